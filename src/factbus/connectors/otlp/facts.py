@@ -1,13 +1,14 @@
 """What mapping an item yields, and what every mapping needs to know."""
 
 import re
+from collections.abc import Iterator
 from dataclasses import dataclass
 from datetime import datetime
 from enum import Enum
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 from factbus.connectors.calls.twins import Twin
-from factbus.connectors.otlp.items import Attributes, Value
+from factbus.connectors.otlp.items import Attributes, Item, Value
 from factbus.events.event import Event
 from factbus.events.masking import excerpt
 from factbus.events.payloads import MetricSample
@@ -26,11 +27,13 @@ class Skipped(Enum):
 
     MALFORMED = "A time, an id or a number was unusable. The exporter was told which."
     FORBIDDEN = "A policy does not let the token publish what it would have become."
+    UNREAD_USAGE = "Token counts in a form that factbus does not read. Spend may be missing them."
+    REPEATED_USAGE = "It repeats usage that is counted from another span or log record."
     OTHER_SPAN = "Neither a model call nor a tool call."
     AGENT_SPAN = "An agent's own span. Its usage repeats that of its model calls."
     OTHER_LOG = "A log record that tells of no model call, tool call or decision."
     REPEATED_METRIC = "A model client's metric, which repeats its spans."
-    OTHER_METRIC = "A metric that is not one of Claude Code's counters."
+    OTHER_METRIC = "A metric that is not one of a coding agent's counters."
     NO_TOOL_DETAILS = "Claude Code did not say what a tool touched. Set OTEL_LOG_TOOL_DETAILS=1, or use the hooks."
     NO_REQUEST_ID = "A Claude Code span that cannot be matched with its log event, which is counted instead."
 
@@ -79,6 +82,15 @@ class Options:
 
     def labels(self, attributes: Attributes) -> dict[str, str] | None:
         return {name: text for name in self.label_attributes if (text := attributes.text(name))} or None
+
+
+class TelemetrySource(Protocol):
+    """A module that reads everything which one program sends."""
+
+    def claims(self, item: Item) -> bool:
+        """Whether the item came from this program."""
+
+    def facts_of(self, item: Item, options: Options) -> Iterator[Fact]: ...
 
 
 def fact_id(time: datetime, key: str) -> str:
