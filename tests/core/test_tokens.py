@@ -37,6 +37,18 @@ async def test_a_token_holds_no_more_than_its_maker(server):
     assert (await admin.delete(f"/v1/tokens/{first['id']}")).status_code == 403
 
 
+async def test_a_token_keeps_its_makers_labels(server, cli):
+    admin = (await cli("tokens", "create", "lead", "--role", "admin", "--label", "team=search")).out.strip()
+    made = await cli("tokens", "create", "ci", "--role", "agent", "--label", "env=a=b", "--json", token=admin)
+    principal = await server.hub.authenticator.token(made.json["id"])
+    assert principal.labels == made.json["labels"] == {"team": "search", "env": "a=b"}
+    assert "env=a=b, team=search" in (await cli("tokens", "list")).out
+    for wrong in ("team=other", "team", "password=hunter2hunter2"):
+        refused = await cli("tokens", "create", "ci", "--role", "agent", "--label", wrong, token=admin)
+        assert refused.code
+        assert "label" in refused.err
+
+
 async def test_only_the_first_owner_has_the_system_permissions_and_can_pass_them_on(server):
     acme = await server.tenant("acme")
     assert (await acme.post("/v1/tenants", json={"name": "more"})).status_code == 403

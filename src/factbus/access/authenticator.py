@@ -52,6 +52,11 @@ class Authenticator:
         """As `token`, inside a transaction."""
         return _unexpired(self._read(tx, id, {}), tx.now)
 
+    async def past_token(self, id: str) -> Principal:
+        """The token with this id under today's policies, even if revoked or expired: to judge what it once sent."""
+        query = sa.select(tokens).filter_by(id=id)
+        return await self._store.read(lambda tx: self._principal(tx, tx.rows(query)[0], {}))
+
     async def derived(self, tenant: Tenant, id: str, lineage: Sequence[Identity]) -> Principal:
         """A principal without a token, such as a subscription: its own identity first, then its maker's lineage."""
         await self._forget_if_revised()
@@ -93,6 +98,9 @@ class Authenticator:
         row = tx.row(sa.select(tokens).where(column == hash_or_id))
         if row is None or row.revoked_at:
             raise BadTokenError("This token is unknown or has been revoked.")
+        return self._principal(tx, row, rules)
+
+    def _principal(self, tx: Transaction, row: Row, rules: dict[int, Rules]) -> Principal:
         tenant = find_tenant(tx, self._store.vault, row.tenant_id)
         if tenant.id not in rules:
             rules[tenant.id] = _read_rules(tx, tenant)
@@ -105,6 +113,7 @@ class Authenticator:
             user=row.user,
             agent=row.agent,
             expires_at=row.expires_at,
+            labels=row.labels,
         )
 
 

@@ -1,6 +1,7 @@
 """Whoever is asking, and the one check that every read and write goes through."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from datetime import datetime
 
 from factbus.access.cedar import Denial, Identity, Rules
@@ -24,6 +25,7 @@ class Principal:
     user: str | None = None
     agent: str | None = None
     expires_at: datetime | None = None
+    labels: Mapping[str, str] = field(default_factory=dict, hash=False)  # for every cost that it reports
 
     @property
     def role(self) -> str:

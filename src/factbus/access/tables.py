@@ -21,6 +21,7 @@ tokens = Table(
     optional("expires_at", Instant),
     optional("revoked_at", Instant),
     optional("last_seen_at", Instant),
+    optional("labels", Document(dict[str, str])),
     Index("tokens_by_hash", "hash", unique=True),
 )
 

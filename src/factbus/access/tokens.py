@@ -4,9 +4,10 @@ import secrets
 from collections.abc import Callable
 from datetime import datetime, timedelta
 from hashlib import sha256
+from typing import Annotated
 
 import sqlalchemy as sa
-from msgspec import Struct
+from msgspec import Meta, Struct, field
 from msgspec.structs import asdict
 
 from factbus.access.cedar import Identity
@@ -14,13 +15,20 @@ from factbus.access.principal import Principal
 from factbus.access.requests import Body, Name, Seconds
 from factbus.access.roles import Role, SystemPermission
 from factbus.access.tables import tokens
-from factbus.errors import ForbiddenError, NotFoundError
+from factbus.errors import ForbiddenError, InvalidError, NotFoundError
+from factbus.events.protection import Protector
 from factbus.ids import new_id
 from factbus.ledger.change import Change
 from factbus.ledger.log import Ledger
 from factbus.ledger.tenants import Tenant
 from factbus.store.paging import Page, PageRequest, from_row, read_page
 from factbus.store.transaction import Transaction
+
+MAX_LABELS = 16
+
+TokenLabels = Annotated[
+    dict[Name, Name], Meta(max_length=MAX_LABELS, description="Put on every cost that the token reports.")
+]
 
 
 class NewToken(Body, frozen=True, kw_only=True):
@@ -30,6 +38,7 @@ class NewToken(Body, frozen=True, kw_only=True):
     agent: Name | None = None
     expires_in_seconds: Seconds | None = None
     system_permissions: tuple[SystemPermission, ...] = ()
+    labels: TokenLabels = field(default_factory=dict)
 
 
 class Token(Struct, kw_only=True):
@@ -39,6 +48,7 @@ class Token(Struct, kw_only=True):
     user: str | None
     agent: str | None
     system_permissions: list[str]
+    labels: dict[str, str]
     created_at: datetime
     expires_at: datetime | None
     revoked_at: datetime | None
@@ -68,6 +78,7 @@ def issue_token(change: Change, wanted: NewToken, *, maker: Principal | None = N
         user=wanted.user,
         agent=wanted.agent,
         system_permissions=sorted(set(wanted.system_permissions)),
+        labels={**wanted.labels, **(maker.labels if maker else {})},
         makers=makers,
         created_at=change.now,
         expires_at=min(filter(None, ends), default=None),
@@ -84,6 +95,21 @@ def find_token(tx: Transaction, tenant: Tenant, id: str) -> Token:
     if row is None:
         raise NotFoundError("There is no such token.", hint="See `factbus tokens list` for the ids.")
     return from_row(Token, row)
+
+
+def _check_labels(labels: dict[str, str], maker: Principal) -> None:
+    if Protector(None).mask(labels, "labels") != labels:
+        raise InvalidError(
+            "A label looks like a secret, which every cost would then carry.",
+            field="labels",
+            hint="Choose other words.",
+        )
+    if changed := [name for name, value in maker.labels.items() if labels.get(name, value) != value]:
+        raise ForbiddenError(
+            f"A token keeps its maker's labels, and yours has another value for {changed[0]}.",
+            field="labels",
+            hint="Leave that label out, or make the token with one that does not have it.",
+        )
 
 
 class Tokens:
@@ -103,6 +129,7 @@ class Tokens:
                 field="user",
                 hint="Ask an owner to make it.",
             )
+        _check_labels(wanted.labels, maker)
         return await self._ledger.change(maker.tenant, lambda it: issue_token(it, wanted, maker=maker), by=maker.id)
 
     async def get(self, principal: Principal, id: str) -> Token:

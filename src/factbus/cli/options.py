@@ -6,7 +6,7 @@ from typing import Annotated
 
 from cyclopts import App, Parameter, Token, validators
 
-from factbus.cli import COMMANDS
+from factbus.cli import COMMANDS, UsageError
 from factbus.clock import parse_duration
 from factbus.errors import InvalidError
 
@@ -52,9 +52,24 @@ def seconds(duration: timedelta | None) -> int | None:
     return None if duration is None else round(duration.total_seconds())
 
 
+def labels(options: Sequence[str] | None) -> dict[str, str]:
+    """Each `--label NAME=VALUE`, as the API takes them."""
+    found: dict[str, str] = {}
+    for option in options or ():
+        name, _, value = map(str.strip, option.partition("="))
+        if not (name and value):
+            raise UsageError("--label takes NAME=VALUE.", field="label", hint="Write, say, --label team=search.")
+        if found.setdefault(name, value) != value:
+            raise UsageError(f"--label gives {name} two values.", field="label", hint="Keep one of them.")
+    return found
+
+
 Json = Annotated[bool, Parameter(name="--json", help="Print JSON.", show_default=False)]
 Csv = Annotated[bool, Parameter(name="--csv", help="Print CSV.", show_default=False)]
 Limit = Annotated[int, Parameter(help="Show at most this many.", validator=validators.Number(gte=1))]
+Label = Annotated[
+    list[str] | None, Parameter(help="Such as team=search: put on every cost that the token reports. Repeatable.")
+]
 Duration = Annotated[timedelta | None, Parameter(converter=_duration, n_tokens=1, metavar="DURATION")]
 Moment = Annotated[datetime | None, Parameter(converter=_moment, n_tokens=1, metavar="TIME")]
 Since = Annotated[Moment, Parameter(help="From this time: an age such as 2h, a UTC day or month, or RFC 3339.")]

@@ -9,7 +9,7 @@ from cyclopts import Parameter
 
 from factbus.access.roles import Role, SystemPermission
 from factbus.cli.operator import connect
-from factbus.cli.options import Csv, Duration, Json, new_app, seconds
+from factbus.cli.options import Csv, Duration, Json, Label, labels, new_app, seconds
 from factbus.cli.output import Columns, note, print_json, say, show, show_table
 from factbus.cli.picking import pick
 from factbus.cli.place import DEFAULT_PLACE, Place
@@ -25,6 +25,7 @@ _COLUMNS: Columns = {
     "Agent": "agent",
     "Expires": "expires_at",
     "Last seen": "last_seen_at",
+    "Labels": lambda token: [f"{name}={value}" for name, value in token["labels"].items()],
 }
 
 
@@ -37,6 +38,7 @@ def create(
     agent: str | None = None,
     expires_in: Duration = None,
     system: list[SystemPermission] | None = None,
+    label: Label = None,
     json: Json = False,
 ) -> None:
     """Make a token and print it, alone on stdout. It cannot be shown again.
@@ -50,7 +52,8 @@ def create(
         system: A permission over the whole installation to pass on. Repeatable.
     """
     wanted = {"name": name, "role": role, "user": user, "agent": agent, "expires_in_seconds": seconds(expires_in)}
-    _reveal(connect().post("/v1/tokens", wanted | {"system_permissions": system or []}), json=json)
+    extras = {"system_permissions": system or [], "labels": labels(label)}
+    _reveal(connect().post("/v1/tokens", wanted | extras), json=json)
 
 
 @app.command(name="list")
