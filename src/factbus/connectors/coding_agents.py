@@ -35,7 +35,7 @@ CODING_AGENTS = {agent.name: agent for agent in (CLAUDE_CODE, CODEX, GEMINI)}
 
 
 def call_id_from_input(tool: str, tool_input: Mapping[str, object], repeat: int = 0) -> str:
-    """An id for a call of Gemini CLI, which gives none. `repeat` counts the identical calls before it in its session."""
+    """An id for a call of Gemini CLI, which gives none. `repeat` counts earlier identical calls in its session."""
     call = sha256(json.dumps([tool, tool_input], sort_keys=True).encode()).hexdigest()[:24]
     return f"call_{call}_{repeat}"
 
