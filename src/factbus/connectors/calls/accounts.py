@@ -9,9 +9,9 @@ from collections import Counter, defaultdict
 from msgspec import Struct, field
 from msgspec.structs import replace
 
-from factbus.connectors.calls.books import Books, Entry
+from factbus.connectors.calls.corrections import CostCorrections, CostEntry
+from factbus.connectors.calls.reports import CallReport, key_of
 from factbus.connectors.calls.tables import MEMORY_OF_TOTALS, Tallies
-from factbus.connectors.calls.twins import Twin, key_of
 from factbus.events.payloads import CostSample
 
 REMAINDER_LABEL = {"counted_from": "metrics"}
@@ -44,26 +44,26 @@ class Account(Struct):
 class Accounts:
     """Gathers one transaction's changes, and then balances each account that they touch."""
 
-    def __init__(self, books: Books, *, by: str | None) -> None:
-        self._books = books
+    def __init__(self, corrections: CostCorrections, *, by: str | None) -> None:
+        self._corrections = corrections
         self._by = by
         self._changes: defaultdict[str, Account] = defaultdict(Account)
-        self._latest: dict[str, Entry] = {}
+        self._latest: dict[str, CostEntry] = {}
 
-    def count(self, call: list[Twin], sign: int) -> None:
+    def count(self, call: list[CallReport], sign: int) -> None:
         amounts = _amounts(call[0].sample)
         for key in {key for twin in call for key in twin.accounts}:
             change = self._changes[key]
             change.calls += sign
             change.logged = _sum(change.logged, {kind: sign * amount for kind, amount in amounts.items()})
 
-    def meter(self, key: str, kind: str, amount: int, like: Entry) -> None:
+    def meter(self, key: str, kind: str, amount: int, like: CostEntry) -> None:
         """`like` is an empty sample that says who, when and which model."""
         self._changes[key].metered = _sum(self._changes[key].metered, {kind: amount})
         self._latest[key] = like
 
     def balance(self) -> None:
-        accounts = Tallies(self._books.tx, self._books.tenant, Account, self._changes)
+        accounts = Tallies(self._corrections.tx, self._corrections.tenant, Account, self._changes)
         for key, change in self._changes.items():
             account = accounts.setdefault(key, Account())
             account.calls += change.calls
@@ -78,14 +78,14 @@ class Accounts:
         # A remainder that was entered before its cost arrived is replaced too, or it would stay unpriced.
         while account.open and (not entered <= gap or NANO_USD not in account.open[-1][1]):
             id, amounts = account.open.pop()
-            if entry := self._books.look_up([id]).get(id):
-                self._books.reverse(entry, by=self._by)
+            if entry := self._corrections.look_up([id]).get(id):
+                self._corrections.reverse(entry, by=self._by)
                 entered -= Counter(amounts)
                 like = like or entry
         if like and (rest := gap - entered):
             account.changes += 1
             sample = _remainder(like.sample, rest)
-            id = self._books.enter(sample, like=like, key=key_of(key, like.id, account.changes), by=self._by)
+            id = self._corrections.enter(sample, like=like, key=key_of(key, like.id, account.changes), by=self._by)
             account.open = [*account.open, (id, dict(rest))][-MAX_OPEN_REMAINDERS:]
             entered += rest
         account.entered = dict(entered)

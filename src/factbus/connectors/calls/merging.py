@@ -6,9 +6,9 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from factbus.connectors.calls.accounts import Accounts
-from factbus.connectors.calls.books import COST, Books, Entry, Settled
+from factbus.connectors.calls.corrections import COST, CostCorrections, CostEntry, Settled
+from factbus.connectors.calls.reports import CallReport, calls, families, key_of, ref_of
 from factbus.connectors.calls.tables import find_relatives, save_reports
-from factbus.connectors.calls.twins import Twin, calls, families, key_of, ref_of
 from factbus.events.payloads import CostSample
 from factbus.events.record import Draft
 from factbus.ledger.tenants import Tenant
@@ -33,10 +33,10 @@ _WORTH_CORRECTING = (
 )
 
 
-class Report(NamedTuple):
+class ArrivingReport(NamedTuple):
     """A report as it arrives. One that was `published` enters the log as it is, whatever merging decides."""
 
-    twin: Twin
+    twin: CallReport
     draft: Draft
     evidence: Draft | None = None
     published: bool = False
@@ -47,34 +47,34 @@ def merge_published(tx: Transaction, tenant: Tenant, drafts: list[Draft]) -> lis
     reports = []
     for draft in drafts:
         if draft.type == COST and draft.payload.find(b'"CallRef"') >= 0 and not isinstance(draft, Settled):
-            sample = Entry.of(draft).sample
+            sample = CostEntry.of(draft).sample
             undoes = sample.reverses or min(sample.cost_micro_usd, sample.input_tokens, sample.output_tokens) < 0
             if (ref := ref_of(sample)) and not undoes:
-                twin = Twin(key=key_of(draft.id), ref=ref, reporter="", names_agent=True, sample=sample)
-                reports.append(Report(twin, draft, published=True))
+                twin = CallReport(key=key_of(draft.id), ref=ref, reporter="", names_agent=True, sample=sample)
+                reports.append(ArrivingReport(twin, draft, published=True))
     if not reports:
         return []
-    books = Books(tx, tenant)
-    accounts = Accounts(books, by=reports[0].draft.submitted_by)
-    merge(books, accounts, reports)
+    corrections = CostCorrections(tx, tenant)
+    accounts = Accounts(corrections, by=reports[0].draft.submitted_by)
+    merge(corrections, accounts, reports)
     accounts.balance()
-    return books.drafts
+    return corrections.drafts
 
 
-def merge(books: Books, accounts: Accounts, reports: Sequence[Report]) -> None:
-    stored = find_relatives(books.tx, books.tenant, [report.twin for report in reports])
+def merge(corrections: CostCorrections, accounts: Accounts, reports: Sequence[ArrivingReport]) -> None:
+    stored = find_relatives(corrections.tx, corrections.tenant, [report.twin for report in reports])
     standing = {twin.key: sample_id for twin, sample_id in stored}
     arrived = {report.twin.key: report for report in reports if report.twin.key not in standing}
     twins = [twin for twin, _ in stored] + [report.twin for report in arrived.values()]
     changed = [family for family in families(twins) if any(twin.key in arrived for twin in family)]
-    entries = books.look_up({id for family in changed for twin in family if (id := standing.get(twin.key))})
+    entries = corrections.look_up({id for family in changed for twin in family if (id := standing.get(twin.key))})
     for key, report in arrived.items():
         if report.published:
-            standing[key], entries[report.draft.id] = report.draft.id, Entry.of(report.draft)
+            standing[key], entries[report.draft.id] = report.draft.id, CostEntry.of(report.draft)
 
-    kept: list[tuple[Twin, str | None]] = []
+    kept: list[tuple[CallReport, str | None]] = []
     for family in changed:
-        settlement = _Settlement(books, family, arrived, standing, entries)
+        settlement = _Settlement(corrections, family, arrived, standing, entries)
         for call in calls([twin for twin in family if twin.key not in arrived]):
             accounts.count(call, -1)
         for call in calls(family):
@@ -83,7 +83,7 @@ def merge(books: Books, accounts: Accounts, reports: Sequence[Report]) -> None:
             keep = (twin for rank, twin in enumerate(call) if rank < MAX_REPORTS_KEPT or twin.key not in arrived)
             kept += [(_impersonal(twin), sample_id) for twin in keep]
         settlement.reverse_the_rest()
-    save_reports(books.tx, books.tenant, kept)
+    save_reports(corrections.tx, corrections.tenant, kept)
 
 
 class _Settlement:
@@ -91,22 +91,22 @@ class _Settlement:
 
     def __init__(
         self,
-        books: Books,
-        family: list[Twin],
-        arrived: dict[str, Report],
+        corrections: CostCorrections,
+        family: list[CallReport],
+        arrived: dict[str, ArrivingReport],
         standing: dict[str, str | None],
-        entries: dict[str, Entry],
+        entries: dict[str, CostEntry],
     ) -> None:
-        self._books, self._arrived, self._standing, self._entries = books, arrived, standing, entries
+        self._corrections, self._arrived, self._standing, self._entries = corrections, arrived, standing, entries
         self._unclaimed = dict.fromkeys(id for twin in family if (id := standing.get(twin.key)))
         self._newest = next(arrived[twin.key].draft for twin in reversed(family) if twin.key in arrived)
 
-    def stand_for(self, call: list[Twin]) -> str | None:
+    def stand_for(self, call: list[CallReport]) -> str | None:
         """The id of the sample that counts this call from now on, entering one if none that stands is right."""
         best, reports = call[0], [self._arrived[twin.key] for twin in call if twin.key in self._arrived]
         drafts = [report.draft for report in sorted(reports, key=lambda report: not report.twin.names_agent)]
         if len(reports) == len(call) and not any(it.published for it in reports) and reports[0].evidence:
-            self._books.add(replace(reports[0].evidence, context=drafts[0].context))
+            self._corrections.add(replace(reports[0].evidence, context=drafts[0].context))
         if not best.is_billable:
             return None
         ids = list(dict.fromkeys(id for twin in call if (id := self._standing.get(twin.key))))
@@ -119,18 +119,18 @@ class _Settlement:
                 return id
         for report in reports:
             if not report.published and report.twin.sample == sample:
-                return self._books.add(report.draft)
-        like = Entry.of(drafts[0]) if drafts else next(iter(entries), None) or Entry.of(self._newest)
+                return self._corrections.add(report.draft)
+        like = CostEntry.of(drafts[0]) if drafts else next(iter(entries), None) or CostEntry.of(self._newest)
         key = key_of("merged", best.key, self._newest.id)
-        return self._books.enter(sample, like=like, key=key, by=self._newest.submitted_by)
+        return self._corrections.enter(sample, like=like, key=key, by=self._newest.submitted_by)
 
     def reverse_the_rest(self) -> None:
         for id in self._unclaimed:
             if id in self._entries:
-                self._books.reverse(self._entries[id], by=self._newest.submitted_by)
+                self._corrections.reverse(self._entries[id], by=self._newest.submitted_by)
 
 
-def _combined(call: list[Twin], standing: list[CostSample]) -> CostSample:
+def _combined(call: list[CallReport], standing: list[CostSample]) -> CostSample:
     """The most believable numbers, with whatever any report knows of who made the call."""
     samples = [*standing, *(twin.sample for twin in call)]
     known = {
@@ -146,5 +146,5 @@ def _agree(one: CostSample, other: CostSample) -> bool:
     return all((getattr(one, name) or None) == (getattr(other, name) or None) for name in _WORTH_CORRECTING)
 
 
-def _impersonal(twin: Twin) -> Twin:
+def _impersonal(twin: CallReport) -> CallReport:
     return replace(twin, sample=replace(twin.sample, **dict.fromkeys(_ATTRIBUTION)))

@@ -9,7 +9,7 @@ from typing import Generic, TypeVar
 import msgspec
 import sqlalchemy as sa
 
-from factbus.connectors.calls.twins import Twin
+from factbus.connectors.calls.reports import CallReport
 from factbus.ledger.tenants import Tenant
 from factbus.store.columns import Document, Instant, Number, Text, key, metadata, optional, required, to_micros
 from factbus.store.transaction import Transaction
@@ -30,7 +30,7 @@ call_reports = sa.Table(
     optional("parent", Text),
     optional("ref", Text),
     optional("look", Text),
-    required("twin", Document(Twin)),
+    required("twin", Document(CallReport)),
     optional("sample_id", Text),
     required("forget_at", Instant),
     sa.Index("call_reports_by_parent", "tenant_id", "parent"),
@@ -50,9 +50,11 @@ call_tallies = sa.Table(
 )
 
 
-def find_relatives(tx: Transaction, tenant: Tenant, twins: Collection[Twin]) -> list[tuple[Twin, str | None]]:
+def find_relatives(
+    tx: Transaction, tenant: Tenant, twins: Collection[CallReport]
+) -> list[tuple[CallReport, str | None]]:
     """Every stored report that is linked to these, each with the id of the sample that stands for its call."""
-    found: dict[str, tuple[Twin, str | None]] = {}
+    found: dict[str, tuple[CallReport, str | None]] = {}
     asked: defaultdict[str, set[str | None]] = defaultdict(lambda: {None})
     while twins:
         wanted: dict[str, set[str | None]] = {
@@ -61,7 +63,7 @@ def find_relatives(tx: Transaction, tenant: Tenant, twins: Collection[Twin]) -> 
             "ref": {twin.ref for twin in twins},
             "look": {str(look) for twin in twins if twin.look for look in twin.look.from_elsewhere()},
         }
-        new: dict[str, tuple[Twin, str | None]] = {}
+        new: dict[str, tuple[CallReport, str | None]] = {}
         for column, links in wanted.items():
             for some in _chunks(links - asked[column]):
                 query = sa.select(call_reports.c.twin, call_reports.c.sample_id)
@@ -73,7 +75,7 @@ def find_relatives(tx: Transaction, tenant: Tenant, twins: Collection[Twin]) -> 
     return list(found.values())
 
 
-def save_reports(tx: Transaction, tenant: Tenant, reports: Iterable[tuple[Twin, str | None]]) -> None:
+def save_reports(tx: Transaction, tenant: Tenant, reports: Iterable[tuple[CallReport, str | None]]) -> None:
     until = to_micros(tx.now + MEMORY)
     rows = [
         (tenant.id, twin.key, twin.parent, twin.ref, twin.look and str(twin.look), _text(twin), id, until)

@@ -9,10 +9,10 @@ from msgspec.structs import replace
 
 from factbus.access.principal import Principal
 from factbus.connectors.calls.accounts import Accounts
-from factbus.connectors.calls.books import Books, Entry
-from factbus.connectors.calls.merging import Report, merge
+from factbus.connectors.calls.corrections import CostCorrections, CostEntry
+from factbus.connectors.calls.merging import ArrivingReport, merge
+from factbus.connectors.calls.reports import key_of, ref_of
 from factbus.connectors.calls.tables import MEMORY, MEMORY_OF_TOTALS, Tallies
-from factbus.connectors.calls.twins import key_of, ref_of
 from factbus.connectors.otlp.facts import SOURCE, Call, Fact, Options, Reading, Skipped, fact_id
 from factbus.connectors.otlp.items import Item, UnusableItemError
 from factbus.connectors.otlp.mapping import facts_of
@@ -47,19 +47,19 @@ class Batch:
         self._principal, self._sender = principal, sender
         self._skipped: Counter[Skipped] = Counter()
         self._drafts: list[Draft] = []
-        self._reports: list[Report] = []
-        self._readings: list[tuple[Reading, Entry | None]] = []
+        self._reports: list[ArrivingReport] = []
+        self._readings: list[tuple[Reading, CostEntry | None]] = []
         for item in items:
             self._take(item, options)
 
     def record(self, change: Change) -> None:
-        books = Books(change.tx, change.tenant)
-        accounts = Accounts(books, by=change.token_id)
-        merge(books, accounts, self._reports)
+        corrections = CostCorrections(change.tx, change.tenant)
+        accounts = Accounts(corrections, by=change.token_id)
+        merge(corrections, accounts, self._reports)
         metrics = self._metric_drafts(change, list(self._rises(change, accounts)))
         accounts.balance()
         # Ids come from the source's own, so one that is taken is a resend, or a twin that came first.
-        if drafts := [*books.drafts, *self._drafts, *metrics]:
+        if drafts := [*corrections.drafts, *self._drafts, *metrics]:
             change.append(drafts)
         count_skipped(change.tx, change.tenant, self._skipped)
 
@@ -88,14 +88,14 @@ class Batch:
                 self._drafts.append(self._admit(fact))
             case Call(twin, cost, evidence):
                 draft = self._admit(cost)
-                masked = Entry.of(draft).sample
+                masked = CostEntry.of(draft).sample
                 twin = replace(twin, sample=masked, ref=ref_of(masked) or twin.ref)
                 may_tell = self._principal.may("ingest:write", evidence.type, SOURCE)
-                self._reports.append(Report(twin, draft, self._admit(evidence) if may_tell else None))
+                self._reports.append(ArrivingReport(twin, draft, self._admit(evidence) if may_tell else None))
             case Reading():
                 if fact.metric:
                     self._admit(Event.of(fact.metric, source=SOURCE))  # now, so that it cannot fail in the transaction
-                self._readings.append((fact, Entry.of(self._admit(fact.spend.like)) if fact.spend else None))
+                self._readings.append((fact, CostEntry.of(self._admit(fact.spend.like)) if fact.spend else None))
 
     def _admit(self, event: Event) -> Draft:
         self._principal.require("ingest:write", event.type, SOURCE)

@@ -37,7 +37,7 @@ class CostSample(PascalCasePayload, frozen=True, kw_only=True):
     model_ref: str
     session_ref: str | None = None
     input_tokens: Annotated[Integer, about("All input, cached tokens included.")]
-    output_tokens: Integer
+    output_tokens: Annotated[Integer, about("All output, reasoning included.")]
     cost_micro_usd: Annotated[Integer, about("Millionths of a US dollar. Below zero needs `ingest:admin`.")]
     occurred_at: Time
     cache_read_tokens: Integer | None = None
@@ -61,6 +61,19 @@ class CostSample(PascalCasePayload, frozen=True, kw_only=True):
     speed: str | None = None
     call_ref: Annotated[str, about("The provider's id for the call. Reports that share it are one call.")] | None = None
     agent_ref: str | None = None
+    reasoning_tokens: Annotated[Integer, about("The part of `OutputTokens` that was reasoning.")] | None = None
+    audio_input_tokens: Annotated[Integer, about("The part of `InputTokens` that was audio.")] | None = None
+    audio_output_tokens: Annotated[Integer, about("The part of `OutputTokens` that was audio.")] | None = None
+    image_input_tokens: Annotated[Integer, about("The part of `InputTokens` that was images.")] | None = None
+    image_output_tokens: Annotated[Integer, about("The part of `OutputTokens` that was images.")] | None = None
+    price_source: (
+        Annotated[
+            Literal["", "stated", "list", "tenant"],
+            about("Whose price the cost is: the reporter's (the default), the provider's list or the tenant's list."),
+        ]
+        | None
+    ) = None
+    list_cost_micro_usd: Annotated[Integer, about("The list price that the tenant's price replaced.")] | None = None
     unpriced: Annotated[bool, about("The cost is unknown, which is not the same as free.")] | None = None
     reverses: Annotated[str, about("The id of the sample that this one cancels. Needs `ingest:admin`.")] | None = None
 

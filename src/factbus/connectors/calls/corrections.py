@@ -6,7 +6,7 @@ from typing import NamedTuple
 import msgspec
 from msgspec.structs import asdict, replace
 
-from factbus.connectors.calls.twins import key_of
+from factbus.connectors.calls.reports import key_of
 from factbus.events.admission import built_in
 from factbus.events.payloads import CostSample
 from factbus.events.record import Context, Draft, Redaction
@@ -25,7 +25,7 @@ class Settled(Draft, kw_only=True, gc=False):
     """A draft that has been through merging, and is not to be taken for one more report."""
 
 
-class Entry(NamedTuple):
+class CostEntry(NamedTuple):
     """A sample with its envelope. Its corrections keep the source, so whoever filters by source still adds up."""
 
     id: str
@@ -35,11 +35,11 @@ class Entry(NamedTuple):
     redaction: Redaction | None
 
     @classmethod
-    def of(cls, draft: Draft) -> "Entry":
+    def of(cls, draft: Draft) -> "CostEntry":
         return cls(draft.id, _decode_sample(draft.payload), draft.source.service, draft.context, draft.redaction)
 
 
-class Books:
+class CostCorrections:
     def __init__(self, tx: Transaction, tenant: Tenant) -> None:
         self.tx = tx
         self.tenant = tenant
@@ -51,13 +51,13 @@ class Books:
         """Reversals come first, so that a reader's running total never overshoots."""
         return [Settled(**asdict(draft)) for draft in (*self._reversals, *self._additions)]
 
-    def look_up(self, ids: Collection[str]) -> dict[str, Entry]:
+    def look_up(self, ids: Collection[str]) -> dict[str, CostEntry]:
         """Samples in the log, but not those whose payloads have expired or been erased."""
         if not ids:
             return {}
         seqs = [sealed.seq for sealed in find_sealed(self.tx, self.tenant, ids).values()]
         entries = (
-            Entry(it.header.event_id, _decode_sample(it.payload), it.source, it.header.context, it.header.redaction)
+            CostEntry(it.header.event_id, _decode_sample(it.payload), it.source, it.header.context, it.header.redaction)
             for it in records_at(self.tx, self.tenant, seqs).values()
             if it.payload
         )
@@ -67,15 +67,15 @@ class Books:
         self._additions.append(draft)
         return draft.id
 
-    def enter(self, sample: CostSample, *, like: Entry, key: str, by: str | None) -> str:
+    def enter(self, sample: CostSample, *, like: CostEntry, key: str, by: str | None) -> str:
         return self.add(self._draft(sample, like, key, by))
 
-    def reverse(self, entry: Entry, *, by: str | None) -> None:
+    def reverse(self, entry: CostEntry, *, by: str | None) -> None:
         negated = {name: -value for name, value in asdict(entry.sample).items() if type(value) is int}
         reversal = replace(entry.sample, reverses=entry.id, **negated)
         self._reversals.append(self._draft(reversal, entry, key_of("reversal", entry.id), by))
 
-    def _draft(self, sample: CostSample, like: Entry, key: str, by: str | None) -> Draft:
+    def _draft(self, sample: CostSample, like: CostEntry, key: str, by: str | None) -> Draft:
         draft = built_in(
             COST,
             sample,
