@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import Sequence
 from datetime import datetime
+from functools import partial
 from typing import Annotated, Any
 
 import msgspec
@@ -10,6 +11,7 @@ import sqlalchemy as sa
 from msgspec import Meta, Struct
 from msgspec.structs import asdict, replace
 
+from factbus.access.authenticator import Authenticator
 from factbus.access.principal import Principal
 from factbus.access.requests import Body, Name
 from factbus.errors import ConflictError, FactbusError, InvalidError, NotFoundError
@@ -19,7 +21,8 @@ from factbus.events.normalising import fold
 from factbus.events.protection import DEFAULT_POLICY, KEY_VERSION
 from factbus.events.record import Draft, Redaction
 from factbus.events.submission import version_text
-from factbus.intake.schemas import Schemas, Versions
+from factbus.intake.door import Admission, Arrival, Door, IntakeOutcome, Quarantined, status_of
+from factbus.intake.schemas import Schemas
 from factbus.intake.suspects import Suspect, preview
 from factbus.intake.tables import quarantine
 from factbus.ledger.append import EventIdReusedError, Receipt
@@ -31,13 +34,6 @@ from factbus.store.paging import Page, PageRequest, from_row, read_page
 from factbus.store.transaction import Row, Transaction
 
 MAX_HELD = 1000
-
-
-class Quarantined(Struct):
-    id: str
-
-
-Outcome = Receipt | Quarantined | FactbusError
 
 
 class Held(Struct, kw_only=True):
@@ -70,17 +66,19 @@ class QuarantineFullError(ConflictError):
 
 
 class Quarantine:
-    def __init__(self, ledger: Ledger, schemas: Schemas) -> None:
+    def __init__(self, ledger: Ledger, schemas: Schemas, door: Door, authenticator: Authenticator) -> None:
         self._ledger = ledger
         self._store = ledger.store
         self._schemas = schemas
+        self._door = door
+        self._authenticator = authenticator
 
-    def hold(self, change: Change, suspects: Sequence[Suspect], sender: Sender) -> list[Outcome]:
+    def hold(self, change: Change, suspects: Sequence[Suspect], sender: Sender) -> list[IntakeOutcome]:
         tx, tenant = change.tx, change.tenant
         sealed = find_sealed(tx, tenant, [suspect.id for suspect in suspects])
         rows = tx.rows(sa.select(*quarantine.c["id", "fingerprint", "number"]).filter_by(tenant_id=tenant.id))
         held, number = {row.id: row.fingerprint for row in rows}, max((row.number for row in rows), default=0)
-        outcomes: list[Outcome] = []
+        outcomes: list[IntakeOutcome] = []
         for suspect in suspects:
             first = sealed.get(suspect.id)
             if (first.fingerprint if first else held.get(suspect.id, suspect.fingerprint)) != suspect.fingerprint:
@@ -115,28 +113,35 @@ class Quarantine:
         """Admit the chosen events as if they arrived now. Those that are still refused stay, with the reason."""
         as_version = wanted.as_version and version_text(wanted.as_version, "as_version")
         rows = await self._chosen(principal, wanted)
-        custom_types = await self._schemas.custom_types(principal.tenant)
         outcomes: dict[str, Receipt | FactbusError] = {}
-        drafts = []
+        admissions: dict[str, Admission] = {}
+        arrivals = []
         for row in rows:
-            try:
-                drafts.append(self._admit(row, principal.tenant, custom_types, as_version))
-            except FactbusError as error:
-                outcomes[row.id] = error
+            # With the rights of whoever sent it, or waiting here would be a way to borrow an admin's.
+            if row.submitted_by not in admissions:
+                sender = await self._authenticator.past_token(row.submitted_by)
+                admissions[row.submitted_by] = await self._door.admission(sender)
+            admission = admissions[row.submitted_by]
+            [admitted] = await self._door.admit_each(admission, [row], partial(self._read, as_version=as_version))
+            if isinstance(admitted, Draft):
+                arrivals.append(Arrival(admitted, admission.principal))
+            else:
+                outcomes[row.id] = admitted
             await asyncio.sleep(0)
 
         def release(change: Change) -> dict[str, Receipt | FactbusError]:
             # One that was erased or discarded since it was read must not come back.
             waiting = set(change.tx.scalars(sa.select(quarantine.c.id).filter_by(tenant_id=change.tenant.id)))
-            ready = [draft for draft in drafts if draft.id in waiting]
-            appended = dict(zip([draft.id for draft in ready], change.append(ready), strict=True))
+            ready = [arrival for arrival in arrivals if arrival.draft.id in waiting]
+            appended = dict(zip([draft.id for draft, _ in ready], self._door.append_in(change, ready), strict=True))
             if count := _delete(change, [id for id, outcome in appended.items() if isinstance(outcome, Receipt)]):
                 details = {"as_version": as_version} if as_version else {}
                 change.record_admin("quarantine.released", wanted.type or "*", events=count, **details)
-            return {**appended}
+            return appended
 
-        if drafts:
+        if arrivals:
             outcomes |= await self._ledger.change(principal.tenant, release, by=principal.id)
+        self._door.count(map(status_of, outcomes.values()))
         return {row.id: outcomes[row.id] for row in rows if row.id in outcomes}
 
     async def discard(self, principal: Principal, wanted: Choice) -> int:
@@ -183,12 +188,11 @@ class Quarantine:
         event = self._store.vault.decrypt(row.event, purpose=_purpose(row.tenant_id, row.id))
         return msgspec.json.decode(event, type=dict[str, Any])
 
-    def _admit(self, row: Row, tenant: Tenant, custom_types: dict[str, Versions], as_version: str | None) -> Draft:
+    def _read(self, row: Row, sender: Sender, as_version: str | None) -> Draft:
         event = self._open(row)
         if as_version:
             event |= {name: as_version for name in event if fold(name) == fold(row.version_field)}
-        # With the rights of whoever sent it, or waiting here would be a way to borrow an admin's.
-        sender = Sender(tenant.name, row.submitted_by, row.may_administer, tenant.key, row.received_at, custom_types)
+        sender = replace(sender, now=row.received_at, may_administer=sender.may_administer and row.may_administer)
         draft = replace(admit_json(event, sender), id=row.id, fingerprint=row.fingerprint)
         if row.masked_fields:
             redaction = draft.redaction or Redaction(fields=(), key_version=KEY_VERSION, policy=DEFAULT_POLICY)

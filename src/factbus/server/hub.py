@@ -44,7 +44,7 @@ class Hub:
         self.tenants = Tenants(self.ledger)
         self.policies = Policies(self.ledger)
         self.budget = Budget()
-        self.intake = Intake(self.ledger, self.metrics)
+        self.intake = Intake(self.ledger, self.authenticator, self.metrics)
         self.events = EventReader(self.ledger, self.authenticator)
 
         self.is_new = False  # whether this start made the installation

@@ -20,18 +20,20 @@ ITEMS_PER_COMMIT = 512
 class Receiver:
     def __init__(self, ledger: Ledger, intake: Intake, options: Options) -> None:
         self._ledger = ledger
-        self._intake = intake
+        self._door = intake.door
         self._options = options
 
     async def export(self, principal: Principal, signal: Signal, body: bytes, *, is_json: bool = False) -> bytes:
         """The protocol's answer in the request's own encoding, once everything usable is on disk."""
-        principal.require_role("ingest:write")
-        options, sender = replace(self._options, user=principal.user), self._intake.sender(principal)
+        admission = await self._door.admission(principal)
+        options, sender = replace(self._options, user=principal.user), admission.sender
         items = await asyncio.to_thread(signal.decode, body, is_json=is_json)
         rejected: Counter[str] = Counter()
         for start in range(0, len(items), ITEMS_PER_COMMIT):
             batch = await asyncio.to_thread(Batch, items[start : start + ITEMS_PER_COMMIT], options, principal, sender)
-            await self._ledger.change(principal.tenant, batch.record, by=principal.id)
+            refusals = await self._door.change(principal, batch.record)
+            self._door.count(["rejected"] * batch.rejected.total())
+            rejected.update(error.message for error in refusals)
             rejected += batch.rejected
         return signal.answer(rejected, is_json=is_json)
 

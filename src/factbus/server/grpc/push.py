@@ -6,8 +6,6 @@ from contextlib import aclosing
 
 from factbus.access.principal import Principal
 from factbus.errors import FactbusError, ForbiddenError, InvalidError
-from factbus.events.record import Draft
-from factbus.ledger.append import Receipt
 from factbus.server.grpc import connector_pb2 as wire
 from factbus.server.grpc.translation import admit_envelope
 from factbus.server.hub import Hub
@@ -23,27 +21,12 @@ async def push(hub: Hub, principal: Principal, stream: AsyncIterator[bytes]) -> 
     async with aclosing(_batches(stream)) as batches:
         async for batch in batches:
             principal = await hub.authenticator.token(principal.id)  # a stream can outlive its token
-            drafts, refusal = _admit_until_refused(hub, principal, batch)
-            for outcome in await hub.intake.publish(principal, drafts, lambda draft, _: draft):
+            for outcome in await hub.intake.publish_until_refused(principal, batch, admit_envelope):
                 if isinstance(outcome, FactbusError):
                     raise _naming(summary.accepted, outcome)
                 summary.accepted += 1
-                summary.duplicates += isinstance(outcome, Receipt) and outcome.duplicate
-            if refusal:
-                raise _naming(summary.accepted, refusal)
+                summary.duplicates += outcome.duplicate
     return summary
-
-
-def _admit_until_refused(hub: Hub, principal: Principal, batch: list[bytes]) -> tuple[list[Draft], FactbusError | None]:
-    drafts, sender = [], hub.intake.sender(principal)
-    try:
-        for data in batch:
-            draft = admit_envelope(data, sender)
-            principal.require("ingest:write", draft.type, draft.source.service)
-            drafts.append(draft)
-    except FactbusError as error:
-        return drafts, error
-    return drafts, None
 
 
 def _naming(index: int, error: FactbusError) -> FactbusError:

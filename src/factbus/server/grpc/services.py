@@ -79,7 +79,7 @@ async def _push(hub: Hub, principal: Principal, stream: AsyncIterator[bytes], _:
 
 
 async def _publish(hub: Hub, principal: Principal, request: bytes, _: Context) -> bytes:
-    [outcome] = await hub.intake.publish(principal, [request], admit_message)
+    [outcome] = await hub.intake.publish_until_refused(principal, [request], admit_message)
     if isinstance(outcome, FactbusError):
         raise outcome
     return b""

@@ -14,8 +14,7 @@ from factbus.events.batches import split_body
 from factbus.events.limits import MAX_EVENTS
 from factbus.events.schemas import schema_of
 from factbus.events.submission import LongForm, ShortForm
-from factbus.intake.publishing import status_of
-from factbus.intake.quarantine import Outcome, Quarantined
+from factbus.intake.door import IntakeOutcome, Quarantined, status_of
 from factbus.ledger.append import Receipt
 from factbus.server.http.bodies import large_body
 from factbus.server.http.call import Call
@@ -76,7 +75,7 @@ async def publish(request: Call) -> tuple[int, Published]:
     return 207 if answer.rejected else 200, answer
 
 
-def result_of(outcome: Outcome) -> Result:
+def result_of(outcome: IntakeOutcome) -> Result:
     if isinstance(outcome, Receipt):
         return Result(status_of(outcome), outcome.id, outcome.seq)
     if isinstance(outcome, Quarantined):

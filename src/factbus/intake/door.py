@@ -1,0 +1,202 @@
+"""The one door into the log. Whichever edge an event came through, it is authorised, appended and counted here.
+
+1. `Admission` reads the event, holds it to the token's role and policies, and lets features complete it.
+2. Checks that need the database may refuse it, in the transaction that would append it.
+3. Its outcome is counted in `factbus_events_total`.
+"""
+
+import asyncio
+import dataclasses
+import time
+from collections import Counter as Tally
+from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
+from datetime import datetime
+from itertools import takewhile
+from typing import NamedTuple, Protocol, TypeVar, cast
+
+from msgspec import Struct
+from msgspec.structs import replace
+from prometheus_client import CollectorRegistry, Counter
+
+from factbus.access.principal import Principal
+from factbus.errors import FactbusError, UnavailableError
+from factbus.events.admission import Sender, UnknownTypeError
+from factbus.events.record import Draft
+from factbus.intake.schemas import Schemas
+from factbus.ledger.append import EventIdReusedError, Outcome, Receipt
+from factbus.ledger.change import Change
+from factbus.ledger.group_commit import GroupCommit
+from factbus.ledger.id_index import find_sealed
+from factbus.ledger.log import Ledger
+from factbus.ledger.tenants import Tenant
+from factbus.store.transaction import Transaction
+
+Item = TypeVar("Item")
+
+_STATUSES = ("accepted", "duplicate", "rejected", "quarantined")
+_SECONDS_BETWEEN_YIELDS = 0.005
+
+
+class Quarantined(Struct):
+    id: str
+
+
+IntakeOutcome = Receipt | Quarantined | FactbusError
+Completer = Callable[[Principal], Awaitable[Callable[[Draft], Draft]]]
+"""Runs once for each request. What it returns adds to each draft, and keeps the draft's id and fingerprint."""
+
+
+class Arrival(NamedTuple):
+    """An admitted event, and who sent it."""
+
+    draft: Draft
+    principal: Principal
+
+    @property
+    def may_administer(self) -> bool:
+        return self.principal.may("ingest:admin", self.draft.type, self.draft.source.service)
+
+
+class IntakeCheck(Protocol):
+    """A rule that needs the database."""
+
+    def concerns(self, draft: Draft) -> bool:
+        """Whether the rule might refuse this draft. A request with no such draft skips the rule."""
+
+    def refusals(self, tx: Transaction, tenant: Tenant, arrivals: Sequence[Arrival]) -> Mapping[str, FactbusError]:
+        """Errors by event id. The arrivals are of any type, in order, and new to the log. It writes nothing."""
+
+
+class Admission:
+    """Turns what one token sent into drafts. It does no I/O, so it can run in a thread."""
+
+    def __init__(self, principal: Principal, completions: Sequence[Callable[[Draft], Draft]], now: datetime) -> None:
+        self.principal = principal
+        tenant = principal.tenant
+        self.sender = Sender(tenant.name, principal.id, principal.may("ingest:admin"), tenant.key, now)
+        self._completions = completions
+
+    def admit(self, item: Item, read: Callable[[Item, Sender], Draft]) -> Draft:
+        principal, sender = self.principal, self.sender
+        draft = read(item, sender)
+        if principal.rules.policies:
+            principal.require("ingest:write", draft.type, draft.source.service)
+            if sender.may_administer and not principal.may("ingest:admin", draft.type, draft.source.service):
+                read(item, replace(sender, may_administer=False))  # raises if the event needs what a policy takes away
+        for complete in self._completions:
+            draft = complete(draft)
+        return draft
+
+
+class Door:
+    def __init__(self, ledger: Ledger, schemas: Schemas, metrics: CollectorRegistry) -> None:
+        self.completers: list[Completer] = []
+        self.checks: list[IntakeCheck] = []
+        self._ledger = ledger
+        self._schemas = schemas
+        self._checked_commits = GroupCommit(self._commit)  # type: ignore[arg-type]
+        received = Counter("factbus_events", "Events received, by outcome.", ["status"], registry=metrics)
+        self._received = {status: received.labels(status) for status in _STATUSES}
+
+    async def admission(self, principal: Principal) -> Admission:
+        principal.require_role("ingest:write")
+        completions = [await prepare(principal) for prepare in self.completers]
+        return Admission(principal, completions, self._ledger.store.clock.now())
+
+    async def admit_each(
+        self, admission: Admission, items: Iterable[Item], read: Callable[[Item, Sender], Draft]
+    ) -> list[Draft | FactbusError]:
+        admitted: list[Draft | FactbusError] = []
+        has_custom_types, yield_at = bool(admission.sender.custom_types), time.monotonic() + _SECONDS_BETWEEN_YIELDS
+        for item in items:
+            try:
+                try:
+                    admitted.append(admission.admit(item, read))
+                except UnknownTypeError:
+                    if has_custom_types:
+                        raise
+                    # Fetched only here, since it costs a query that a batch of built-in types has no use for.
+                    custom_types = await self._schemas.custom_types(admission.principal.tenant)
+                    admission.sender, has_custom_types = replace(admission.sender, custom_types=custom_types), True
+                    admitted.append(admission.admit(item, read))
+            except UnavailableError:
+                raise  # the whole request is worth sending again, whereas a rejected event is not
+            except FactbusError as error:
+                admitted.append(error.with_traceback(None))
+            if time.monotonic() > yield_at:
+                await asyncio.sleep(0)
+                yield_at = time.monotonic() + _SECONDS_BETWEEN_YIELDS
+        return admitted
+
+    async def append(
+        self, principal: Principal, drafts: Sequence[Draft], *, stop_at_refusal: bool = False
+    ) -> Sequence[Receipt | FactbusError]:
+        """An outcome for each draft, once it is on disk. With `stop_at_refusal`, the first refusal is the last."""
+        if not self._is_checked(drafts):
+            return await self._ledger.append(principal.tenant, drafts) if drafts else []
+        arrivals = [Arrival(draft, principal) for draft in drafts]
+        if not stop_at_refusal:
+            return await self._checked_commits.submit(principal.tenant, arrivals)  # type: ignore[arg-type]
+
+        def append_until_refusal(change: Change) -> list[Receipt | FactbusError]:
+            refused = self._refusals(change, arrivals)
+            before = list(takewhile(lambda draft: draft.id not in refused, drafts))
+            return [*change.append(before), *(refused[draft.id] for draft in drafts[len(before) :][:1])]
+
+        return await self._ledger.change(principal.tenant, append_until_refusal)
+
+    def append_in(self, change: Change, arrivals: Sequence[Arrival]) -> list[Receipt | FactbusError]:
+        """As `append`, as a part of a larger change."""
+        refused = self._refusals(change, arrivals)
+        appended = iter(change.append([draft for draft, _ in arrivals if draft.id not in refused]))
+        return [refused.get(draft.id) or next(appended) for draft, _ in arrivals]
+
+    async def change(self, principal: Principal, work: Callable[[Change], object]) -> list[FactbusError]:
+        """Run work that derives its events' ids from a source's own, so that a taken id means a duplicate.
+
+        Whatever it appends is checked and counted. Returns the refusals.
+        """
+
+        def run(change: Change) -> list[Receipt | FactbusError]:
+            outcomes: list[Receipt | FactbusError] = []
+
+            def append(drafts: Sequence[Draft]) -> list[Outcome]:
+                outcomes.extend(more := self.append_in(change, [Arrival(draft, principal) for draft in drafts]))
+                return cast(list[Outcome], more)
+
+            work(dataclasses.replace(change, append=append))
+            return outcomes
+
+        outcomes = await self._ledger.change(principal.tenant, run, by=principal.id)
+        self.count("duplicate" if isinstance(it, EventIdReusedError) else status_of(it) for it in outcomes)
+        return [it for it in outcomes if not isinstance(it, Receipt | EventIdReusedError)]
+
+    def count(self, statuses: Iterable[str]) -> None:
+        for status, count in Tally(statuses).items():
+            self._received[status].inc(count)
+
+    async def _commit(self, tenant: Tenant, arrivals: list[Arrival]) -> list[Receipt | FactbusError]:
+        return await self._ledger.change(tenant, lambda change: self.append_in(change, arrivals))
+
+    def _is_checked(self, drafts: Sequence[Draft]) -> bool:
+        return any(any(map(check.concerns, drafts)) for check in self.checks)
+
+    def _refusals(self, change: Change, arrivals: Sequence[Arrival]) -> dict[str, FactbusError]:
+        if not self._is_checked([draft for draft, _ in arrivals]):
+            return {}
+        # A resend is not judged again: a reversal that is in the log would be refused as repeating itself.
+        sealed = find_sealed(change.tx, change.tenant, [draft.id for draft, _ in arrivals])
+        new: dict[str, Arrival] = {}
+        for arrival in arrivals:
+            if arrival.draft.id not in sealed:
+                new.setdefault(arrival.draft.id, arrival)
+        refused: dict[str, FactbusError] = {}
+        for check in self.checks:
+            refused |= check.refusals(change.tx, change.tenant, [it for id, it in new.items() if id not in refused])
+        return refused
+
+
+def status_of(outcome: IntakeOutcome) -> str:
+    if isinstance(outcome, Receipt):
+        return "duplicate" if outcome.duplicate else "accepted"
+    return "quarantined" if isinstance(outcome, Quarantined) else "rejected"
