@@ -7,7 +7,7 @@ from datetime import datetime
 from enum import Enum
 from typing import NamedTuple, Protocol
 
-from factbus.connectors.calls.twins import Twin
+from factbus.connectors.calls.reports import CallReport, SpanLink
 from factbus.connectors.otlp.items import Attributes, Item, Value
 from factbus.events.event import Event
 from factbus.events.masking import excerpt
@@ -28,7 +28,7 @@ class Skipped(Enum):
     MALFORMED = "A time, an id or a number was unusable. The exporter was told which."
     FORBIDDEN = "A policy does not let the token publish what it would have become."
     UNREAD_USAGE = "Token counts in a form that factbus does not read. Spend may be missing them."
-    REPEATED_USAGE = "It repeats usage that is counted from another span or log record."
+    REPEATED_USAGE = "It repeats a call that is counted from another span or log record."
     OTHER_SPAN = "Neither a model call nor a tool call."
     AGENT_SPAN = "An agent's own span. Its usage repeats that of its model calls."
     OTHER_LOG = "A log record that tells of no model call, tool call or decision."
@@ -41,7 +41,7 @@ class Skipped(Enum):
 class Call(NamedTuple):
     """A report of a model call: its cost if it turns out to be believed, and its evidence if it is the first."""
 
-    twin: Twin
+    twin: CallReport
     cost: Event
     evidence: Event
 
@@ -65,7 +65,7 @@ class Reading(NamedTuple):
     spend: Spend | None
 
 
-Fact = Event | Call | Reading | Skipped
+Fact = Event | Call | Reading | SpanLink | Skipped
 
 
 @dataclass(frozen=True)
@@ -120,7 +120,7 @@ def code(value: Value) -> str | None:
     return str(value) if isinstance(value, str | int) and _CODE.fullmatch(str(value)) else None
 
 
-def model_call(twin: Twin, context: Context, *, duration_ms: int | None, error_type: str | None = None) -> Call:
+def model_call(twin: CallReport, context: Context, *, duration_ms: int | None, error_type: str | None = None) -> Call:
     sample, time = twin.sample, twin.sample.occurred_at
     evidence = ModelCalled(
         model=Model(name=sample.model_ref, provider=sample.provider_ref),

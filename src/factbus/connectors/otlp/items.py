@@ -53,6 +53,11 @@ class Attributes(Struct, frozen=True):
             return None
         return document
 
+    def within(self, name: str, *path: str) -> "Attributes":
+        """The members of an object in a structure, or none if there is no such object."""
+        found = member(self.document(name), *path)
+        return Attributes(found if isinstance(found, dict) else {}, {})
+
     def amount(self, *names: str) -> Decimal | None:
         for name in names:
             if (value := self.get(name)) not in (None, ""):

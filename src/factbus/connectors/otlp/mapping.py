@@ -7,6 +7,9 @@ from factbus.connectors.otlp.items import Item, LogRecord, Point, Span
 from factbus.connectors.otlp.messages import map_message_log
 from factbus.connectors.otlp.sources.coding_agents import CODING_AGENTS
 from factbus.connectors.otlp.spans import map_span
+from factbus.connectors.otlp.usage import names_usage
+
+_METRICS_OF_SPANS = ("gen_ai.", "llm.", "operation.cost", "strands.", "adk.", "litellm.")
 
 
 def facts_of(item: Item, options: Options) -> Iterator[Fact]:
@@ -24,5 +27,7 @@ def facts_of(item: Item, options: Options) -> Iterator[Fact]:
 
 
 def _map_point(point: Point) -> Iterator[Fact]:
-    repeats = point.name.startswith(("gen_ai.", "llm.")) or point.name == "operation.cost"
-    yield Skipped.REPEATED_METRIC if repeats else Skipped.OTHER_METRIC
+    if point.name.startswith(_METRICS_OF_SPANS):
+        yield Skipped.REPEATED_METRIC
+    else:
+        yield Skipped.UNREAD_USAGE if names_usage([point.name]) else Skipped.OTHER_METRIC

@@ -5,10 +5,11 @@ from collections.abc import Iterator
 from datetime import datetime
 from typing import Literal
 
-from factbus.connectors.calls.twins import key_of
+from factbus.connectors.calls.reports import key_of
 from factbus.connectors.otlp.facts import Fact, Options, Skipped, code, event, run_context, session_of
 from factbus.connectors.otlp.items import Attributes, LogRecord, Value, as_time, member, members
-from factbus.connectors.pricing import UNKNOWN
+from factbus.connectors.otlp.usage import names_usage
+from factbus.connectors.providers import UNKNOWN
 from factbus.events.event import Event
 from factbus.events.masking import excerpt
 from factbus.events.payloads import ObservedText
@@ -17,10 +18,6 @@ from factbus.events.record import Context
 
 Surface = Literal["input", "output", "tool_args"]
 
-_FLAT_TOOL_NAME = re.compile(
-    r"(llm\.output_messages\.\d+\.message\.tool_calls\.\d+\.tool_call\.)function\.name"
-    r"|(gen_ai\.completion\.\d+\.tool_calls\.\d+\.)name"
-)
 _FLAT_CONTENT: dict[Surface, re.Pattern[str]] = {
     "input": re.compile(r"(?:llm\.input_messages\.(\d{1,6})\.message|gen_ai\.prompt\.(\d{1,6}))\.content"),
     "output": re.compile(r"(?:llm\.output_messages\.(\d{1,6})\.message|gen_ai\.completion\.(\d{1,6}))\.content"),
@@ -30,19 +27,11 @@ _SURFACE_OF_LOG: dict[str, Surface] = {
     "gen_ai.tool.message": "input",
     "gen_ai.choice": "output",
 }
+_ARGUMENTS = ("gen_ai.tool.call.arguments", "input.value", "ai.toolCall.args")
+_RESULT = ("gen_ai.tool.call.result", "output.value", "ai.toolCall.result")
 _STRUCTURE = {"type", "role", "id", "index", "finish_reason"}
 _UNIQUE_ID_CHARS = 16
 _MAX_DEPTH = 16
-
-
-def proposals(attributes: Attributes, time: datetime, context: Context) -> Iterator[Event]:
-    for message in members(attributes.document("gen_ai.output.messages")):
-        for part in members(message, "parts"):
-            if member(part, "type") == "tool_call":
-                yield from _proposal(member(part, "name"), member(part, "id"), time, context)
-    for name, value in attributes.own.items():
-        if flat := _FLAT_TOOL_NAME.fullmatch(name):
-            yield from _proposal(value, attributes.get(f"{flat[1] or flat[2]}id"), time, context)
 
 
 def excerpts(attributes: Attributes, call: str, time: datetime, context: Context) -> Iterator[Event]:
@@ -56,8 +45,8 @@ def excerpts(attributes: Attributes, call: str, time: datetime, context: Context
 def tool_excerpts(attributes: Attributes, tool: str, key: str, time: datetime, context: Context) -> Iterator[Event]:
     """A tool's result is the model's next input, and the usual way in for an injection."""
     sides: dict[Surface, Value] = {
-        "tool_args": attributes.get("gen_ai.tool.call.arguments") or attributes.get("input.value"),
-        "input": attributes.get("gen_ai.tool.call.result") or attributes.get("output.value"),
+        "tool_args": next(filter(None, map(attributes.get, _ARGUMENTS)), None),
+        "input": next(filter(None, map(attributes.get, _RESULT)), None),
     }
     for surface, content in sides.items():
         yield from observed(surface, content, attributes, key_of(key, surface), time, context, resource=tool)
@@ -69,12 +58,12 @@ def map_message_log(record: LogRecord, options: Options) -> Iterator[Fact]:
     surface = _SURFACE_OF_LOG.get(record.name or attributes.text("event.name") or "")
     tool_calls = members(record.body, "message", "tool_calls") if surface == "output" else []
     if surface is None or not (tool_calls or options.observe_text):
-        yield Skipped.OTHER_LOG
+        yield _why_skipped(record)
         return
     time = as_time(record.time_ns)
     context = run_context(attributes, code(record.trace_id), attributes.text("service.name") or UNKNOWN)
     for call in tool_calls:
-        yield from _proposal(member(call, "function", "name"), member(call, "id"), time, context)
+        yield from proposal(member(call, "function", "name"), member(call, "id"), time, context)
     if options.observe_text:
         key = key_of(record.trace_id, record.time_ns, record.body)
         yield from observed(surface, record.body, attributes, key, time, context)
@@ -97,12 +86,20 @@ def observed(
         yield event("guardrail.observed", seen, f"otel:text:{key}", time, context)
 
 
-def _proposal(name: Value, id: Value, time: datetime, context: Context) -> Iterator[Event]:
+def proposal(name: Value, id: Value, time: datetime, context: Context) -> Iterator[Event]:
     if (tool := code(name)) and (operation := code(id)):
-        # Twin spans can be in different traces, but a short id such as `call_0` is unique only within one.
+        # CallReport spans can be in different traces, but a short id such as `call_0` is unique only within one.
         key = key_of(tool, operation, context.execution_id if len(operation) < _UNIQUE_ID_CHARS else None)
         proposed = ToolProposed(tool=Tool(name=tool), operation_id=operation)
         yield event("tool.proposed", proposed, f"otel:proposal:{key}", time, context)
+
+
+def _why_skipped(record: LogRecord) -> Skipped:
+    if not (names_usage(record.attributes.own) or (isinstance(record.body, dict) and names_usage(record.body))):
+        return Skipped.OTHER_LOG
+    # The conventions have this event repeat the span in which it was made.
+    is_details = (record.name or record.attributes.text("event.name")) == "gen_ai.client.inference.operation.details"
+    return Skipped.REPEATED_USAGE if is_details and record.trace_id.strip("0") else Skipped.UNREAD_USAGE
 
 
 def _strings(value: Value, name: str = "", depth: int = 0) -> Iterator[str]:
