@@ -11,6 +11,7 @@ from factbus.cli import UsageError
 from factbus.errors import InvalidError
 from factbus.proofs.checkpoint import Checkpoint
 from factbus.proofs.notes import MAX_NOTE_CHARACTERS, VerifierKey
+from factbus.text import decode_text
 
 
 def read_keys(given: list[str] | None) -> list[VerifierKey]:
@@ -26,9 +27,10 @@ def read_keys(given: list[str] | None) -> list[VerifierKey]:
 
 
 def read_checkpoint(path: Path) -> Checkpoint:
+    lines = _read(path).strip().splitlines()
     try:
         # A shell's $(...) drops the last line break, and copying from a terminal pads the lines.
-        return Checkpoint.parse("".join(f"{line.strip()}\n" for line in _read(path).strip().split("\n")))
+        return Checkpoint.parse("".join(f"{line.strip()}\n" for line in lines))
     except InvalidError as error:
         raise InvalidError(
             f"{path}: {error.message}", hint="Save one with: factbus ledger checkpoint > FILE", code=error.code
@@ -53,5 +55,5 @@ def replacing(path: Path) -> Iterator[IO[bytes]]:
 
 
 def _read(path: Path) -> str:
-    with path.open(encoding="utf-8-sig", errors="replace") as file:
-        return file.read(MAX_NOTE_CHARACTERS + 1)
+    with path.open("rb") as file:
+        return decode_text(file.read(MAX_NOTE_CHARACTERS + 1), path)

@@ -9,6 +9,7 @@ from factbus.client.connection import DEFAULT_URL, Target
 from factbus.client.http import Http, blocking_http
 from factbus.client.modes import Sync
 from factbus.errors import UnauthenticatedError
+from factbus.text import decode_text
 
 
 def data_folder(given: Path | None = None) -> Path:
@@ -39,6 +40,6 @@ def connect(*, timeout_seconds: float = 30) -> Http[Sync]:
 
 def _read(path: Path) -> str | None:
     try:
-        return path.read_text("utf-8").strip()
+        return decode_text(path.read_bytes(), path).strip()
     except (FileNotFoundError, PermissionError):
         return None

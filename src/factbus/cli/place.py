@@ -10,6 +10,7 @@ from cyclopts import Parameter
 
 from factbus.cli import UsageError
 from factbus.cli.operator import data_folder
+from factbus.text import decode_text
 
 
 class _Configured(msgspec.Struct):
@@ -38,7 +39,7 @@ class Place:
     def resolve(self) -> tuple[Path, str | None, Path | None]:
         """The data folder, the database's URL and the key file."""
         try:
-            options = tomllib.loads(self.config.read_text("utf-8")) if self.config else {}
+            options = tomllib.loads(decode_text(self.config.read_bytes(), self.config)) if self.config else {}
             file = msgspec.convert({name.replace("-", "_"): value for name, value in options.items()}, _Configured)
         except ValueError as error:
             raise UsageError(f"{self.config}: {error}.", field="config") from None

@@ -30,6 +30,7 @@ from factbus.client.wire import Envelope
 from factbus.errors import InvalidError, TooLargeError, UnavailableError
 from factbus.events.fingerprints import KEYED
 from factbus.events.limits import read_json
+from factbus.text import NotUtf8Error
 
 CHUNK_BYTES = 2**19
 MOST_ERRORS_SHOWN = 1000
@@ -102,7 +103,7 @@ def _prepared(found: Found, ids: "_DerivedIds") -> bytes | Problem:
     try:
         text = found.text.encode()
     except UnicodeError:
-        return Problem("invalid_json", "This is not UTF-8.", hint="Save the file as UTF-8.")
+        return Problem("invalid_json", "This is not UTF-8.", hint=NotUtf8Error.hint)
     envelope = Envelope(found.value)
     if envelope.id is not None or envelope.has_time:
         return text

@@ -13,6 +13,7 @@ from factbus.errors import InvalidError
 from factbus.intake.history import try_schema
 from factbus.intake.tenant_schema import TenantSchema
 from factbus.proofs.archive import open_archive
+from factbus.text import decode_text
 
 app = new_app("schemas")
 
@@ -120,6 +121,6 @@ def discard(*ids: str, type: str | None = None, json: Json = False) -> None:
 
 def _read(file: Path) -> TenantSchema:
     try:
-        return TenantSchema(json_format.loads(file.read_bytes()))
+        return TenantSchema(json_format.loads(decode_text(file.read_bytes(), file)))
     except (ValueError, RecursionError) as error:
         raise InvalidError(f"{file} is not JSON: {error}.", hint="Give a JSON Schema.") from None

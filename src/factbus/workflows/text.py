@@ -7,6 +7,7 @@ import msgspec
 import yaml
 
 from factbus.errors import InvalidError, TooLargeError
+from factbus.text import decode_text
 from factbus.workflows.shapes import MAX_BYTES
 
 MAX_DEPTH = 16
@@ -23,8 +24,8 @@ def parse(source: bytes) -> Any:
     """The document as JSON's own types."""
     if len(source) > MAX_BYTES:
         raise WorkflowTooLargeError
+    text = decode_text(source, "The workflow")
     try:
-        text = source.decode("utf-8-sig")
         with suppress(msgspec.DecodeError, RecursionError):  # JSON may be indented with tabs, and YAML may not
             return msgspec.json.decode(text)
         _require_plain(text)
@@ -33,9 +34,7 @@ def parse(source: bytes) -> Any:
         where = f" at line {error.problem_mark.line + 1}" if error.problem_mark else ""
         raise InvalidError(f"The workflow is not JSON or YAML{where}: {error.problem}.") from None
     except (yaml.YAMLError, ValueError, TypeError):
-        raise InvalidError(
-            "The workflow holds a character or a value that JSON cannot.", hint="Save it as UTF-8, and quote dates."
-        ) from None
+        raise InvalidError("The workflow holds a character or a value that JSON cannot.", hint="Quote dates.") from None
 
 
 def _require_plain(text: str) -> None:

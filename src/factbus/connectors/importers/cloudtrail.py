@@ -16,17 +16,41 @@ from factbus.events.payloads.fields import Time
 
 SOURCE = "cloudtrail"
 
-# Where a call names its resource when the record lists none: service, then request parameter, then kind.
+# Where a call names its resources when the record lists none: for each kind, the paths in the request's parameters.
+# A path passes through lists, and `*` is any key.
 NAMED_IN_REQUEST = {
-    "bedrock": {"agentId": "bedrock.agent", "knowledgeBaseId": "bedrock.knowledgebase"},
-    "dynamodb": {"tableName": "dynamodb.table"},
-    "kms": {"keyId": "kms.key"},
-    "lambda": {"functionName": "lambda.function"},
-    "secretsmanager": {"secretId": "secretsmanager.secret"},
-    "sns": {"topicArn": "sns.topic"},
-    "sqs": {"queueUrl": "sqs.queue"},
-    "sts": {"roleArn": "iam.role"},
+    "bedrock": {"bedrock.agent": ["agentId"], "bedrock.knowledgebase": ["knowledgeBaseId"]},
+    "dynamodb": {
+        "dynamodb.table": [
+            "tableName",
+            "requestItems.tableName",
+            "transactItems.tableName",
+            "transactItems.*.tableName",
+        ]
+    },
+    "ec2": {
+        "ec2.instance": ["instanceId", "instancesSet.items.instanceId"],
+        "ec2.volume": ["volumeId", "volumeSet.items.volumeId"],
+        "ec2.snapshot": ["snapshotId", "snapshotSet.items.snapshotId"],
+        "ec2.securitygroup": ["groupId", "securityGroupIdSet.items.groupId"],
+        "ec2.resource": ["resourcesSet.items.resourceId"],
+    },
+    "ecr": {"ecr.repository": ["repositoryName", "repositoryNames"]},
+    "ecs": {"ecs.service": ["service", "services"], "ecs.task": ["task", "tasks"]},
+    "iam": {"iam.role": ["roleName"], "iam.policy": ["policyArn"]},
+    "kinesis": {"kinesis.stream": ["streamName"]},
+    "kms": {"kms.key": ["keyId"]},
+    "lambda": {"lambda.function": ["functionName"]},
+    "logs": {"logs.loggroup": ["logGroupName", "logGroupNames", "logGroupIdentifier", "logGroupIdentifiers"]},
+    "rds": {"rds.dbinstance": ["dBInstanceIdentifier"], "rds.dbcluster": ["dBClusterIdentifier"]},
+    "secretsmanager": {"secretsmanager.secret": ["secretId", "secretIdList"]},
+    "sns": {"sns.topic": ["topicArn"]},
+    "sqs": {"sqs.queue": ["queueUrl"]},
+    "ssm": {"ec2.instance": ["instanceIds"]},
+    "sts": {"iam.role": ["roleArn"]},
 }
+_ARN_PARAMETER = re.compile(r"arn(?:s|list)?\Z", re.IGNORECASE)
+_ARN = re.compile(r"arn:[\w-]+:([\w-]+):[\w-]*:\w*:(?:([\w-]+)[:/])?")
 _DENIED = re.compile(r"AccessDenied|Unauthori[sz]ed|NotAuthorized|Forbidden|AuthorizationError|AuthFailure")
 _ROLE_SESSION = re.compile(r"arn:([\w-]+):sts::(\w*):assumed-role/([^/]+)")
 _BUCKET_OF_OBJECT = re.compile(r"arn:[\w-]+:s3(?::::|[\w-]*:[^/]+/)[^/]+")
@@ -95,7 +119,7 @@ class CloudTrail(Importer):
         if not origin:
             yield Skipped("names no identity")
         elif _DENIED.search(call.error_code or ""):
-            title = f"AWS denied {call.service}:{call.event_name} on {touched[0].resource}"
+            title = f"AWS denied {call.service}:{call.event_name} on {', '.join(it.resource for it in touched)}"
             id_ = event_id(SOURCE, key, time=time)
             yield finding(id_, source=SOURCE, kind="access_denied", identity=origin, title=title, time=time)
         elif call.error_code or call.error_message:
@@ -139,12 +163,42 @@ def _touched(call: _Call) -> list[Access]:
         for each in call.resources or ()
         if each.arn and not _BUCKET_OF_OBJECT.match(each.arn)
     )
-    named = (
-        Access(kind, name, mode)
-        for parameter, kind in NAMED_IN_REQUEST.get(call.service, {}).items()
-        if (name := call.parameter(parameter))
-    )
-    return list(dict.fromkeys(listed)) or list(named) or [Access("aws.service", call.event_source, mode)]
+    found = dict.fromkeys(listed) or dict.fromkeys(Access(*each, mode) for each in _named(call) or _arns(call))
+    return list(found) or [Access("aws.service", call.event_source, mode)]
+
+
+def _named(call: _Call) -> list[tuple[str, str]]:
+    """The kinds and names in the parameters that we know the service to use."""
+    request, kinds = call.request_parameters, NAMED_IN_REQUEST.get(call.service, {})
+    if call.service == "ssm" and "Parameter" in call.event_name:  # In its other calls a name is a document's.
+        kinds = {"ssm.parameter": ["name", "names", "path"]}
+    if call.service == "dynamodb" and isinstance(request, dict) and isinstance(request.get("requestItems"), dict):
+        request = {"tableName": list(request["requestItems"])}
+    return [(kind, name) for kind, paths in kinds.items() for path in paths for name in _at(request, path.split("."))]
+
+
+def _arns(call: _Call) -> list[tuple[str, str]]:
+    """The ARNs in parameters that are named for them, such as `resourceArn` or `certificateArnList`."""
+    request = call.request_parameters if isinstance(call.request_parameters, dict) else {}
+    arns = (arn for name in request if _ARN_PARAMETER.search(name) for arn in _at(request, [name]))
+    parsed = ((arn, parts) for arn in arns if (parts := _ARN.match(arn)))
+    return [
+        ("s3.bucket", bucket[0])
+        if (bucket := _BUCKET_OF_OBJECT.match(arn))
+        else (f"{parts[1]}.{parts[2] or 'resource'}".lower(), arn)
+        for arn, parts in parsed
+    ]
+
+
+def _at(value: object, path: list[str]) -> list[str]:
+    match value, path:
+        case list(items), _:
+            return [name for item in items for name in _at(item, path)]
+        case dict(members), [key, *rest]:
+            return _at(list(members.values()) if key == "*" else members.get(key), rest)
+        case str(name), [] if name and name != "HIDDEN_DUE_TO_SECURITY_REASONS":
+            return [name]
+    return []
 
 
 def _buckets(call: _Call, mode: Mode) -> list[Access]:

@@ -33,7 +33,8 @@ class Tail:
         self._file: BufferedIOBase | None = None
         self._offset = 0
         self._head = b""
-        self._decode = codecs.getincrementaldecoder("utf-8-sig")("replace").decode
+        # Bytes that are not UTF-8 stay recognisable, so that only the records that hold them are refused.
+        self._decode = codecs.getincrementaldecoder("utf-8-sig")("surrogateescape").decode
 
     @property
     def is_compressed(self) -> bool:
@@ -55,6 +56,10 @@ class Tail:
             raise InvalidError("The gzip data is damaged or cut short here.") from None
         except OSError as error:
             raise InvalidError(f"The file cannot be read: {error.strerror}.") from None
+
+    def read_last(self) -> str:
+        """The bytes at the very end that were held back as the start of a character."""
+        return self._decode(b"", final=True)
 
     def was_rewritten(self) -> bool:
         """Whether the file was emptied in place (`copytruncate`), even if it has since grown past where we were."""

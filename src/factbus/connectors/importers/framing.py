@@ -11,15 +11,12 @@ MAX_RECORD_CHARS = 16 * 2**20
 TOO_LONG = "The record is longer than 16 MiB."
 
 # What may stand between records: an array's punctuation, the other lines of a server-sent event stream,
-# and the wrappers that CloudTrail and the AWS CLI put around a list.
-_BETWEEN = re.compile(
-    r"""(?: [\s,\[]+ | data: | ^(?:event|id|retry)?:.*\n
-          | \{\s*"(?:Records|Events)"\s*:\s*\[
-          | \](?:\s*(?:,\s*"NextToken"\s*:\s*(?:"[^"]*"|null)\s*)?\})?
-        )*+""",
-    re.VERBOSE | re.MULTILINE,
-)
-_UNFINISHED_END = re.compile(r'\]\s*(?:,\s*(?:"\w*(?:"\s*(?::\s*(?:"[^"]*"?|\w*)\s*)?)?)?)?\Z')
+# and the object that AWS puts around a list, whose key is filled in.
+_BETWEEN = r"""(?: [\s,\[]+ | data: | ^(?:event|id|retry)?:.*\n
+    | \{\s*"(?:%s)"\s*:\s*\[
+    | \](?:\s*(?:,\s*"\w+"\s*:\s*(?:"[^"]*"|null|\[\s*\])\s*)*\})?
+)*+"""
+_UNFINISHED_END = re.compile(r'\]\s*(?:,\s*(?:"[^{}]*)?)?\Z')
 _OPENING = re.compile(r'\{\s*"[^"]{1,64}"')
 _LOOK_BACK = 80  # enough to see how far a record is indented
 _decode = json.JSONDecoder().raw_decode
@@ -62,7 +59,9 @@ class Lines:
 class JsonObjects:
     """JSON objects: one a line, indented, in an array or in server-sent events. Reading goes on after a bad one."""
 
-    def __init__(self) -> None:
+    def __init__(self, lists: tuple[str, ...] = ("Records", "Events")) -> None:
+        """An object whose first key is one of `lists` stands for the records under that key."""
+        self._between = re.compile(_BETWEEN % "|".join(lists), re.VERBOSE | re.MULTILINE)
         self._text = ""
         self._at = 0
         self._line = 1
@@ -101,7 +100,7 @@ class JsonObjects:
             if not found:
                 return False
             self._next_record = None
-        between = _BETWEEN.match(self._text, self._at)
+        between = self._between.match(self._text, self._at)
         start = between.end() if between else self._at
         bracket = self._text.rfind("]", self._at, start)
         if not last and bracket >= 0 and _UNFINISHED_END.match(self._text, bracket):

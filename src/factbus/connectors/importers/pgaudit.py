@@ -9,8 +9,9 @@ from pathlib import Path
 from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 
 from factbus.connectors.accesses import Mode
+from factbus.connectors.importers.hosted_postgres import LogOrJson
 from factbus.connectors.importers.importer import Importer, Options, Skipped, event_id, finding
-from factbus.connectors.importers.postgres_log import Entries, Entry, csv_fields, read_time
+from factbus.connectors.importers.postgres_log import Entry, csv_fields, read_time
 from factbus.errors import InvalidError
 from factbus.events.event import Event
 from factbus.events.masking import excerpt
@@ -52,11 +53,13 @@ class PgAudit(Importer):
                 "That time zone is not known.", field="timezone", hint="Name it like Europe/Paris."
             ) from None
 
-    def framer(self) -> Entries:
-        return Entries(self.options.prefix)
+    def framer(self) -> LogOrJson:
+        return LogOrJson(self.options.prefix)
 
-    def convert(self, record: Entry) -> Iterator[Event | Skipped]:
-        if _is_denial(record):
+    def convert(self, record: Entry | Skipped) -> Iterator[Event | Skipped]:
+        if isinstance(record, Skipped):
+            yield record
+        elif _is_denial(record):
             yield self._denial(record)
         elif not _is_audit(record):
             yield Skipped("not an audit record")

@@ -11,13 +11,16 @@ from msgspec import Struct
 from factbus.connectors.importers.framing import MAX_RECORD_CHARS, TOO_LONG, Frame, Lines
 from factbus.errors import InvalidError
 
-# Tried in this order when none is given: Debian's with and without the application, Amazon RDS's, pgBadger's.
+# Tried in this order when none is given: Debian's with and without the application, Amazon RDS's, pgBadger's,
+# Cloud SQL's.
 COMMON_PREFIXES = (
     "%m [%p] %q%u@%d app=%a ",
     "%m [%p] %q%u@%d ",
     "%t:%r:%u@%d:[%p]:",
     "%t [%p]: user=%u,db=%d,app=%a,client=%h ",
     "%t [%p]: [%l-1] user=%u,db=%d,app=%a,client=%h ",
+    "%m [%p]: [%l-1] db=%d,user=%u,host=%h ",
+    "%m [%p]: [%l-1] db=%d,user=%u ",
 )
 
 _TIME = r"\d{4}-\d\d-\d\d \d\d:\d\d:\d\d(?:\.\d{3})? (?:[A-Za-z]{1,6}|[+-]\d\d(?::?\d\d)?)"
@@ -179,18 +182,19 @@ class Entries:
     def _release(self) -> Frame:
         text, self._held = "\n".join(self._held), []
         try:
-            return Frame(self._held_at, self._parse(text))
+            return Frame(self._held_at, self.parse(text))
         except InvalidError as error:
             return Frame(self._held_at, error)
         except (msgspec.DecodeError, RecursionError) as error:
             return Frame(self._held_at, InvalidError(f"Not a PostgreSQL log entry ({error})."))
 
-    def _parse(self, text: str) -> Entry:
+    def parse(self, text: str) -> Entry:
+        """One whole entry."""
         if len(text) > MAX_RECORD_CHARS:
             raise InvalidError(TOO_LONG)
         if text.startswith("{"):
             return msgspec.json.decode(text, type=Entry)
-        if self._held_is_csv:
+        if _CSV_START.match(text):
             if not (row := csv_fields(text, 23)):
                 raise InvalidError("The csvlog row is cut short, or its quotes do not pair up.")
             return msgspec.convert({name: row[column] for name, column in _CSV_COLUMNS.items()}, Entry, strict=False)

@@ -14,6 +14,7 @@ from factbus.connectors.importers.importer import Importer, Options, Skipped, ma
 from factbus.errors import InvalidError
 from factbus.events.event import Event
 from factbus.events.masking import excerpt
+from factbus.text import NotUtf8Error
 
 BATCH_EVENTS = 1000
 BATCH_BYTES = 4 * 2**20
@@ -140,6 +141,7 @@ class Reading:
         self._framer = self._importer.framer()
         self._line: int | None = None
         self._records = 0
+        self._is_utf8 = True
         run.tally.files += 1
 
     def advance(self) -> None:
@@ -161,7 +163,7 @@ class Reading:
         """The file has no more to give. Unless it is `whole`, an unfinished last line is left for a later import."""
         self.tail.close()
         if whole and not self.failure:
-            self._feed("", last=True)
+            self._feed(self.tail.read_last(), last=True)
         self.report_failure()
         self._run.take(self._importer.finish, Position(str(self.tail.path)))
 
@@ -171,12 +173,24 @@ class Reading:
             self.failure = None
 
     def _feed(self, text: str, *, last: bool) -> None:
+        self._is_utf8 = self._is_utf8 and _is_utf8(text)
         for line, record in self._framer.feed(text, last=last):
             self._line = line
             self._records += 1
             self._run.tally.records += 1
             position = Position(str(self.tail.path), self._line, self._records)
             if isinstance(record, InvalidError):
-                self._run.malformed(record, position)
-            else:
+                cause = InvalidError(f"{record.message} The file is not all UTF-8 text.", hint=NotUtf8Error.hint)
+                self._run.malformed(record if self._is_utf8 else cause, position)
+            elif self._is_utf8 or _is_utf8(record):
                 self._run.take(partial(self._importer.convert, record), position)
+            else:
+                self._run.malformed(InvalidError("The record is not UTF-8 text.", hint=NotUtf8Error.hint), position)
+
+
+def _is_utf8(value: object) -> bool:
+    try:
+        msgspec.json.encode(value, enc_hook=vars)
+    except UnicodeEncodeError:
+        return False
+    return True

@@ -1,7 +1,11 @@
 """Tetragon: the files, addresses and programs that a workload touched, as the kernel saw. Arguments are left behind."""
 
+import posixpath
+import re
 from collections.abc import Iterator
-from typing import Any
+from ctypes import c_int32
+from itertools import pairwise
+from typing import Any, Literal
 
 import msgspec
 from msgspec import Struct, field
@@ -14,11 +18,23 @@ from factbus.events.payloads.fields import Time
 
 SOURCE = "tetragon"
 
+# Linux's numbers, whichever system runs the import.
+_NOT_PERMITTED = {-1, -13}  # EPERM, EACCES
+_CONNECTING = -115  # EINPROGRESS
+_WORKING_FOLDER = -100  # AT_FDCWD
+_CREATE_OR_TRUNCATE = 0o100 | 0o1000  # O_CREAT, O_TRUNC
+
+# One operation is probed under many names: `__x64_sys_unlink`, `vfs_unlink`, `security_path_unlink`.
+_FAMILY = re.compile(r"(?:__\w+?_sys_|do_sys_|sys_enter_|sys_|vfs_|(?:security_)?(?:path_|inode_)?)")
+_CHANGES_A_FOLDER = re.compile(r"(?:unlink|rmdir|rename|mkdir|mknod|link|symlink)(?:at2?)?|create?")
+_CHANGES_A_FILE = re.compile(r"(?:file_|f|l)?(?:truncate|chmod|chown|setattr|setxattr|removexattr|allocate)(?:at2?)?")
+_WRITES = re.compile(r"p?write(?:v2?|64)?")
+_READS = re.compile(r"p?read(?:v2?|64)?")
+_OPENS = ("open", "openat", "openat2")
+_CONNECTS = ("tcp_connect", "socket_connect", "connect")
 # The bits of a hook's first number that mean reading, and those that mean writing.
 _ACCESS_BITS = {"file_permission": (4, 2 | 8), "mmap_file": (1, 2)}
-_WRITING_HOOKS = {"path_truncate", "file_truncate", "path_chmod", "path_chown"}
-_CONNECTING_HOOKS = {"tcp_connect", "socket_connect"}
-_REFUSALS = {f"KPROBE_ACTION_{name}" for name in ("OVERRIDE", "SIGKILL", "SIGNAL", "NOTIFYENFORCER", "NOTIFYKILLER")}
+_ENFORCING = {f"KPROBE_ACTION_{name}" for name in ("OVERRIDE", "SIGKILL", "SIGNAL", "NOTIFYENFORCER", "NOTIFYKILLER")}
 
 
 class _Pod(Struct):
@@ -31,6 +47,7 @@ class _Process(Struct):
     exec_id: str = ""
     tid: int | None = None
     binary: str = ""
+    cwd: str = ""
     pod: _Pod | None = None
 
 
@@ -52,6 +69,8 @@ class _Argument(Struct):
     int_arg: int | None = None
     uint_arg: int | None = None
     long_arg: int | None = None
+    size_arg: int | None = None
+    string_arg: str = ""
     file_arg: _File | None = None
     path_arg: _File | None = None
     sock_arg: _Socket | None = None
@@ -59,7 +78,9 @@ class _Argument(Struct):
 
     @property
     def number(self) -> int | None:
-        return next((each for each in (self.int_arg, self.uint_arg, self.long_arg) if each is not None), None)
+        """Signed, even where the policy reads it as unsigned."""
+        given = (self.int_arg, self.uint_arg, self.long_arg, self.size_arg)
+        return next((c_int32(each).value for each in given if each is not None), None)
 
 
 class _Probe(Struct):
@@ -72,9 +93,19 @@ class _Probe(Struct):
     return_action: str = ""
 
     @property
-    def was_refused(self) -> bool:
+    def operation(self) -> str:
+        return _FAMILY.sub("", self.function_name or self.event, count=1)
+
+    @property
+    def outcome(self) -> Literal["done", "refused", "failed"]:
+        """The result decides if there is one, because in monitor mode Tetragon names actions that it did not take."""
         result = self.returned.number if self.returned else None
-        return (result or 0) < 0 or not _REFUSALS.isdisjoint((self.action, self.return_action))
+        is_enforced = not _ENFORCING.isdisjoint((self.action, self.return_action))
+        if result is None:
+            return "refused" if is_enforced else "done"
+        if result >= 0 or result == _CONNECTING:
+            return "done"
+        return "refused" if result in _NOT_PERMITTED or is_enforced else "failed"
 
 
 class _Report(Struct):
@@ -95,51 +126,89 @@ class Tetragon(Importer):
             return
         process, time = probe.process, report.time
         function = probe.function_name or probe.event or "exec"
-        touch = Access("process.binary", process.binary, "unknown") if report.process_exec else _touched(probe)
+        found = [Access("process.binary", process.binary, "unknown")] if report.process_exec else _touched(probe)
+        touched = [touch for touch in dict.fromkeys(found) if touch.resource]
         pod = process.pod
         origin = f"{pod.namespace}/{pod.workload or pod.name}" if pod else f"{report.node_name}:{process.binary}"
         # The time as written, because its nanoseconds tell two reads apart.
-        key = (report.node_name, record["time"], process.exec_id, process.tid, origin, function, *(touch or ()))
-        id_ = event_id(SOURCE, key, probe.was_refused, time=time)
-        if probe.was_refused:
-            title = f"The kernel refused {function}" + (f" on {touch.resource}" if touch else "")
+        key = (report.node_name, record["time"], process.exec_id, process.tid, origin, function)
+        if probe.outcome == "refused":
+            title = f"The kernel refused {function}" + (f" on {touched[0].resource}" if touched else "")
+            id_ = event_id(SOURCE, (*key, *(touched[0] if touched else ())), True, time=time)
             yield finding(id_, source=SOURCE, kind="access_denied", identity=origin, title=title, time=time)
-        elif not (touch and touch.resource):
+        elif probe.outcome == "failed":
+            yield Skipped("the call failed")
+        elif not touched:
             yield Skipped("a probe that names no file and opens no connection")
         else:
-            edge = EdgeObservation(
-                origin_kind="identity",
-                origin_ref=origin,
-                resource_kind=touch.resource_kind,
-                resource_ref=touch.resource,
-                mode=touch.mode,
-                source="ebpf",
-                confidence="attributed" if pod else "approximate",
-                tool_ref=function if report.process_exec else process.binary or None,
-                observed_at=time,
-            )
-            yield Event.of(edge, id=id_, source=SOURCE)
+            for touch in touched:
+                edge = EdgeObservation(
+                    origin_kind="identity",
+                    origin_ref=origin,
+                    resource_kind=touch.resource_kind,
+                    resource_ref=touch.resource,
+                    mode=touch.mode,
+                    source="ebpf",
+                    confidence="attributed" if pod else "approximate",
+                    tool_ref=function if report.process_exec else process.binary or None,
+                    observed_at=time,
+                )
+                yield Event.of(edge, id=event_id(SOURCE, (*key, *touch), False, time=time), source=SOURCE)
 
 
-def _touched(probe: _Probe) -> Access | None:
-    hook = probe.function_name.removeprefix("security_")
+def _touched(probe: _Probe) -> list[Access]:
+    if probe.operation in _CONNECTS:
+        return list(_endpoints(probe.args))[:1]
+    paths = _resolved_paths(probe) or _paths_in_strings(probe)
+    return [Access("file", path, _file_mode(probe)) for path in paths]
+
+
+def _endpoints(arguments: list[_Argument]) -> Iterator[Access]:
+    for argument in arguments:
+        socket, address = argument.sock_arg or _Socket(), argument.sockaddr_arg or _Address()
+        host, port = (socket.daddr, socket.dport) if socket.dport else (address.addr, address.port)
+        if host:
+            yield Access("net.endpoint", f"[{host}]:{port}" if ":" in host else f"{host}:{port}", "unknown")
+
+
+def _resolved_paths(probe: _Probe) -> list[str]:
+    """The paths that Tetragon looked up in the kernel. A deletion or a rename has pairs of a folder and its entry."""
+    paths = [file.path for argument in probe.args if (file := argument.file_arg or argument.path_arg)]
+    if not _CHANGES_A_FOLDER.fullmatch(probe.operation):
+        return paths[:1]
+    if len(paths) != (4 if probe.operation == "rename" else 2):
+        return paths
+    # An entry's own path lacks the mount point, and some versions cannot resolve it at all.
+    pairs = zip(paths[::2], paths[1::2], strict=True)
+    return [posixpath.join(folder, posixpath.basename(entry)) if entry else folder for folder, entry in pairs]
+
+
+def _paths_in_strings(probe: _Probe) -> list[str]:
+    """The paths that a system call was given. Other calls' strings may hold anything, and are not read."""
+    operation, paths, is_from_cwd = probe.operation, [], True
+    if operation not in _OPENS and not (_CHANGES_A_FOLDER.fullmatch(operation) or _CHANGES_A_FILE.fullmatch(operation)):
+        return []
     for argument in probe.args:
-        if file := argument.file_arg or argument.path_arg:
-            return Access("file", file.path, _file_mode(hook, probe.args))
-        if hook in _CONNECTING_HOOKS and (socket := argument.sock_arg) and socket.daddr and socket.dport:
-            return _endpoint(socket.daddr, socket.dport)
-        if hook in _CONNECTING_HOOKS and (address := argument.sockaddr_arg) and address.addr:
-            return _endpoint(address.addr, address.port)
-    return None
+        if path := argument.string_arg:
+            paths.append(posixpath.normpath(posixpath.join(probe.process.cwd if is_from_cwd else "", path)))
+        else:
+            is_from_cwd = argument.number == _WORKING_FOLDER
+    # A link's first path is only pointed at, and an attribute's name or value is no path.
+    return paths if operation.startswith("rename") else paths[-1:] if "link" in operation else paths[:1]
 
 
-def _file_mode(hook: str, arguments: list[_Argument]) -> Mode:
-    if hook in _WRITING_HOOKS:
-        return "write"
-    mask = next((argument.number for argument in arguments if argument.number is not None), 0)
-    reads, writes = (mask & bits for bits in _ACCESS_BITS.get(hook, (0, 0)))
+def _file_mode(probe: _Probe) -> Mode:
+    operation = probe.operation
+    reads = bool(_READS.fullmatch(operation))
+    writes = any(pattern.fullmatch(operation) for pattern in (_CHANGES_A_FOLDER, _CHANGES_A_FILE, _WRITES))
+    if operation in _ACCESS_BITS:
+        mask = next((argument.number for argument in probe.args if argument.number is not None), 0)
+        reads, writes = (bool(mask & bits) for bits in _ACCESS_BITS[operation])
+    elif operation in ("open", "openat") and (flags := _open_flags(probe.args)) is not None:
+        reads, writes = flags & 3 != 1, bool(flags & (3 | _CREATE_OR_TRUNCATE))
     return "readwrite" if reads and writes else "read" if reads else "write" if writes else "unknown"
 
 
-def _endpoint(host: str, port: int) -> Access:
-    return Access("net.endpoint", f"[{host}]:{port}" if ":" in host else f"{host}:{port}", "unknown")
+def _open_flags(arguments: list[_Argument]) -> int | None:
+    """The number after the path. Its low bits are 0 to read, 1 to write and 2 for both."""
+    return next((after.number for path, after in pairwise(arguments) if path.string_arg), None)
