@@ -119,7 +119,7 @@ def google(**fields):
 
 
 WRAPPED = {
-    "operator": [{"logger": "wal-archive", "msg": "Archived"}, {"logger": "pgaudit", "record": POD | {"audit": POD_AUDIT}}],
+    "operator": [{"logger": "wal", "msg": "Saved"}, {"logger": "pgaudit", "record": POD | {"audit": POD_AUDIT}}],
     "container": {"log": json.dumps({"record": POD | {"message": AUDIT}}) + "\n"},
     "cloud-sql": [google(chunkIndex="1"), google(chunkIndex="2"), {"protoPayload": {"methodName": "login"}}],
     "cloud-sql-text": {"textPayload": f"2026-03-02 09:00:00.120 UTC [7]: [1-1] db=erp,user=clerk LOG:  {AUDIT}"},

@@ -33,8 +33,9 @@ async def upgraded(release, recorded, database_kind, request, tmp_path, clock, r
             archive.extractall(data, filter="data")
     else:
         database = request.getfixturevalue("postgres").create_database()
-        restore = "restore", release / "postgres-backup.zip", "--data", data, "--database", database, "--accept"
-        ran = await asyncio.to_thread(run_cli, *restore)
+        (tmp_path / "kept").write_text(recorded["checkpoint"])
+        options = "--data", data, "--database", database, "--checkpoint", tmp_path / "kept"
+        ran = await asyncio.to_thread(run_cli, "restore", release / "postgres-backup.zip", *options)
         assert ran.code == 0, ran.err
     clock.shift = datetime.fromisoformat(recorded["at"]) - datetime.now(UTC)
     places = {"data": data, "database": database, "listen": "127.0.0.1:0", "grpc_listen": "off"}

@@ -49,12 +49,12 @@ class LogOrJson:
             for entry in self._unwrap(record) if isinstance(record, dict) else [record]:
                 yield Frame(line, entry)
 
-    def _unwrap(self, wrapper: object) -> list[Entry | Skipped | InvalidError]:
+    def _unwrap(self, wrapper: Any) -> list[Entry | Skipped | InvalidError]:
         try:
             match wrapper:
                 case {"logEvents": [*events]} | {"events": [*events]} | {"entries": [*events]} | {"results": [*events]}:
                     return [entry for event in events for entry in self._unwrap(event)]
-                case [*fields]:  # a row of CloudWatch Logs Insights
+                case list(fields):  # a row of CloudWatch Logs Insights
                     return self._unwrap({it["field"]: it["value"] for it in fields})
                 case {"log": str(text)} if text.startswith("{"):  # from a container's log file
                     return self._unwrap(msgspec.json.decode(text))
@@ -65,7 +65,7 @@ class LogOrJson:
             detail = f" ({error})" if isinstance(error, msgspec.DecodeError) else ""
             return [InvalidError(f"Not a PostgreSQL log entry{detail}.")]
 
-    def _entry(self, wrapper: object) -> Entry | Skipped:
+    def _entry(self, wrapper: Any) -> Entry | Skipped:
         match wrapper:
             case {"record": {"log_time": _} as record}:
                 return _from_operator(record)
@@ -75,9 +75,9 @@ class LogOrJson:
                 return _from_google(audit, wrapper)
             case {"protoPayload": _} | {"logger": _, "msg": _} | {"logging_pod": _, "msg": _}:
                 return _NOT_POSTGRES
-            case {"message": str(text)} | {"@message": str(text)} | {"textPayload": str(text)} | {"log": str(text)} if (
-                "error_severity" not in wrapper
-            ):
+            case {"error_severity": _}:  # jsonlog itself
+                pass
+            case {"message": str(text)} | {"@message": str(text)} | {"textPayload": str(text)} | {"log": str(text)}:
                 is_continuation = text.startswith(("\t", "CWL CONTROL MESSAGE"))
                 return Skipped("not an audit record") if is_continuation else self._lines.parse(text.rstrip("\n"))
         return msgspec.convert(wrapper, Entry)
