@@ -133,7 +133,7 @@ def test_the_recipes_for_stored_fingerprints_ids_and_tokens_have_not_changed():
         (cost() | {"Source": "a\r\nb"}, "Source", "control characters"),
         (cost() | {"Time": "2026-06-11T12:00:00"}, "Time", "no time zone"),
         (cost() | {"ID": KEY}, "ID", "credential"),
-        *[(cost() | {"ID": bad}, "ID", "visible ASCII") for bad in ("", "a b", "a\n", "é", "x" * 201)],
+        *[(cost() | {"ID": bad}, "ID", "visible ASCII") for bad in ("a b", "a\n", "é", "x" * 201)],
         (evidence(score=float("nan")), "payload.score", "number"),
         (evidence(score=1e16), "payload.score", "2^53"),
         (evidence(x=nested(32)), "payload" + ".x" * 32, "32 deep"),

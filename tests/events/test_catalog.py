@@ -16,7 +16,21 @@ from factbus.events.schemas import json_schemas, protected_fields, schema_of
 HERE = Path(__file__).parent
 ADDED_FIELDS = {
     "EdgeObservation": {"Labels"},
-    "CostSample": {"Labels", "Speed", "CallRef", "AgentRef", "Unpriced", "Reverses"},
+    "CostSample": {
+        "Labels",
+        "Speed",
+        "CallRef",
+        "AgentRef",
+        "Unpriced",
+        "Reverses",
+        "ReasoningTokens",
+        "AudioInputTokens",
+        "AudioOutputTokens",
+        "ImageInputTokens",
+        "ImageOutputTokens",
+        "PriceSource",
+        "ListCostMicroUSD",
+    },
 }
 
 

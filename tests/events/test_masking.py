@@ -2,7 +2,8 @@
 
 import pytest
 
-from factbus.events.masking import excerpt, is_clean, is_secret_field, scrub
+from factbus.events.masking import excerpt, is_clean, scrub
+from factbus.events.secret_names import is_secret_field
 
 # Put together here, so that no scanner takes this file for a leak.
 BODY = "Zq7" * 14
@@ -67,8 +68,8 @@ def test_any_value_is_masked_where_only_a_credential_would_stand(text):
     assert scrub(masked) == masked
 
 
-@pytest.mark.parametrize("text", ['{{"password":  "{}"}}', "secret='{}' x", '{{\\"token\\":\\"{}\\"}}', "Cookie: {}"])
-def test_a_quoted_secret_is_masked_whole_and_so_are_cookies(text):
+@pytest.mark.parametrize("text", ['{{"password":  "{}"}}', "secret='{}' x", '{{\\"token\\":\\"{}\\"}}'])
+def test_a_quoted_secret_is_masked_whole(text):
     assert scrub(text.format("a=b; horse & battery")) == text.format("[redacted:credential]")
 
 

@@ -98,7 +98,7 @@ async def test_one_command_traces_an_effect_to_its_attempt_approval_decision_and
 
     viewer = await server.caller("viewer")
     shown = (await cli("executions", "show", "run-1", token=viewer.token)).out
-    assert "approve by tok_" in shown
+    assert "approve by dana" in shown
     assert "dana" not in shown
 
 

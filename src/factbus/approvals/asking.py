@@ -17,6 +17,7 @@ from factbus.approvals.shapes import MAX_PREVIEW_INPUT, Approval, NewApproval, R
 from factbus.approvals.tables import approvals
 from factbus.commands.timers import set_timer
 from factbus.errors import ConflictError
+from factbus.events.field_rules import stored_name, stored_run_id
 from factbus.events.masking import scrub
 from factbus.events.payloads import ApprovalRequest
 from factbus.events.protection import token_for
@@ -44,20 +45,20 @@ def request_approval(change: Change, principal: Principal, wanted: NewApproval) 
     ]
     policy_ref, ruled = terms_for(specs, wanted.action, wanted.subject_kind, by_input)
     terms = strictest(ruled, _asked_terms(wanted))
-    id = new_id()
+    id, key = new_id(), change.tenant.key
     insert = sa.insert(approvals).values(
         tenant_id=change.tenant.id,
         id=id,
         status="pending",
         version=1,
-        action=scrub(wanted.action),
-        subject_kind=scrub(wanted.subject_kind),
-        subject_ref=scrub(wanted.subject_ref),
+        action=stored_name(wanted.action, key),
+        subject_kind=stored_name(wanted.subject_kind, key),
+        subject_ref=stored_name(wanted.subject_ref, key),
         reason=scrubbed(wanted.reason),
         preview=_bounded(preview),
         input_digest=wanted.input_digest,
-        execution_id=wanted.execution_id and scrub(wanted.execution_id),
-        operation_id=wanted.operation_id and scrub(wanted.operation_id),
+        execution_id=wanted.execution_id and stored_run_id(wanted.execution_id, key),
+        operation_id=wanted.operation_id and stored_name(wanted.operation_id, key),
         risk_tier=terms.risk_tier,
         required_approvals=terms.required_approvals,
         approve_count=0,
@@ -98,7 +99,8 @@ def consume_approval(change: Change, principal: Principal, id: str, use: Use) ->
     row = _own(change, principal, id, "consume")
     for field, value in asdict(use).items():
         given = getattr(row, field)
-        if not (same_digest(value, given) if field == "input_digest" else (value and scrub(value)) == given):
+        stored = value and stored_name(value, change.tenant.key)
+        if not (same_digest(value, given) if field == "input_digest" else stored == given):
             raise ApprovalMismatchError(f"This approval was given for another {field}.", field=field)
     change.record_admin("approval.consumed", id)
     return without_preview(update(change, row, consumed_at=change.now))

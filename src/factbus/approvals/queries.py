@@ -8,6 +8,7 @@ from factbus.approvals.rules import PolicySpec, Rule, read_spec
 from factbus.approvals.shapes import Approval, Status
 from factbus.approvals.tables import approvals
 from factbus.errors import NotFoundError
+from factbus.events.field_rules import run_id_spellings
 from factbus.ledger.tenants import Tenant
 from factbus.store.paging import Page, PageRequest, from_row, read_page
 from factbus.store.transaction import Row, Transaction
@@ -30,8 +31,9 @@ def list_approvals(
     tx: Transaction, principal: Principal, status: Status | None, execution_id: str | None, page: PageRequest
 ) -> Page[Approval]:
     """Newest first."""
-    wanted = {"status": status, "execution_id": execution_id}
-    query = _visible(principal).filter_by(**{name: value for name, value in wanted.items() if value})
+    query = _visible(principal).filter_by(status=status) if status else _visible(principal)
+    if execution_id:
+        query = query.where(approvals.c.execution_id.in_(run_id_spellings(execution_id, principal.tenant.key)))
     return read_page(tx, query, page, by=approvals.c.id, build=lambda row: _shown(principal, row), newest_first=True)
 
 

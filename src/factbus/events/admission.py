@@ -2,21 +2,24 @@
 
 from contextlib import suppress
 from datetime import UTC, datetime
+from hashlib import sha256
 from typing import Any
 
 import msgspec
 from msgspec import Raw, Struct
+from msgspec.structs import replace
 
 from factbus.errors import InvalidError
 from factbus.events.canonical import canonical
-from factbus.events.catalog import CATALOG, CUSTOM_PREFIX, EventType
+from factbus.events.catalog import CATALOG, CUSTOM_PREFIX, EVIDENCE_TYPES, EventType
 from factbus.events.event import Event
 from factbus.events.fast_path import admit_plain
+from factbus.events.field_rules import fitted
 from factbus.events.fingerprints import fingerprint_of, id_of
 from factbus.events.limits import bounded_canonical, check_values, read_json
 from factbus.events.masking import excerpt
 from factbus.events.normalising import fold, normalise, parse_time, suggestion
-from factbus.events.payloads import Observation, ObservedText
+from factbus.events.payloads import ApprovalRecorded, FindingReport, Observation, ObservedText
 from factbus.events.protection import Protector
 from factbus.events.record import NO_CONTEXT, Context, Draft, Source
 from factbus.events.schemas import schema_of
@@ -86,7 +89,10 @@ def built_in(
     """Admit an event from one of the server's own modules. `key` is needed to tokenise a human actor.
 
     With an `id`, the same payload is the same submission whenever it is made. Without one, it never is.
+    A finding that has no other detail gets the hash of its title.
     """
+    if isinstance(payload, FindingReport) and not payload.detail_hash:
+        payload = replace(payload, detail_hash=sha256(excerpt(payload.title).encode()).hexdigest())
     known_context = None if context == NO_CONTEXT else context
     event = Event(id=id or new_id(), type=type, source=source, payload=payload, context=known_context)
     plain = msgspec.to_builtins(event)
@@ -94,7 +100,9 @@ def built_in(
     submission = read_submission(plain)
     submission.payload = _normalised_payload(submission, CATALOG[type])
     module = Sender(tenant="", token_id=submitted_by, may_administer=True, key=key or b"", now=now)
-    return _draft(submission, submission.payload, Protector(key), module)
+    # An approval shows who decided it, which would give away the pseudonym that they have elsewhere.
+    scope = payload.approval_id if isinstance(payload, ApprovalRecorded) else None
+    return _draft(submission, submission.payload, Protector(key, scope), module)
 
 
 def _normalised_payload(submission: Submission, entry: EventType) -> dict[str, Any]:
@@ -114,10 +122,12 @@ def _draft(submission: Submission, payload: dict[str, Any], protector: Protector
     as_sent = bounded_canonical(submission.payload, names.payload)
     digest = fingerprint_of(submission, as_sent, sender.key)
     time = _time(submission)
-    if submission.type in CATALOG and CATALOG[submission.type].payloads[0] is ObservedText:
-        payload = payload | {"Text": protector.replace(payload["Text"], excerpt(payload["Text"]), "payload.Text")}
-    payload = protector.mask(payload, "payload")
+    entry = CATALOG.get(submission.type)
+    payload = _masked_payload(payload, entry, protector) if entry else protector.mask(payload, "payload")
     extensions, claims = submission.extensions, submission.producer
+    if extensions:
+        bounded_canonical(extensions, "extensions")
+        extensions = protector.mask(protector.without_content(extensions, {}, "extensions"), "extensions")
     draft = Draft(
         id=id_of(submission, time, digest, sender.key),
         type=submission.type,
@@ -125,16 +135,26 @@ def _draft(submission: Submission, payload: dict[str, Any], protector: Protector
             protector.mask(source.service, "source.service"), protector.mask(source.version, "source.version")
         ),
         time=time or sender.now.astimezone(UTC),
-        payload=as_sent if payload is submission.payload else bounded_canonical(payload, names.payload),
+        payload=as_sent if payload is submission.payload else canonical(payload),
         fingerprint=digest,
         submitted_by=sender.token_id,
         context=protector.context(submission.context),
         payload_version=submission.payload_version,
         producer=canonical(protector.mask(claims, "producer")) if claims else None,
-        extensions=bounded_canonical(protector.mask(extensions, "extensions"), "extensions") if extensions else None,
+        extensions=canonical(extensions) if extensions else None,
     )
     draft.redaction, draft.identities = protector.redaction(), protector.identities or None
     return draft
+
+
+def _masked_payload(sent: dict[str, Any], entry: EventType, protector: Protector) -> dict[str, Any]:
+    payload, schema = sent, schema_of(entry.payloads[0])
+    if entry.payloads[0] is ObservedText:
+        payload = payload | {"Text": protector.replace(payload["Text"], excerpt(payload["Text"]), "payload.Text")}
+    if entry.name in EVIDENCE_TYPES:
+        payload = protector.without_content(payload, schema, "payload")
+    payload = protector.apply_field_rules(protector.mask(payload, "payload"), schema)
+    return sent if payload is sent else fitted(payload, schema)
 
 
 def _time(submission: Submission) -> datetime | None:

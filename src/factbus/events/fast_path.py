@@ -14,13 +14,15 @@ import msgspec
 from msgspec import Raw, defstruct
 
 from factbus.events.catalog import CATALOG, EventType
+from factbus.events.field_rules import FIELD_RULES, KIND_OF_REFERENCE, FieldRule
 from factbus.events.fingerprints import FIRST_COPY_WINS, KEYED, fingerprint
 from factbus.events.limits import MAX_PAYLOAD_BYTES, read_json
-from factbus.events.masking import is_clean, scrub
+from factbus.events.masking import is_clean, scrub, without_addresses
 from factbus.events.normalising import fold
+from factbus.events.payloads import CostSample
 from factbus.events.record import Draft, Source
 from factbus.events.schemas import schema_of
-from factbus.events.sender import Sender, is_reserved
+from factbus.events.sender import Sender, has_excess_cache, is_reserved
 from factbus.events.submission import DEFAULT_SOURCE, EVENT_YEARS, ID_PATTERN
 from factbus.ids import derived_id
 
@@ -33,6 +35,8 @@ class _Plan(NamedTuple):
     texts: Callable[[Any], tuple[str | None, ...]]
     collections: tuple[str, ...]
     open_enums: tuple[tuple[str, frozenset[str], frozenset[str]], ...]
+    field_rules: tuple[tuple[str, FieldRule], ...]
+    references: tuple[tuple[str, str], ...]  # each with the attribute that gives its kind
 
 
 def _strict_envelope(entry: EventType) -> type:
@@ -46,6 +50,7 @@ def _plan(entry: EventType) -> _Plan:
     (payload,) = entry.payloads
     fields = dict(zip(payload.__struct_fields__, schema_of(payload)["properties"].values(), strict=True))
     free_text = [name for name, f in fields.items() if f["type"] == "string" and not f.keys() & {"enum", "format"}]
+    attributes = dict(zip(payload.__struct_encode_fields__, payload.__struct_fields__, strict=True))
     return _Plan(
         type=entry.name,
         time=attrgetter(str(payload.time_field)),
@@ -56,6 +61,10 @@ def _plan(entry: EventType) -> _Plan:
             for name, f in fields.items()
             if "examples" in f
         ),
+        field_rules=tuple((attributes[name], rule) for name, rule in FIELD_RULES.items() if name in attributes),
+        references=tuple(
+            (attributes[name], attributes[kind]) for name, kind in KIND_OF_REFERENCE.items() if name in attributes
+        ),
     )
 
 
@@ -63,6 +72,7 @@ _ENVELOPE_QUOTES = 22  # around six keys, and five values that are strings
 _PLANS = {_strict_envelope(entry): _plan(entry) for entry in CATALOG.values() if entry.transport == "typed"}
 _decode: Callable[[bytes | Raw], Any] = msgspec.json.Decoder(reduce(or_, _PLANS)).decode
 _encode_sorted = msgspec.json.Encoder(order="sorted").encode
+_cache_tokens = attrgetter("cache_read_tokens", "cache_creation_1h_tokens", "cache_creation_5m_tokens")
 _is_hexadecimal = re.compile("[0-9a-f-]+").fullmatch
 _is_id = re.compile(f"(?!{FIRST_COPY_WINS}|{KEYED}){ID_PATTERN}").fullmatch
 
@@ -83,6 +93,8 @@ def admit_plain(item: bytes | Raw, sender: Sender) -> Draft | None:
         return None
     source = _plain_source(event.Source) if event.Source else DEFAULT_SOURCE
     if source is None or not _is_plain(payload, plan, given_id):
+        return None
+    if isinstance(payload, CostSample) and has_excess_cache(payload.input_tokens, _cache_tokens(payload)):
         return None
     encoded = _encode_sorted(payload)
     if not sender.may_administer and _may_need_admin(encoded):
@@ -109,6 +121,12 @@ def _is_plain(payload: Any, plan: _Plan, id: str | None) -> bool:
             return False
     for name in plan.collections:
         if (members := getattr(payload, name)) and not ("".join(members).isascii() and is_clean(members)):
+            return False
+    for name, rule in plan.field_rules:
+        if (value := getattr(payload, name)) and rule(value, None) != value:
+            return False
+    for name, kind in plan.references:
+        if getattr(payload, kind) == "session" and without_addresses(value := getattr(payload, name)) != value:
             return False
     if id and not _is_hexadecimal(id) and not _holds_no_secret(id):
         return False

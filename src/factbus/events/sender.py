@@ -1,6 +1,6 @@
 """Who is publishing, and what they may publish."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from datetime import datetime
 from typing import Any, Protocol
 
@@ -13,6 +13,8 @@ from factbus.events.schemas import Schema
 from factbus.events.submission import Submission
 
 RESERVED_SOURCE_PREFIX = "factbus."
+
+_CACHE_FIELDS = ("CacheReadTokens", "CacheCreation1hTokens", "CacheCreation5mTokens")
 
 
 class CustomType(Protocol):
@@ -73,6 +75,17 @@ def check_payload(submission: Submission, entry: EventType, payload: dict[str, A
         for name, value in payload.items():
             if (name == "Reverses" and value) or (isinstance(value, int) and value < 0):
                 _require_admin(sender, "Undoing usage or spend", f"{path}.{name}")
+        if has_excess_cache(payload["InputTokens"], map(payload.get, _CACHE_FIELDS)):
+            raise InvalidError(
+                f"{path}.InputTokens is less than the cache tokens, which are a part of it.",
+                field=f"{path}.InputTokens",
+                hint=f"Add {', '.join(_CACHE_FIELDS)} to it: some providers report input without them.",
+            )
+
+
+def has_excess_cache(input_tokens: int, cache_tokens: Iterable[int | None]) -> bool:
+    """A reversal's numbers are below zero, and repeat those of its sample whatever they were."""
+    return sum(filter(None, cache_tokens)) > max(input_tokens, 0)
 
 
 def _require_admin(sender: Sender, doing: str, field: str) -> None:

@@ -13,15 +13,17 @@ from factbus.events.record import NO_CONTEXT, SCHEMA_VERSION, Actor, Context, So
 from factbus.events.schemas import schema_of
 
 ID_PATTERN = "^[!-~]{1,200}$"
+MAX_LINE = 200
 DEFAULT_SOURCE = Source("api")
 EVENT_YEARS = range(1970, 9000)
 Version = tuple[int, int, int]
 
 _VERSION = re.compile(r"v?([0-9]{1,6})(?:\.([0-9]{1,6}))?(?:\.([0-9]{1,6}))?(?:[-+][\w.+-]{1,40})?", re.ASCII)
 
-Id = Annotated[str, Meta(pattern=ID_PATTERN, description="An id is 1 to 200 visible ASCII characters.")]
+Id = Annotated[str, Meta(pattern=f"^$|{ID_PATTERN}", description="An id is up to 200 visible ASCII characters.")]
 Line = Annotated[
-    str, Meta(max_length=200, pattern=r"^[^\x00-\x1f\x7f-\x9f]*$", description="Send text with no control characters.")
+    str,
+    Meta(max_length=MAX_LINE, pattern=r"^[^\x00-\x1f\x7f-\x9f]*$", description="Send text with no control characters."),
 ]
 
 
@@ -147,7 +149,7 @@ def _read_short(event: Any) -> Submission:
     extensions = _take_unknown(form.get("Context", {}), ContextForm)
     return Submission(
         names=SHORT_NAMES,
-        id=form.get("ID"),
+        id=form.get("ID") or None,
         type=form["Type"],
         tenant=form.get("Tenant"),
         source=Source(form["Source"]) if form.get("Source") else None,
@@ -174,7 +176,7 @@ def _read_long(event: dict[str, Any]) -> Submission:
         claims["schema_version"] = version
     return Submission(
         names=LONG_NAMES,
-        id=form.get("event_id"),
+        id=form.get("event_id") or None,
         type=form["event_type"],
         tenant=form.get("tenant_id"),
         source=Source(**form["source"]) if form.get("source", {}).get("service") else None,

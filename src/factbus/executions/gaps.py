@@ -11,7 +11,12 @@ from factbus.executions.operations import Attempt, Operation
 from factbus.executions.steps import LATE_AFTER, Evidence
 
 Kind = Literal[
-    "attempt_without_outcome", "outcome_unknown", "effect_without_authorization", "duplicate_effect", "late_arrival"
+    "attempt_without_outcome",
+    "outcome_unknown",
+    "effect_without_authorization",
+    "duplicate_effect",
+    "late_arrival",
+    "unreadable_step",
 ]
 
 
@@ -22,13 +27,26 @@ class Gap(Struct, omit_defaults=True, kw_only=True):
     seqs: list[int]
 
 
-def gaps_of(steps: list[Evidence], operations: list[Operation], same_keys: list[Evidence]) -> list[Gap]:
-    """`same_keys` are the effects, in any run, that carry one of these operations' idempotency keys."""
+def gaps_of(
+    steps: list[Evidence], operations: list[Operation], same_keys: list[Evidence], missing: set[int]
+) -> list[Gap]:
+    """`same_keys` are the effects, in any run, that carry one of these operations' idempotency keys.
+
+    `missing` are the records that belong with the steps, and that the reader cannot be shown.
+    """
     return [
         *(gap for operation in operations for gap in _of_operation(operation)),
         *_duplicate_effects(steps, operations, same_keys),
         *_late_arrivals(steps),
+        *_unreadable(sorted(missing), "withheld, expired, erased or damaged"),
+        *_unreadable([step.seq for step in steps if not step.is_readable], "not in a form that this version knows"),
     ]
+
+
+def past_the_limit(unread: int, steps: list[Evidence]) -> Gap:
+    """The gap of a run that has more steps than a timeline holds. It points at the last one that was read."""
+    message = f"{_counted(unread)} cannot be read: past the most that a timeline holds."
+    return Gap(kind="unreadable_step", message=message, seqs=[step.seq for step in steps[-1:]])
 
 
 def _of_operation(operation: Operation) -> Iterator[Gap]:
@@ -78,11 +96,20 @@ def _duplicate_effects(steps: list[Evidence], operations: list[Operation], same_
 def _late_arrivals(steps: list[Evidence]) -> Iterator[Gap]:
     if late := [step for step in steps if step.is_late]:
         worst = max(step.step.observed_at - step.time for step in late)
-        count = "1 step" if len(late) == 1 else f"{len(late):,} steps"
+        count = _counted(len(late))
         message = (
             f"{count} arrived more than {LATE_AFTER.seconds // 60} minutes late, by up to {str(worst).split('.')[0]}."
         )
         yield Gap(kind="late_arrival", message=message, seqs=[step.seq for step in late])
+
+
+def _unreadable(seqs: list[int], reason: str) -> Iterator[Gap]:
+    if seqs:
+        yield Gap(kind="unreadable_step", message=f"{_counted(len(seqs))} cannot be read: {reason}.", seqs=seqs)
+
+
+def _counted(steps: int) -> str:
+    return "1 step" if steps == 1 else f"{steps:,} steps"
 
 
 def _named(reference: ExternalReference) -> str:

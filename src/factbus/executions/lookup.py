@@ -9,7 +9,7 @@ from factbus.access.principal import Principal
 from factbus.events.record import Record
 from factbus.executions.gaps import Gap, gaps_of
 from factbus.executions.operations import Operation, operations_of
-from factbus.executions.steps import Evidence, in_order
+from factbus.executions.steps import GOVERNANCE_SOURCE, Evidence, in_order
 from factbus.executions.tables import execution_links
 from factbus.executions.view import Subject, link
 from factbus.ledger.queries import records_at
@@ -50,11 +50,12 @@ class Lookup:
         approvals = {("approval", step.approval_id) for step in steps if step.approval_id}
         operations = operations_of(steps, self.steps(*approvals))
         keys = {("idempotency_key", each.idempotency_key) for each in operations if each.idempotency_key}
-        return operations, gaps_of(steps, operations, self.steps(*keys))
+        same_keys = self.steps(*keys)
+        return operations, gaps_of(steps, operations, same_keys, self.missing)
 
-    def name_of(self, actor_id: str) -> str:
-        """The person behind a pseudonym, for a reader who may know."""
-        if not (actor_id.startswith("tok_") and self._principal.may("privacy:admin")):
+    def name_of(self, actor_id: str, permission: str = "privacy:admin") -> str:
+        """The person behind a pseudonym, for a reader who has the permission."""
+        if not (actor_id.startswith("tok_") and self._principal.may(permission)):
             return actor_id
         if actor_id not in self._names:
             query = sa.select(identities.c.value).filter_by(tenant_id=self._tenant.id, token=actor_id)
@@ -63,4 +64,7 @@ class Lookup:
 
     def _evidence(self, record: Record) -> Evidence:
         actor = record.header.actor
-        return Evidence(record, actor and replace(actor, id=self.name_of(actor.id)))
+        # The approval itself names its deciders, and a vote's pseudonym is used nowhere else.
+        is_vote = record.type == "approval.recorded" and record.source == GOVERNANCE_SOURCE
+        permission = "governance:approval:read" if is_vote else "privacy:admin"
+        return Evidence(record, actor and replace(actor, id=self.name_of(actor.id, permission)))

@@ -10,10 +10,11 @@ from msgspec.structs import asdict
 
 from factbus.access.principal import Principal
 from factbus.errors import NotFoundError
+from factbus.events.field_rules import run_id_spellings, stored_name
 from factbus.events.payloads import ExternalReference, Tool
 from factbus.events.protection import token_for
 from factbus.events.record import Actor
-from factbus.executions.gaps import Gap
+from factbus.executions.gaps import Gap, past_the_limit
 from factbus.executions.lookup import MAX_STEPS, Lookup
 from factbus.executions.operations import Attempt, Operation
 from factbus.executions.steps import Evidence, Step
@@ -109,19 +110,25 @@ class Executions:
 
         def read(tx: Transaction, stale: bool) -> Timeline:
             lookup = Lookup(tx, principal)
-            if not (found := _summaries(lookup, tx.rows(runs.filter_by(id=id)))):
+            ids = run_id_spellings(id, principal.tenant.key)
+            named = runs.where(executions.c.id.in_(ids)).order_by(executions.c.first_seq)
+            if not (found := _summaries(lookup, tx.rows(named))):
                 hint = "The index is still catching up." if stale else "See `factbus executions list`."
                 raise NotFoundError("There is no such execution.", hint=hint)
-            steps = lookup.steps(("execution", id))
+            steps = lookup.steps(*(("execution", each) for each in ids))
             operations, gaps = lookup.examine(steps)
-            children = tx.rows(runs.filter_by(parent_id=id).order_by(executions.c.first_seq).limit(MAX_LIMIT))
+            if (unread := found[0].step_count - MAX_STEPS) > 0:
+                gaps.append(past_the_limit(unread, steps))
+            children = tx.rows(
+                runs.where(executions.c.parent_id.in_(ids)).order_by(executions.c.first_seq).limit(MAX_LIMIT)
+            )
             return Timeline(
                 **asdict(found[0]),
                 steps=[step.step for step in steps],
                 operations=operations,
                 children=_summaries(lookup, children),
                 gaps=gaps,
-                missing_steps=len(lookup.missing) + max(found[0].step_count - MAX_STEPS, 0),
+                missing_steps=len(lookup.missing) + max(unread, 0),
                 stale=stale,
             )
 
@@ -130,7 +137,9 @@ class Executions:
     async def effects(self, principal: Principal, system: str, id: str, page: PageRequest) -> EffectPage:
         def read(tx: Transaction, stale: bool) -> EffectPage:
             lookup = Lookup(tx, principal)
-            query = lookup.linked(("reference", system, id))
+            query = lookup.linked(
+                ("reference", system, id), ("reference", system, stored_name(id, principal.tenant.key))
+            )
             seqs = read_page(tx, query, page, by=execution_links.c.seq, build=lambda row: row.seq)
             effects = [effect for step in lookup.steps_at(seqs.items) for effect in _traced(lookup, step)]
             return EffectPage(effects, seqs.cursor, seqs.has_more, stale)
@@ -163,6 +172,7 @@ def _summaries(lookup: Lookup, rows: Sequence[Row]) -> list[Execution]:
 
 def _traced(lookup: Lookup, step: Evidence) -> Iterator[Effect]:
     """The step's attempt, unless an earlier step of it has named the same thing."""
+    lookup.missing.clear()  # or one effect's unreadable steps would be gaps of the next
     steps = lookup.steps(("operation", step.step.execution_id, step.operation_id))
     operations, gaps = lookup.examine(steps)
     naming = {each.seq for each in steps if each.effect == step.effect}

@@ -1,13 +1,18 @@
 """A record of evidence, read as a step of a run."""
 
+from contextlib import suppress
 from datetime import datetime, timedelta
 from typing import Any
 
+import msgspec
 from msgspec import Raw, Struct
 
+from factbus.events.catalog import CATALOG
 from factbus.events.event import decode_payload
+from factbus.events.field_rules import fitted
 from factbus.events.payloads import Authorization, ExternalReference
 from factbus.events.record import Actor, Record
+from factbus.events.schemas import schema_of
 
 GOVERNANCE_SOURCE = "factbus.governance"
 LATE_AFTER = timedelta(minutes=5)
@@ -42,7 +47,8 @@ class Evidence:
             payload=Raw(payload),
         )
         self.seq, self.type, self.time = record.seq, record.type, header.event_time
-        self._payload = decode_payload(record.type, payload)
+        self._payload = _read_payload(record.type, payload)
+        self.is_readable = isinstance(self._payload, Struct)
         self.operation_id: str | None = self.get("operation_id")
         self.attempt: int | None = self.get("attempt")
         self.approval_id: str | None = self.get("approval_id")
@@ -63,6 +69,16 @@ class Evidence:
     @property
     def is_late(self) -> bool:
         return self.step.observed_at - self.time > LATE_AFTER
+
+
+def _read_payload(type: str, payload: bytes) -> Any:
+    """Older records can hold a field that masking made longer than its limit, and are read with it shortened."""
+    decoded = decode_payload(type, payload)
+    if isinstance(decoded, dict) and type in CATALOG:
+        shape = CATALOG[type].payloads[0]
+        with suppress(msgspec.ValidationError):
+            return msgspec.convert(fitted(decoded, schema_of(shape)), shape)
+    return decoded
 
 
 def in_order(steps: list[Evidence]) -> list[Evidence]:

@@ -6,7 +6,9 @@ from msgspec import Meta
 
 from factbus.events.payloads.fields import Count, Ordinal, Payload, about, classed, usually
 
-Name = Annotated[str, Meta(min_length=1, max_length=512)]
+MAX_NAME = 512
+
+Name = Annotated[str, Meta(min_length=1, max_length=MAX_NAME)]
 Digest = Annotated[str, Meta(pattern="^[a-z0-9-]{1,20}:[a-f0-9]{32,128}$"), classed("hashed")]
 OperationId = Annotated[Name, about("Shared by every event about one use of a tool, retries included.")]
 Outcome = Annotated[Name, usually("succeeded", "failed", "rejected", "unknown")]
