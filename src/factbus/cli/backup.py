@@ -3,7 +3,6 @@
 from pathlib import Path
 
 from factbus.cli import UsageError
-from factbus.cli.evidence_files import replacing
 from factbus.cli.options import Json, new_app
 from factbus.cli.output import progress, show
 from factbus.cli.place import DEFAULT_PLACE, Place
@@ -28,15 +27,8 @@ def backup(out: Path, /, *, include_key: bool = False, place: Place = DEFAULT_PL
         path.resolve() for path in (key_file, *(data / f"{DATABASE_FILE}{end}" for end in ("", "-wal", "-shm")))
     }:
         raise UsageError(f"{out} is one of the server's own files.", hint="Name the backup, such as backup.zip.")
-    with replacing(out) as file, progress("Backing up") as advance:
-        made = back_up(
-            file,
-            data=data,
-            database=database,
-            master_key=key_file if include_key else None,
-            scratch=out.parent,
-            advance=advance,
-        )
+    with progress("Backing up") as advance:
+        made = back_up(out, data=data, database=database, master_key=key_file if include_key else None, advance=advance)
     show(
         made,
         f"Backed up {counted(sum(made.sizes.values()), 'record')} of {counted(len(made.sizes), 'tenant')} to {out}.",

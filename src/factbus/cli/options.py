@@ -1,13 +1,13 @@
 """What every command's parser shares: its settings, and the options that recur."""
 
 from collections.abc import Sequence
-from datetime import UTC, date, datetime, time, timedelta
+from datetime import UTC, date, datetime, time, timedelta, tzinfo
 from typing import Annotated
 
 from cyclopts import App, Parameter, Token, validators
 
 from factbus.cli import COMMANDS, UsageError
-from factbus.clock import parse_duration
+from factbus.clock import AmbiguousUnitError, parse_duration
 from factbus.errors import InvalidError
 
 
@@ -24,17 +24,23 @@ def new_app(command: str) -> App:
 
 
 def _moment(_: type, tokens: Sequence[Token]) -> datetime:
-    text = tokens[0].value.strip()
-    today = datetime.combine(datetime.now(UTC), time(), UTC)
+    return read_moment(tokens[0].value.strip())
+
+
+def read_moment(text: str, zone: tzinfo = UTC) -> datetime:
+    """A day or a month starts at midnight in `zone`. Raises ValueError."""
+    today = datetime.combine(datetime.now(zone), time(), zone)
     if named := {"now": datetime.now(UTC), "today": today, "yesterday": today - timedelta(days=1)}.get(text):
         return named
     try:
         if text[-1:].isalpha() and text[-1] not in "Zz":
-            return datetime.now(UTC) - parse_duration(text, field="time")
+            return datetime.now(UTC) - parse_duration(text, field="This")
         if len(text) <= len("2026-08-23"):
-            return datetime.combine(date.fromisoformat(f"{text}-01" if len(text) == 7 else text), time(), UTC)
+            return datetime.combine(date.fromisoformat(f"{text}-01" if len(text) == 7 else text), time(), zone)
         if (moment := datetime.fromisoformat(text.upper())).tzinfo:
             return moment
+    except AmbiguousUnitError as error:
+        raise ValueError(str(error)) from error
     except (ValueError, InvalidError):
         pass
     raise ValueError("Write an age (2h, 7d), a UTC day or month (2026-08-23) or a zoned time (2026-08-23T10:00Z).")

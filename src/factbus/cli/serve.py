@@ -6,14 +6,15 @@ import os
 import signal
 import sys
 import threading
+import tomllib
 from contextlib import suppress
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import structlog
 import uvloop
 from cyclopts import App, ArgumentCollection, Parameter
-from cyclopts.config import Dict, Env, Toml
+from cyclopts.config import Dict, Env
 
 from factbus.cli import UsageError
 from factbus.cli.options import Json, new_app
@@ -25,6 +26,7 @@ from factbus.server.logs import configure_logs
 from factbus.server.running import run_server
 from factbus.server.settings import Settings
 from factbus.store.files import OWNER_TOKEN_FILE
+from factbus.text import decode_text
 
 SHUTDOWN_SECONDS = 40
 
@@ -102,11 +104,23 @@ def _read_environment_then_file(_app: App, commands: tuple[str, ...], arguments:
     file, _, _ = arguments.match("--config")
     if file.tokens:
         # An option is `grpc-listen` as a flag, and most people write `grpc_listen` in a file.
-        options = Toml(file.tokens[0].value, must_exist=True).config
+        options = _read_config(Path(file.tokens[0].value).expanduser())
         spelt = {name.replace("_", "-"): value for name, value in options.items()}
         if isinstance(delays := spelt.get("retry-delays"), list):
             spelt["retry-delays"] = ",".join(map(str, delays))
         Dict(spelt, source=file.tokens[0].value, use_commands_as_keys=False)(app, commands, arguments)
+
+
+def _read_config(path: Path) -> dict[str, Any]:
+    try:
+        return tomllib.loads(decode_text(path.read_bytes(), path))
+    except InvalidError as error:
+        raise UsageError(error.message, field="config", hint=error.hint) from None
+    except OSError as error:
+        raise UsageError(f"{path} cannot be read: {error.strerror}.", field="config", hint="Check the path.") from None
+    except tomllib.TOMLDecodeError as error:
+        hint = 'Write one option a line, with text in straight quotes: retain = "90d".'
+        raise UsageError(f"{path} is not TOML: {error}.", field="config", hint=hint) from None
 
 
 app.config = [_read_environment_then_file]

@@ -8,6 +8,7 @@ import sqlalchemy as sa
 from factbus.errors import UnavailableError
 from factbus.events.payloads import LedgerRedacted
 from factbus.ledger.change import Change
+from factbus.ledger.cursors import read_cursor
 from factbus.ledger.log import Ledger
 from factbus.ledger.tables import records
 from factbus.ledger.tenants import Tenant
@@ -18,6 +19,8 @@ BATCH_SIZE = 1500  # the ranges of so many records fit in one payload, however t
 # None of these names a person, and an erasure must not be a way to clear them. Expiring checkpoints would also make
 # retention feed itself: each removal grows the log, which is checkpointed, which expires.
 KEPT_FOR_EVER = ("admin.recorded", "ledger.checkpointed", "ledger.redacted")
+
+_VIEWS_OF_TOTALS = ("spend", "access", "metrics")
 
 
 def remove_payloads(
@@ -31,6 +34,8 @@ def remove_payloads(
         .values(salt=None, payload=None, extensions=None)
     )
     if seqs := change.tx.scalars(removal.returning(records.c.seq)):
+        if any(read_cursor(change.tx, change.tenant, f"view/{name}") < max(seqs) for name in _VIEWS_OF_TOTALS):
+            raise UnavailableError("A view is being rebuilt, and has yet to count these payloads.", hint="Try again.")
         ledger.note_redaction(change.tx)
         change.record(
             "ledger.redacted", LedgerRedacted(reason=reason, ranges=as_ranges(seqs)), source="factbus.privacy"

@@ -100,6 +100,8 @@ class Settings:
     def check(self) -> None:
         """Refuse a wrong setting before anything is created."""
         _ = self.http_address, self.grpc_address, self.allowed_networks, self.retry_ladder, self.retention
+        if self.retention is not None and not self.retention:
+            raise _wrong("retain", "must be above zero", "Leave it out to keep payloads for ever.")
         if bool(self.tls_cert) != bool(self.tls_key) or (self.tls_client_ca and not self.tls_cert):
             raise _wrong("tls-cert", "and --tls-key go together", "Give both to turn on TLS.")
         for name in ("tls_cert", "tls_key", "tls_client_ca", "ca_file", "nats_credentials"):

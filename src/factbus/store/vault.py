@@ -11,6 +11,7 @@ from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 
 from factbus.errors import FactbusError
 from factbus.store.files import write_private
+from factbus.text import decode_text
 
 _FORMAT = b"\x01"
 _NONCE_BYTES = 12
@@ -29,7 +30,7 @@ class Vault:
     @classmethod
     def load(cls, path: Path) -> Self:
         try:
-            master_key = b64decode(path.read_bytes().strip(), validate=True)
+            master_key = b64decode(decode_text(path.read_bytes(), path).strip(), validate=True)
         except FileNotFoundError:
             raise MasterKeyError(f"There is no master key at {path}.") from None
         except ValueError:

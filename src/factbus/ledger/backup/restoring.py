@@ -1,7 +1,6 @@
 """Putting a backup back, and leaving the server what it needs to notice that the log has gone backwards."""
 
 import asyncio
-import os
 from collections.abc import Sequence
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -18,11 +17,21 @@ from factbus.ledger.signing.checkpoints import Checkpoints
 from factbus.ledger.signing.kept import KeptCheckpoints
 from factbus.proofs.checkpoint import Checkpoint
 from factbus.store.engines import postgres_engines, sqlite_engines
-from factbus.store.files import DATABASE_FILE, MASTER_KEY_FILE, lock_folder, make_private_folder, write_private
+from factbus.store.files import (
+    DATABASE_FILE,
+    MASTER_KEY_FILE,
+    lock_folder,
+    make_private_folder,
+    move_durably,
+    write_private,
+)
 from factbus.store.opening import migrating, open_store
 from factbus.store.tables import installation, servers
 from factbus.store.transfer import copy_tables
 from factbus.store.vault import MasterKeyError
+
+STAGING_PREFIX = ".restoring-"
+SET_ASIDE_PREFIX = "replaced-"
 
 
 class Restored(NamedTuple):
@@ -53,7 +62,7 @@ def restore(
 ) -> Restored:
     """Nothing is replaced until the backup has been unpacked, migrated and opened with the master key."""
     make_private_folder(data)
-    with lock_folder(data), TemporaryDirectory(dir=data, prefix=".restoring-") as staging:
+    with lock_folder(data), TemporaryDirectory(dir=data, prefix=STAGING_PREFIX) as staging:
         if not (database or replace) and (data / DATABASE_FILE).exists():
             raise DatabaseExistsError(f"{data} already holds a database.")
         staged, own_key = Path(staging), data / MASTER_KEY_FILE
@@ -67,14 +76,14 @@ def restore(
         known = [*filter(None, map(kept.read, backup.sizes)), *checkpoints]
         restored = asyncio.run(_compare(staged, key, backup, known, accept=accept))
 
-        aside = data / f"replaced-{Clock().now():%Y%m%dT%H%M%S%fZ}"
+        aside = data / f"{SET_ASIDE_PREFIX}{Clock().now():%Y%m%dT%H%M%S%fZ}"
         if database:
             _load_postgres(staged / DATABASE_FILE, database, replace, advance)
         else:
             # A WAL left behind would be played into the restored database.
             for suffix in ("-shm", "-wal", ""):
                 _set_aside(data / f"{DATABASE_FILE}{suffix}", aside)
-            _move_durably(staged / DATABASE_FILE, data / DATABASE_FILE)
+            move_durably(staged / DATABASE_FILE, data / DATABASE_FILE)
         if key.parent == staged and not (own_key.exists() and own_key.read_bytes() == key.read_bytes()):
             _set_aside(own_key, aside)
             write_private(own_key, key.read_bytes())
@@ -118,17 +127,3 @@ def _set_aside(path: Path, folder: Path) -> None:
     if path.exists():
         make_private_folder(folder)
         path.rename(folder / path.name)
-
-
-def _move_durably(source: Path, target: Path) -> None:
-    _sync(source)
-    source.rename(target)
-    _sync(target.parent)
-
-
-def _sync(path: Path) -> None:
-    descriptor = os.open(path, os.O_RDONLY)
-    try:
-        os.fsync(descriptor)
-    finally:
-        os.close(descriptor)

@@ -6,8 +6,6 @@ from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
 from datetime import datetime
 from pathlib import Path
-from tempfile import TemporaryDirectory
-from typing import IO
 from zipfile import ZIP_DEFLATED, BadZipFile, ZipFile
 
 import msgspec
@@ -16,9 +14,10 @@ from msgspec import Struct
 
 from factbus.clock import Clock
 from factbus.errors import FactbusError, InvalidError, NotFoundError
+from factbus.ledger.backup.scratch import scratch_folder
 from factbus.ledger.tables import heads, tenants
 from factbus.store.engines import Engines, postgres_engines, sqlite_engines
-from factbus.store.files import DATABASE_FILE, MASTER_KEY_FILE
+from factbus.store.files import DATABASE_FILE, MASTER_KEY_FILE, move_durably
 from factbus.store.migrations import migrate
 from factbus.store.tables import installation
 from factbus.store.transaction import Transaction
@@ -40,12 +39,14 @@ class Backup(Struct):
     has_master_key: bool
 
 
-def back_up(
-    out: IO[bytes], *, data: Path, database: str | None, master_key: Path | None, scratch: Path, advance: Advance
-) -> Backup:
-    """Write one snapshot of the database, while servers go on using it. `scratch` needs room for a copy."""
-    with TemporaryDirectory(dir=scratch, prefix=".factbus-") as folder:
-        copy, now = Path(folder) / DATABASE_FILE, Clock().now()
+def back_up(out: Path, *, data: Path, database: str | None, master_key: Path | None, advance: Advance) -> Backup:
+    """Write one snapshot of the database, while servers go on using it. It needs room for a copy beside `out`."""
+    if not out.parent.is_dir():
+        raise InvalidError(f"There is no folder {out.parent}.", hint="Make it first.")
+    if out.exists() and not out.is_file():
+        raise InvalidError(f"{out} is not a file.", hint="Name the file to write, such as backup.zip.")
+    with scratch_folder(out.parent, data) as folder:
+        copy, draft, now = folder / DATABASE_FILE, folder / "backup.zip", Clock().now()
         with explained("The database could not be copied"):
             if database:
                 _copy_postgres(database, copy, advance)
@@ -60,11 +61,13 @@ def back_up(
                     {row.name: row.size for row in tx.rows(sizes)},
                     has_master_key=master_key is not None,
                 )
-        with ZipFile(out, "w", ZIP_DEFLATED, compresslevel=1, strict_timestamps=False) as zipped:
+        draft.touch(mode=0o600)
+        with ZipFile(draft, "w", ZIP_DEFLATED, compresslevel=1, strict_timestamps=False) as zipped:
             zipped.writestr(DESCRIPTION_FILE, msgspec.json.format(msgspec.json.encode(backup)))
             if master_key:
                 zipped.write(master_key, MASTER_KEY_FILE)
             zipped.write(copy, DATABASE_FILE)
+        move_durably(draft, out)
     return backup
 
 
