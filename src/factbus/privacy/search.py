@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 import msgspec
 import sqlalchemy as sa
 
+from factbus.events.masking import masked_address
 from factbus.events.mentions import Mentions
 from factbus.events.protection import keyed_hash, token_for
 from factbus.ledger.tables import identities, records
@@ -15,6 +16,7 @@ from factbus.store.transaction import Row, Transaction
 
 BATCH_SIZE = 1000
 
+_PARTS = ("header", "payload", "extensions")
 _SENDERS_WORDS_IN_HEADER = (
     "event_id",
     "execution_id",
@@ -38,19 +40,23 @@ class Search:
     headers: int = 0
 
     def __post_init__(self) -> None:
-        stand_ins = {*self.tokens, keyed_hash(self.name, self.tenant.key)}
+        tag = masked_address(self.name, self.tenant.key).partition("#")[2]  # the marker may be joined to other text
+        stand_ins = {*self.tokens, keyed_hash(self.name, self.tenant.key), tag}
         self.person = Mentions(self.name)
         self.spellings = {self.name}
         self._stand_ins = Mentions(*stand_ins)
         self._clues = [msgspec.json.encode(clue).decode()[1:-1].casefold() for clue in (self.name, *stand_ins)]
 
     def look_through(self, tx: Transaction, first: int) -> None:
-        columns = records.c["seq", "type", "header", "payload", "extensions"]
+        columns = *records.c["seq", "type"], *(sa.cast(records.c[name], sa.LargeBinary).label(name) for name in _PARTS)
         batch = records.c.seq.between(first, first + BATCH_SIZE - 1), records.c.type.not_in(KEPT_FOR_EVER)
         for row in tx.execute(sa.select(*columns).filter_by(tenant_id=self.tenant.id).where(*batch)):
-            text = b"".join(filter(None, (row.header, row.payload, row.extensions))).decode().casefold()
+            text = b"".join(filter(None, (row.header, row.payload, row.extensions))).decode(errors="replace").casefold()
             if any(clue in text for clue in self._clues):
-                self._examine(row)
+                try:
+                    self._examine(row)
+                except (ValueError, AttributeError):  # a damaged record, which holds the name somewhere
+                    self._take(row)
 
     def _examine(self, row: Row) -> None:
         members = msgspec.json.decode(row.header)
@@ -62,8 +68,11 @@ class Search:
         self.spellings |= spellings
         self.headers += bool(in_header)
         if body and (spellings or self._stand_ins.found_in([header, body])):
-            self.seqs.append(row.seq)
-            self.types[row.type] += 1
+            self._take(row)
+
+    def _take(self, row: Row) -> None:
+        self.seqs.append(row.seq)
+        self.types[row.type] += 1
 
 
 def start_search(tx: Transaction, tenant: Tenant, subject: str) -> Search:
