@@ -108,7 +108,7 @@ async def test_a_secret_reaches_no_answer_and_no_file(server):
     answer = await server.owner.post("/v1/events", json=[an_event(APIKeyRef=KEY), an_event(**{KEY: 1}), unsupported])
     assert statuses(answer) == ["accepted", "rejected", "quarantined"]
     [event] = await server.owner.events("cost.sampled")
-    assert event["Payload"]["APIKeyRef"] == "[redacted:anthropic_key]"
+    assert event["Payload"]["APIKeyRef"].startswith("[redacted:anthropic_key]#")
     held = await server.owner.get("/v1/quarantine/event", params={"id": "later"})
     files = [path.read_bytes() for path in server.data.glob("factbus.db*")]
     assert not [content for content in (answer.content, held.content, *files) if b"Zq7Zq7" in content]

@@ -21,8 +21,8 @@ from opentelemetry.sdk.trace import TracerProvider
 from opentelemetry.sdk.trace.export import SimpleSpanProcessor
 
 from factbus.connectors.otlp.protocol import SIGNALS
+from factbus.connectors.otlp.receiver import MAX_BYTES_IN_FLIGHT, Receiver
 from factbus.errors import InvalidError
-from factbus.intake.budget import MAX_BYTES_IN_FLIGHT
 from tests.support.otlp import (
     SONNET,
     TRACE,
@@ -114,7 +114,7 @@ async def test_refusals_have_the_statuses_that_tell_an_exporter_whether_to_retry
     wrong = await owner.post("/v1/traces", json={"resourceSpans": [{"scopeSpans": KEY}]})
     assert (wrong.status_code, KEY in wrong.text) == (400, False)
     assert "resourceSpans[0].scopeSpans" in wrong.json()["message"]
-    bomb = gzip.compress(bytes(17 * 2**20), 1)
+    bomb = gzip.compress(bytes(65 * 2**20), 1)
     answers = [
         await owner.post("/v1/traces", content=b"[" * 100_000, headers=JSON),
         await owner.post("/v1/traces", content=bomb, headers=PROTOBUF | {"Content-Encoding": "gzip"}),
@@ -124,7 +124,7 @@ async def test_refusals_have_the_statuses_that_tell_an_exporter_whether_to_retry
         await owner.post("/v1/traces", content=b"", headers=PROTOBUF),
     ]
     assert [answer.status_code for answer in answers] == [400, 413, 415, 401, 403, 200]
-    with server.hub.budget.borrowing() as borrow:
+    with server.hub[Receiver].budget.borrowing() as borrow:
         borrow(MAX_BYTES_IN_FLIGHT)
         busy = await owner.post("/v1/traces", content=bytes(2**11), headers=PROTOBUF)
     assert (busy.status_code, busy.headers["retry-after"]) == (503, "1")

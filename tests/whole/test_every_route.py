@@ -99,6 +99,17 @@ async def test_every_route_refuses_no_token_a_low_role_and_another_tenant(lived_
     assert not wrong, "\n".join(wrong)
 
 
+@pytest.mark.one_database
+async def test_every_route_refuses_an_unknown_query_parameter_and_names_the_known_ones(server):
+    _, routes = await routes_of(server)
+    for method, template, operation in routes:
+        if template.startswith("/v1/"):
+            answer = await server.owner.request(method, re.sub(r"\{\w+\}", "1", template), params={"sinec": "x"})
+            known = sorted(it["name"] for it in operation.get("parameters", ()) if it["in"] == "query")
+            assert (answer.status_code, answer.json()["error"]["field"]) == (400, "sinec"), template
+            assert answer.json()["error"]["hint"] == f"It takes {', '.join(known) or 'none'}."
+
+
 def confined(value, url):
     """The body, with every address that the server might call replaced by our receiver's."""
     if isinstance(value, dict):

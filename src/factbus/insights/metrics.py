@@ -48,7 +48,7 @@ class _Measure(Struct, frozen=True, order=True, gc=False):
     unit: str
 
     def without(self, person: Mentions) -> Self:
-        names = {name: person.removed_from(getattr(self, name)) for name in ("name", "subject")}
+        names = {name: person.removed_from(getattr(self, name)) for name in ("name", "subject_kind", "subject", "unit")}
         return replace(self, **names, dimensions=without_mentions(self.dimensions, person))
 
     def expired(self) -> Self:

@@ -17,7 +17,8 @@ from factbus.connectors.otlp import from_json, from_protobuf
 from factbus.connectors.otlp.items import Item
 from factbus.errors import InvalidError, TooLargeError
 
-MAX_ITEMS = 100_000
+MAX_EXPORT_BYTES = 64 * 2**20  # after decompression, as the specification recommends
+MAX_ITEMS = 250_000
 
 
 @dataclass(frozen=True)

@@ -72,7 +72,7 @@ class EdgeObservation(_message.Message):
     def __init__(self, origin_kind: _Optional[str] = ..., origin_ref: _Optional[str] = ..., resource_kind: _Optional[str] = ..., resource_ref: _Optional[str] = ..., mode: _Optional[str] = ..., source: _Optional[str] = ..., confidence: _Optional[str] = ..., tool_ref: _Optional[str] = ..., observed_at: _Optional[_Union[datetime.datetime, _timestamp_pb2.Timestamp, _Mapping]] = ..., labels: _Optional[_Mapping[str, str]] = ...) -> None: ...
 
 class CostSample(_message.Message):
-    __slots__ = ("provider_ref", "model_ref", "session_ref", "input_tokens", "output_tokens", "cost_micro_usd", "occurred_at", "cache_read_tokens", "cache_creation_1h_tokens", "cache_creation_5m_tokens", "workspace_ref", "api_key_ref", "service_tier", "context_window", "inference_geo", "gateway", "provenance", "cost_type", "actor", "labels", "speed", "call_ref", "agent_ref", "unpriced", "reverses")
+    __slots__ = ("provider_ref", "model_ref", "session_ref", "input_tokens", "output_tokens", "cost_micro_usd", "occurred_at", "cache_read_tokens", "cache_creation_1h_tokens", "cache_creation_5m_tokens", "workspace_ref", "api_key_ref", "service_tier", "context_window", "inference_geo", "gateway", "provenance", "cost_type", "actor", "labels", "speed", "call_ref", "agent_ref", "unpriced", "reverses", "reasoning_tokens", "audio_input_tokens", "audio_output_tokens", "image_input_tokens", "image_output_tokens", "price_source", "list_cost_micro_usd")
     class LabelsEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -105,6 +105,13 @@ class CostSample(_message.Message):
     AGENT_REF_FIELD_NUMBER: _ClassVar[int]
     UNPRICED_FIELD_NUMBER: _ClassVar[int]
     REVERSES_FIELD_NUMBER: _ClassVar[int]
+    REASONING_TOKENS_FIELD_NUMBER: _ClassVar[int]
+    AUDIO_INPUT_TOKENS_FIELD_NUMBER: _ClassVar[int]
+    AUDIO_OUTPUT_TOKENS_FIELD_NUMBER: _ClassVar[int]
+    IMAGE_INPUT_TOKENS_FIELD_NUMBER: _ClassVar[int]
+    IMAGE_OUTPUT_TOKENS_FIELD_NUMBER: _ClassVar[int]
+    PRICE_SOURCE_FIELD_NUMBER: _ClassVar[int]
+    LIST_COST_MICRO_USD_FIELD_NUMBER: _ClassVar[int]
     provider_ref: str
     model_ref: str
     session_ref: str
@@ -130,7 +137,14 @@ class CostSample(_message.Message):
     agent_ref: str
     unpriced: bool
     reverses: str
-    def __init__(self, provider_ref: _Optional[str] = ..., model_ref: _Optional[str] = ..., session_ref: _Optional[str] = ..., input_tokens: _Optional[int] = ..., output_tokens: _Optional[int] = ..., cost_micro_usd: _Optional[int] = ..., occurred_at: _Optional[_Union[datetime.datetime, _timestamp_pb2.Timestamp, _Mapping]] = ..., cache_read_tokens: _Optional[int] = ..., cache_creation_1h_tokens: _Optional[int] = ..., cache_creation_5m_tokens: _Optional[int] = ..., workspace_ref: _Optional[str] = ..., api_key_ref: _Optional[str] = ..., service_tier: _Optional[str] = ..., context_window: _Optional[str] = ..., inference_geo: _Optional[str] = ..., gateway: _Optional[str] = ..., provenance: _Optional[str] = ..., cost_type: _Optional[str] = ..., actor: _Optional[str] = ..., labels: _Optional[_Mapping[str, str]] = ..., speed: _Optional[str] = ..., call_ref: _Optional[str] = ..., agent_ref: _Optional[str] = ..., unpriced: _Optional[bool] = ..., reverses: _Optional[str] = ...) -> None: ...
+    reasoning_tokens: int
+    audio_input_tokens: int
+    audio_output_tokens: int
+    image_input_tokens: int
+    image_output_tokens: int
+    price_source: str
+    list_cost_micro_usd: int
+    def __init__(self, provider_ref: _Optional[str] = ..., model_ref: _Optional[str] = ..., session_ref: _Optional[str] = ..., input_tokens: _Optional[int] = ..., output_tokens: _Optional[int] = ..., cost_micro_usd: _Optional[int] = ..., occurred_at: _Optional[_Union[datetime.datetime, _timestamp_pb2.Timestamp, _Mapping]] = ..., cache_read_tokens: _Optional[int] = ..., cache_creation_1h_tokens: _Optional[int] = ..., cache_creation_5m_tokens: _Optional[int] = ..., workspace_ref: _Optional[str] = ..., api_key_ref: _Optional[str] = ..., service_tier: _Optional[str] = ..., context_window: _Optional[str] = ..., inference_geo: _Optional[str] = ..., gateway: _Optional[str] = ..., provenance: _Optional[str] = ..., cost_type: _Optional[str] = ..., actor: _Optional[str] = ..., labels: _Optional[_Mapping[str, str]] = ..., speed: _Optional[str] = ..., call_ref: _Optional[str] = ..., agent_ref: _Optional[str] = ..., unpriced: _Optional[bool] = ..., reverses: _Optional[str] = ..., reasoning_tokens: _Optional[int] = ..., audio_input_tokens: _Optional[int] = ..., audio_output_tokens: _Optional[int] = ..., image_input_tokens: _Optional[int] = ..., image_output_tokens: _Optional[int] = ..., price_source: _Optional[str] = ..., list_cost_micro_usd: _Optional[int] = ...) -> None: ...
 
 class FindingReport(_message.Message):
     __slots__ = ("kind", "severity", "subject_kind", "subject_ref", "title", "detail_hash", "occurred_at", "owasp_llm", "owasp_asi", "atlas")

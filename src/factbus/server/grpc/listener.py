@@ -5,9 +5,9 @@ from contextlib import asynccontextmanager
 
 import grpc
 
+from factbus.connectors.otlp.protocol import MAX_EXPORT_BYTES
 from factbus.errors import FactbusError
 from factbus.server.grpc.services import handlers
-from factbus.server.http.bodies import MAX_BYTES
 from factbus.server.hub import Hub
 from factbus.server.settings import Settings
 
@@ -15,7 +15,7 @@ DRAIN_SECONDS = 5
 
 _OPTIONS = (
     ("grpc.so_reuseport", 0),  # or a second server would bind the same port and silently take half of the calls
-    ("grpc.max_receive_message_length", MAX_BYTES),
+    ("grpc.max_receive_message_length", MAX_EXPORT_BYTES),
     ("grpc.keepalive_time_ms", 300_000),
     ("grpc.keepalive_permit_without_calls", 1),
     ("grpc.http2.min_ping_interval_without_data_ms", 5000),

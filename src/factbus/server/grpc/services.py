@@ -1,5 +1,6 @@
 """The gRPC methods. They take bytes, so that a message that does not parse is the caller's error and not ours."""
 
+import asyncio
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import aclosing
 from typing import Any
@@ -10,6 +11,7 @@ import structlog
 from factbus.access.principal import Principal
 from factbus.connectors.otlp.protocol import SIGNALS, Signal
 from factbus.connectors.otlp.receiver import Receiver
+from factbus.connectors.otlp.tables import ExportRefusal
 from factbus.errors import (
     ConflictError,
     FactbusError,
@@ -51,17 +53,23 @@ def handlers(hub: Hub) -> list[grpc.GenericRpcHandler]:
         },
     }
     for signal in SIGNALS:
-        services[signal.grpc_service] = {"Export": grpc.unary_unary_rpc_method_handler(_guarded(hub, _export(signal)))}
+        # The same on the wire as a unary method, whose handler would never hear of a message that gRPC refused.
+        export = _guarded(hub, _export(signal), on_bad_token=hub[Receiver].refused.count_bad_token)
+        services[signal.grpc_service] = {"Export": grpc.stream_unary_rpc_method_handler(export)}
     return [grpc.method_handlers_generic_handler(name, methods) for name, methods in services.items()]
 
 
-def _guarded(hub: Hub, method: Method) -> Callable[[Any, Context], Awaitable[bytes | None]]:
+def _guarded(
+    hub: Hub, method: Method, on_bad_token: Callable[[str], Awaitable[None]] | None = None
+) -> Callable[[Any, Context], Awaitable[bytes | None]]:
     async def handle(request: Any, context: Context) -> bytes | None:
         metadata = context.invocation_metadata() or ()
         authorization = next((str(value) for name, value in metadata if name == "authorization"), "")
         try:
             return await method(hub, await hub.authenticator.authenticate(authorization), request, context)
         except FactbusError as error:
+            if on_bad_token and isinstance(error, UnauthenticatedError):
+                await on_bad_token(authorization)
             family = next((family for family in type(error).__mro__ if family in STATUSES), FactbusError)
             status, details = STATUSES.get(family, grpc.StatusCode.INTERNAL), str(error)
         except grpc.aio.BaseError:  # the caller has gone
@@ -101,9 +109,21 @@ async def _subscribe(hub: Hub, principal: Principal, request: bytes, context: Co
 
 
 def _export(signal: Signal) -> Method:
-    async def export(hub: Hub, principal: Principal, request: bytes, _: Context) -> bytes:
-        with hub.budget.borrowing() as borrow:
-            borrow(len(request))
-            return await hub[Receiver].export(principal, signal, request)
+    async def export(hub: Hub, principal: Principal, stream: AsyncIterator[bytes], _: Context) -> bytes:
+        receiver, request = hub[Receiver], None
+        try:
+            request = await anext(aiter(stream), None)
+        finally:
+            if request is None:
+                await asyncio.shield(receiver.refused.add(principal.tenant.id, ExportRefusal.REFUSED_UNDELIVERED))
+        if request is None:
+            raise InvalidError("The export did not arrive.", hint="Send at most 64 MiB, as gzip, deflate or plain.")
+        try:
+            with receiver.budget.borrowing() as borrow:
+                borrow(len(request))
+                return await receiver.export(principal, signal, request)
+        except FactbusError as error:
+            await receiver.refused.count(principal.tenant.id, error)
+            raise
 
     return export

@@ -26,6 +26,7 @@ from factbus.server.http import (
 )
 from factbus.server.http.call import Call
 from factbus.server.http.errors import MAX_BODY_BYTES, answer_error
+from factbus.server.http.parameters import refuse_unknown_parameters
 
 
 @cache
@@ -52,6 +53,7 @@ def build_app() -> Litestar:
     return Litestar(
         [route for subject in subjects for route in subject.ROUTES],
         request_class=Call,
+        before_request=refuse_unknown_parameters,
         request_max_body_size=MAX_BODY_BYTES,
         exception_handlers={Exception: answer_error},
         openapi_config=openapi.CONFIG,

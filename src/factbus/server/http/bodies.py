@@ -2,48 +2,61 @@
 
 import asyncio
 import zlib
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Callable, Iterator
 from contextlib import asynccontextmanager, suppress
+from typing import Any
 
+import zstandard
 from litestar.types import Receive
 
 from factbus.errors import InvalidError, TooLargeError
+from factbus.intake.budget import Budget
 from factbus.server.http.call import Call
 
-MAX_BYTES = 16 * 2**20
-MAX_GZIP_MEMBERS = 32
+MAX_MEMBERS = 32
 DEADLINE_SECONDS = 60
+
+_STEP_BYTES = 512  # the most that zstd can make of so many is 16 MiB, so a limit is never passed by more
+_BYTES_BETWEEN_YIELDS = 2**20
+_MAX_ZSTD_WINDOW_BYTES = 64 * 2**20
+_DECOMPRESSORS: dict[bytes, Callable[[], Any]] = {
+    b"gzip": lambda: zlib.decompressobj(wbits=31),
+    b"deflate": zlib.decompressobj,
+    b"zstd": lambda: zstandard.ZstdDecompressor(max_window_size=_MAX_ZSTD_WINDOW_BYTES).decompressobj(),
+}
 
 
 class BodyTooLargeError(TooLargeError):
     hint = "Split it into several requests."
 
-    def __init__(self) -> None:
-        super().__init__(f"A request may hold {MAX_BYTES // 2**20} MiB, after inflating.")
+    def __init__(self, max_bytes: int) -> None:
+        super().__init__(f"A request may hold {max_bytes // 2**20} MiB, after decompression.")
 
 
 @asynccontextmanager
-async def large_body(request: Call) -> AsyncIterator[bytes]:
-    """The body, plain or gzip. It counts against the server's budget until the block ends."""
-    encoding = request.raw_header(b"content-encoding", b"identity").lower()
-    if encoding not in {b"identity", b"gzip"}:
-        raise InvalidError("Only gzip is understood.", field="Content-Encoding", hint="Send it as gzip, or plain.")
-    if int(request.raw_header(b"content-length", b"0")) > MAX_BYTES:
-        raise BodyTooLargeError
-    with request.hub.budget.borrowing() as borrow:
-        body = await _receive(request.receive, borrow)
-        yield _inflate(body, borrow) if encoding == b"gzip" else body
+async def large_body(request: Call, max_bytes: int, budget: Budget) -> AsyncIterator[bytes]:
+    """The body, decompressed. It counts against the budget until the block ends."""
+    encoding = request.raw_header(b"content-encoding").lower() or b"identity"
+    if encoding != b"identity" and encoding not in _DECOMPRESSORS:
+        raise InvalidError(
+            "This compression is not supported.", field="Content-Encoding", hint="Send gzip, deflate, zstd or none."
+        )
+    if int(request.raw_header(b"content-length", b"0")) > max_bytes:
+        raise BodyTooLargeError(max_bytes)
+    with budget.borrowing() as borrow:
+        body = await _receive(request.receive, max_bytes, borrow)
+        yield body if encoding == b"identity" else await _decompress(body, encoding, max_bytes, borrow)
 
 
-async def _receive(receive: Receive, borrow: Callable[[int], None]) -> bytes:
+async def _receive(receive: Receive, max_bytes: int, borrow: Callable[[int], None]) -> bytes:
     chunks, size = [], 0
     try:
         async with asyncio.timeout(DEADLINE_SECONDS):
             while (message := await receive())["type"] == "http.request":
                 chunks.append(chunk := message["body"])
                 borrow(len(chunk))
-                if (size := size + len(chunk)) > MAX_BYTES:
-                    raise BodyTooLargeError
+                if (size := size + len(chunk)) > max_bytes:
+                    raise BodyTooLargeError(max_bytes)
                 if not message.get("more_body"):
                     return b"".join(chunks)
     except TimeoutError:
@@ -51,18 +64,29 @@ async def _receive(receive: Receive, borrow: Callable[[int], None]) -> bytes:
     raise InvalidError(f"The body did not arrive whole within {DEADLINE_SECONDS} seconds.", hint="Send it again.")
 
 
-def _inflate(packed: bytes, borrow: Callable[[int], None]) -> bytes:
+async def _decompress(packed: bytes, encoding: bytes, max_bytes: int, borrow: Callable[[int], None]) -> bytes:
+    parts, size, work = [], 0, 0
+    for part in _decompressed_parts(packed, encoding):
+        if (size := size + len(part)) > max_bytes:
+            raise BodyTooLargeError(max_bytes)
+        borrow(len(part))
+        parts.append(part)
+        if (work := work + _STEP_BYTES + len(part)) > _BYTES_BETWEEN_YIELDS:
+            work = 0
+            await asyncio.sleep(0)
+    return b"".join(parts)
+
+
+def _decompressed_parts(packed: bytes, encoding: bytes) -> Iterator[bytes]:
     # Not the gzip module, which spends seconds on megabytes of padding, file name or empty members.
-    body = b""
-    with suppress(zlib.error):
-        for _ in range(MAX_GZIP_MEMBERS):
-            member = zlib.decompressobj(wbits=31)
-            part = member.decompress(packed, MAX_BYTES + 1 - len(body))
-            if len(body) + len(part) > MAX_BYTES:
-                raise BodyTooLargeError
-            borrow(len(part))
-            body, packed = body + part, member.unused_data
-            if member.eof and not packed:
-                return body
-    message = f"The body is not whole gzip, of at most {MAX_GZIP_MEMBERS} members."
+    position = 0
+    with suppress(zlib.error, zstandard.ZstdError):
+        for _ in range(MAX_MEMBERS):
+            member = _DECOMPRESSORS[encoding]()
+            while not member.eof and (step := packed[position : position + _STEP_BYTES]):
+                yield member.decompress(step)
+                position += len(step) - len(member.unused_data)
+            if member.eof and position == len(packed):
+                return
+    message = f"The body is not whole {encoding.decode()}, of at most {MAX_MEMBERS} members."
     raise InvalidError(message, field="Content-Encoding", hint="Compress it in one piece, and send it again.")

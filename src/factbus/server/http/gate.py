@@ -1,11 +1,13 @@
-"""The door that every request passes: it is authenticated before any route or parser sees it."""
+"""Every request is authenticated before any route or parser sees it."""
 
 from collections.abc import Awaitable, Callable
 from typing import Any
 
 import msgspec
 
-from factbus.server.http import publishing
+from factbus.connectors.otlp.receiver import Receiver
+from factbus.errors import UnauthenticatedError
+from factbus.server.http import otlp, publishing
 from factbus.server.http.call import Call
 from factbus.server.http.errors import explain, headers_of, status_of
 from factbus.server.hub import Hub
@@ -30,11 +32,13 @@ class Gate:
             try:
                 state["principal"] = await self._hub.authenticator.authenticate(authorization.decode("latin-1"))
                 # The busiest route goes round the framework, which would cost as much again as the event itself.
-                if scope["path"] == publishing.PATH and scope["method"] == "POST":
+                if scope["path"] == publishing.PATH and scope["method"] == "POST" and not scope["query_string"]:
                     await _answer(send, *await publishing.publish(Call(scope, receive)))
                     return
             except Exception as failure:
                 error = explain(failure)
+                if isinstance(error, UnauthenticatedError) and scope["path"] in otlp.EXPORT_PATHS:
+                    await self._hub[Receiver].refused.count_bad_token(authorization.decode("latin-1"))
                 await _answer(send, status_of(error), {"error": error.describe()}, **headers_of(error))
                 return
         await self._app(scope, receive, send)

@@ -4,7 +4,7 @@ import msgspec
 from litestar import Response, Router, get, post
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTracePartialSuccess
 
-from factbus.connectors.otlp.protocol import LOGS, METRICS, TRACES, Signal
+from factbus.connectors.otlp.protocol import LOGS, MAX_EXPORT_BYTES, METRICS, SIGNALS, TRACES, Signal
 from factbus.connectors.otlp.receiver import Receiver
 from factbus.connectors.otlp.tables import SkippedCount
 from factbus.errors import FactbusError, InvalidError
@@ -16,6 +16,11 @@ from factbus.store.paging import Page, PageRequest
 
 JSON = "application/json"
 PROTOBUF = "application/x-protobuf"
+EXPORT_PATHS = {f"/v1/{signal.name}" for signal in SIGNALS}
+
+
+class UnknownEncodingError(InvalidError):
+    hint = f"Send {PROTOBUF} or {JSON}."
 
 
 @post("/v1/traces", status_code=200, media_type=PROTOBUF)
@@ -43,16 +48,17 @@ async def list_skipped_telemetry(request: Call, limit: Limit = 100, cursor: Curs
 
 
 async def _export(request: Call, signal: Signal) -> Response[bytes]:
-    request.principal.require_role("ingest:write")
-    media_type = request.content_type[0].lower()
-    if media_type not in (JSON, PROTOBUF):
-        unknown = InvalidError("This is no OTLP encoding.", field="Content-Type", hint=f"Send {PROTOBUF} or {JSON}.")
-        return _refusal(unknown, JSON, 415)
+    receiver, principal, media_type = request.hub[Receiver], request.principal, request.content_type[0].lower()
     try:
-        async with large_body(request) as body:
-            answer = await request.hub[Receiver].export(request.principal, signal, body, is_json=media_type == JSON)
+        principal.require_role("ingest:write")
+        if media_type not in (JSON, PROTOBUF):
+            raise UnknownEncodingError("This is no OTLP encoding.", field="Content-Type")
+        async with large_body(request, MAX_EXPORT_BYTES, receiver.budget) as body:
+            answer = await receiver.export(principal, signal, body, is_json=media_type == JSON)
     except FactbusError as error:
-        return _refusal(error, media_type, status_of(error))
+        await receiver.refused.count(principal.tenant.id, error)
+        status = 415 if isinstance(error, UnknownEncodingError) else status_of(error)
+        return _refusal(error, PROTOBUF if media_type == PROTOBUF else JSON, status)
     return Response(answer, media_type=media_type)
 
 

@@ -1,12 +1,16 @@
 """Query parameters that several routes read alike."""
 
 from collections.abc import Iterable
-from datetime import UTC, date, datetime, time
-from typing import Annotated
+from datetime import UTC, date, datetime, time, tzinfo
+from functools import cache
+from typing import Annotated, Any
 
+from litestar import Litestar, Request
+from litestar.handlers import BaseRouteHandler
 from litestar.params import QueryParameter
 
 from factbus.errors import InvalidError
+from factbus.events.masking import scrub
 from factbus.store.paging import MAX_LIMIT
 
 MAX_WAIT_SECONDS = 60
@@ -19,12 +23,12 @@ Since = Annotated[str | None, QueryParameter(description="From this time (RFC 33
 Until = Annotated[str | None, QueryParameter(description="Before this time or day.")]
 
 
-def read_time(text: str | None, field: str) -> datetime | None:
+def read_time(text: str | None, field: str, zone: tzinfo = UTC) -> datetime | None:
     if not text:
         return None
     try:
         if len(text) == len("2026-08-23"):
-            return datetime.combine(date.fromisoformat(text), time(), UTC)
+            return datetime.combine(date.fromisoformat(text), time(), zone).astimezone(UTC)
         # An unescaped plus in a query arrives as a space.
         moment = datetime.fromisoformat(text[:11].upper() + text[11:].upper().replace(" ", "+"))
         if moment.tzinfo:
@@ -37,3 +41,22 @@ def read_time(text: str | None, field: str) -> datetime | None:
 def read_names(values: Iterable[str] | None) -> tuple[str, ...]:
     """A parameter that may be repeated, or list its values with commas."""
     return tuple(name.strip() for value in values or () for name in value.split(",") if name.strip())
+
+
+async def refuse_unknown_parameters(request: Request[Any, Any, Any]) -> None:
+    """A mistyped filter would otherwise be ignored, and the answer would hold everything."""
+    if not request.scope["query_string"] or not request.scope["path"].startswith("/v1/"):
+        return
+    known = _query_names(request.app, request.route_handler)
+    for name in request.query_params:
+        if name not in known:
+            shown = scrub(name)[:100]
+            hint = f"It takes {', '.join(known)}." if known else "It takes none."
+            raise InvalidError(f"This route has no query parameter {shown!r}.", field=shown, hint=hint)
+
+
+@cache
+def _query_names(app: Litestar, handler: BaseRouteHandler) -> list[str]:
+    paths = (route for route in app.routes if handler in getattr(route, "route_handlers", ()))
+    expected = handler.create_kwargs_model(next(paths).path_parameters).expected_query_params
+    return sorted(parameter.field_alias for parameter in expected)

@@ -11,7 +11,7 @@ from msgspec import Struct
 
 from factbus.errors import FactbusError
 from factbus.events.batches import split_body
-from factbus.events.limits import MAX_EVENTS
+from factbus.events.limits import MAX_BODY_BYTES, MAX_EVENTS
 from factbus.events.schemas import schema_of
 from factbus.events.submission import LongForm, ShortForm
 from factbus.intake.door import IntakeOutcome, Quarantined, status_of
@@ -65,7 +65,7 @@ async def publish_events(request: Call) -> Response[Published]:
 
 async def publish(request: Call) -> tuple[int, Published]:
     request.principal.require_role("ingest:write")
-    async with large_body(request) as body:
+    async with large_body(request, MAX_BODY_BYTES, request.hub.budget) as body:
         split = partial(split_body, body, ndjson=request.raw_header(b"content-type").lower().startswith(_JSON_LINES))
         items, is_single = await asyncio.to_thread(split) if len(body) > _SLOW_TO_SPLIT else split()
         outcomes = await request.hub.intake.publish_json(request.principal, items)
