@@ -14,7 +14,7 @@ AUDIO_IN, IMAGE_OUT = "gen_ai.usage.audio.input_tokens", "gen_ai.usage.image.out
 CACHED, TIER = "gen_ai.usage.cache_read.input_tokens", "openai.response.service_tier"
 
 
-@pytest.mark.parametrize("number", ["01", "02", "03", "04", "05", "06", "07", "23", "24"])
+@pytest.mark.parametrize("number", ["01", "02", "03", "04", "05", "06", "07", "11", "23", "24"])
 async def test_a_known_case_gives_its_answer(owner, shared, number):
     [folder] = (shared / "cases").glob(f"{number}-*")
     case = json.loads((folder / "case.json").read_text())

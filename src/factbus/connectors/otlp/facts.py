@@ -8,9 +8,9 @@ from enum import Enum
 from typing import NamedTuple, Protocol
 
 from factbus.connectors.calls.reports import CallReport, SpanLink
+from factbus.connectors.coding_agents import CodingAgent
 from factbus.connectors.otlp.items import Attributes, Item, Value
 from factbus.events.event import Event
-from factbus.events.masking import excerpt
 from factbus.events.payloads import MetricSample
 from factbus.events.payloads.evidence import Model, ModelCalled
 from factbus.events.payloads.fields import Payload
@@ -34,7 +34,7 @@ class Skipped(Enum):
     OTHER_LOG = "A log record that tells of no model call, tool call or decision."
     REPEATED_METRIC = "A model client's metric, which repeats its spans."
     OTHER_METRIC = "A metric that is not one of a coding agent's counters."
-    NO_TOOL_DETAILS = "Claude Code did not say what a tool touched. Set OTEL_LOG_TOOL_DETAILS=1, or use the hooks."
+    NO_TOOL_DETAILS = "A coding agent's telemetry did not say what a tool touched. Its hooks do, if they are set up."
     NO_REQUEST_ID = "A Claude Code span that cannot be matched with its log event, which is counted instead."
 
 
@@ -47,11 +47,12 @@ class Call(NamedTuple):
 
 
 class Spend(NamedTuple):
-    """`like` is an empty cost sample that says who used which model, and when."""
+    """`like` is an empty cost sample that says who used which model, and when. A `sign` of -1 subtracts."""
 
     account: str
     kind: str
     like: Event
+    sign: int = 1
 
 
 class Reading(NamedTuple):
@@ -65,7 +66,17 @@ class Reading(NamedTuple):
     spend: Spend | None
 
 
-Fact = Event | Call | Reading | SpanLink | Skipped
+class UnnumberedCall(NamedTuple):
+    """A tool call that came with no id. `events` are its outcome and then its edges, and `key` names its record."""
+
+    agent: CodingAgent
+    session: str
+    tool: str
+    key: str
+    events: list[Event]
+
+
+Fact = Event | Call | UnnumberedCall | Reading | SpanLink | Skipped
 
 
 @dataclass(frozen=True)
@@ -110,9 +121,7 @@ def run_context(attributes: Attributes, run: str | None, agent: str) -> Context:
 
 
 def session_of(attributes: Attributes) -> str | None:
-    """Some applications name a conversation after the customer's address."""
-    session = attributes.text("gen_ai.conversation.id", "session.id")
-    return excerpt(session)[:200] if session and "@" in session else session
+    return attributes.text("gen_ai.conversation.id", "session.id")
 
 
 def code(value: Value) -> str | None:

@@ -9,7 +9,7 @@ from hashlib import sha256
 
 from msgspec import Struct
 
-from factbus.events.masking import scrub
+from factbus.events.masking import scrub_id
 
 Value = str | int | float | bool | list["Value"] | dict[str, "Value"] | None
 
@@ -129,7 +129,7 @@ def one_line(text: str, max_chars: int = MAX_NAME_CHARS) -> str:
     if len(line) <= max_chars:
         return line
     # Masked first, since half a key matches no rule. The digest keeps two long names apart.
-    return f"{scrub(line)[: max_chars - 17]}~{sha256(line.encode()).hexdigest()[:16]}"
+    return f"{scrub_id(line)[: max_chars - 17]}~{sha256(line.encode()).hexdigest()[:16]}"
 
 
 def member(value: Value, *path: str) -> Value:
