@@ -12,6 +12,7 @@ from pathlib import Path
 import pytest
 
 from factbus.cli import hook
+from factbus.events.masking import scrub_id
 from tests.support.cli import run_cli
 from tests.support.facts import eventually
 from tests.support.importing import audit_line
@@ -110,7 +111,7 @@ class TestHook:
 
         await server.restart()
         await cli("hook", stdin=hook_input("/b"))
-        await eventually(lambda: self.has(server, {"/a": 1, "/b": 1, "/[redacted:anthropic_key]": 1}))
+        await eventually(lambda: self.has(server, {"/a": 1, "/b": 1, scrub_id(f"/{SECRET}"): 1}))
 
     async def has(self, server, expected):
         return await counts(server.owner) == expected

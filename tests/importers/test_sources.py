@@ -4,6 +4,7 @@ import json
 
 import pytest
 
+from factbus.events.masking import scrub_id
 from tests.support.importing import write_json_lines
 
 ROLE = "arn:aws:iam::1:role/bot"
@@ -69,7 +70,7 @@ def test_tetragon_tells_reads_writes_and_refusals_apart_to_the_nanosecond(destin
     assert destination.edges == {
         ("n1:/bin/bot", "/a", "readwrite"): 2,
         ("n1:/bin/bot", "/a", "read"): 1,
-        ("n1:/bin/bot", "/[redacted:anthropic_key]", "write"): 1,
+        ("n1:/bin/bot", scrub_id("/sk-ant-api03-abcdefghijkl"), "write"): 1,
         ("n1:/bin/bot", "[2001:db8::1]:443", "unknown"): 1,
     }
     assert destination.findings == ["The kernel refused security_file_permission on /a"]

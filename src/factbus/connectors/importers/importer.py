@@ -13,7 +13,7 @@ import msgspec
 from factbus.connectors.importers.framing import Framer, JsonObjects
 from factbus.errors import InvalidError
 from factbus.events.event import Event
-from factbus.events.masking import excerpt, scrub
+from factbus.events.masking import excerpt, scrub_id
 from factbus.events.payloads import FindingReport
 from factbus.ids import derived_id
 
@@ -95,7 +95,7 @@ def masked(event: Event) -> dict[str, Any]:
 
 def _masked(value: Any) -> Any:
     if isinstance(value, str):
-        return scrub(value.encode(errors="replace").decode())
+        return scrub_id(value.encode(errors="replace").decode())
     if isinstance(value, dict):
         return {name: _masked(part) for name, part in value.items()}
     if isinstance(value, list | tuple):
