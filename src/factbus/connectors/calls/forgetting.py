@@ -4,7 +4,7 @@ from datetime import timedelta
 
 import sqlalchemy as sa
 
-from factbus.connectors.calls.tables import MEMORY, call_reports, call_tallies
+from factbus.connectors.calls.tables import MEMORY, call_reports, call_tallies, span_links
 from factbus.events.mentions import Mentions
 from factbus.events.record import Record
 from factbus.ledger.change import Change
@@ -18,10 +18,10 @@ _ROWS_AT_ONCE = 5000
 def forget_old(tx: Transaction) -> int:
     """Delete some of the rows whose time is up, and say how many."""
     forgotten = 0
-    for table in (call_reports, call_tallies):
-        old = sa.select(table.c.tenant_id, table.c.key).where(table.c.forget_at < tx.now)
+    for table in (call_reports, call_tallies, span_links):
+        old = sa.select(*table.primary_key).where(table.c.forget_at < tx.now)
         some = old.limit(_ROWS_AT_ONCE).with_for_update(skip_locked=True)
-        forgotten += tx.execute(sa.delete(table).where(sa.tuple_(table.c.tenant_id, table.c.key).in_(some))).rowcount
+        forgotten += tx.execute(sa.delete(table).where(sa.tuple_(*table.primary_key).in_(some))).rowcount
     return forgotten
 
 
@@ -29,11 +29,15 @@ def forget_person(change: Change, subject: str) -> None:
     """Reports keep no actor, but an agent can be named after its owner."""
     mentions, ours = Mentions(subject), call_reports.c.tenant_id == change.tenant.id
     near = sa.type_coerce(call_reports.c.twin, sa.Text).icontains(subject, autoescape=True)
-    twins = change.tx.scalars(sa.select(call_reports.c.twin).where(ours, near))
-    keys = [twin.key for twin in twins if mentions.found_in(twin.sample.agent_ref)]
+    reports = change.tx.scalars(sa.select(call_reports.c.twin).where(ours, near))
+    keys = [report.key for report in reports if mentions.found_in(report.sample.agent_ref)]
     if keys:
         delete = sa.delete(call_reports).where(ours, call_reports.c.key == sa.bindparam("named"))
         change.tx.execute(delete, [{"named": key} for key in keys])
+    links = span_links.c.tenant_id == change.tenant.id
+    agents = sa.select(span_links.c.agent).where(links, span_links.c.agent.icontains(subject, autoescape=True))
+    named = [agent for agent in change.tx.scalars(agents.distinct()) if mentions.found_in(agent)]
+    change.tx.execute(sa.delete(span_links).where(links, span_links.c.agent.in_(named)))
 
 
 class ExpiringReports:
@@ -47,8 +51,9 @@ class ExpiringReports:
 
     def apply(self, tx: Transaction, tenant: Tenant, records: list[Record]) -> None:
         read_head(tx, tenant, lock=True)  # appends write these rows too
-        expired = call_reports.c.forget_at <= tx.now - self._retention + MEMORY
-        tx.execute(sa.delete(call_reports).where(call_reports.c.tenant_id == tenant.id, expired))
+        for table in (call_reports, span_links):
+            expired = table.c.forget_at <= tx.now - self._retention + MEMORY
+            tx.execute(sa.delete(table).where(table.c.tenant_id == tenant.id, expired))
 
     def reset(self, tx: Transaction, tenant: Tenant) -> None:
         """Reports cannot be rebuilt from the log, so they stay."""

@@ -1,7 +1,7 @@
 """What is remembered in order to count once."""
 
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from datetime import timedelta
 from itertools import islice
 from typing import Generic, TypeVar
@@ -10,9 +10,10 @@ import msgspec
 import sqlalchemy as sa
 
 from factbus.connectors.calls.reports import CallReport
+from factbus.events.record import Draft
 from factbus.ledger.tenants import Tenant
 from factbus.store.columns import Document, Instant, Number, Text, key, metadata, optional, required, to_micros
-from factbus.store.transaction import Transaction
+from factbus.store.transaction import Row, Transaction
 
 T = TypeVar("T")
 
@@ -50,38 +51,90 @@ call_tallies = sa.Table(
 )
 
 
+span_links = sa.Table(
+    "span_links",
+    metadata,
+    key("tenant_id", Number),
+    key("key", Text),
+    key("token", Text),
+    optional("parent", Text),
+    optional("agent", Text),
+    required("forget_at", Instant),
+    sa.Index("span_links_by_parent", "tenant_id", "parent"),
+    sa.Index("span_links_by_expiry", "forget_at"),
+)
+
+waiting_edges = sa.Table(
+    "waiting_edges",
+    metadata,
+    key("tenant_id", Number),
+    key("id", Text),
+    required("span", Text),
+    required("draft", Document(Draft)),
+    required("due_at", Instant),
+    sa.Index("waiting_edges_by_span", "tenant_id", "span"),
+    sa.Index("waiting_edges_by_due", "due_at"),
+)
+
+# Every sample that has been reversed, for as long as the log lasts. `replaced_by` is set by repricing.
+reversed_samples = sa.Table(
+    "reversed_samples",
+    metadata,
+    key("tenant_id", Number),
+    key("id", Text),
+    optional("replaced_by", Text),
+)
+
+
+def rows_with(tx: Transaction, tenant: Tenant, column: sa.Column[str], values: Iterable[str | None]) -> Iterator[Row]:
+    """The tenant's rows of the column's table that have any of these values in it."""
+    remaining = iter(set(values) - {None})
+    while some := list(islice(remaining, _KEYS_PER_QUERY)):
+        yield from tx.rows(sa.select(column.table).where(column.table.c.tenant_id == tenant.id, column.in_(some)))
+
+
+def find_reversed(tx: Transaction, tenant: Tenant, ids: Iterable[str]) -> dict[str, str | None]:
+    """Those of the samples that have been reversed, each with the sample that repricing put in its place."""
+    return {row.id: row.replaced_by for row in rows_with(tx, tenant, reversed_samples.c.id, ids)}
+
+
+def save_reversed(tx: Transaction, tenant: Tenant, replacements: Mapping[str, str | None]) -> None:
+    rows = [(tenant.id, id, replaced_by) for id, replaced_by in replacements.items()]
+    tx.insert_rows(reversed_samples, rows, on_conflict="DO NOTHING")
+
+
 def find_relatives(
-    tx: Transaction, tenant: Tenant, twins: Collection[CallReport]
+    tx: Transaction, tenant: Tenant, reports: Collection[CallReport]
 ) -> list[tuple[CallReport, str | None]]:
     """Every stored report that is linked to these, each with the id of the sample that stands for its call."""
     found: dict[str, tuple[CallReport, str | None]] = {}
-    asked: defaultdict[str, set[str | None]] = defaultdict(lambda: {None})
-    while twins:
+    asked: defaultdict[str, set[str | None]] = defaultdict(set)
+    while reports:
         wanted: dict[str, set[str | None]] = {
-            "key": {link for twin in twins for link in (twin.key, twin.parent)},
-            "parent": {twin.key for twin in twins},
-            "ref": {twin.ref for twin in twins},
-            "look": {str(look) for twin in twins if twin.look for look in twin.look.from_elsewhere()},
+            "key": {link for report in reports for link in (report.key, report.parent)},
+            "parent": {report.key for report in reports},
+            "ref": {report.ref for report in reports},
+            "look": {str(look) for report in reports for look in report.matching_keys()},
         }
         new: dict[str, tuple[CallReport, str | None]] = {}
         for column, links in wanted.items():
-            for some in _chunks(links - asked[column]):
-                query = sa.select(call_reports.c.twin, call_reports.c.sample_id)
-                rows = tx.rows(query.where(call_reports.c.tenant_id == tenant.id, call_reports.c[column].in_(some)))
-                new |= {twin.key: (twin, sample_id) for twin, sample_id in rows if twin.key not in found}
+            rows = rows_with(tx, tenant, call_reports.c[column], links - asked[column])
+            new |= {row.key: (row.twin, row.sample_id) for row in rows if row.key not in found}
             asked[column].update(links)
         found |= new
-        twins = [twin for twin, _ in new.values()]
+        reports = [report for report, _ in new.values()]
     return list(found.values())
 
 
-def save_reports(tx: Transaction, tenant: Tenant, reports: Iterable[tuple[CallReport, str | None]]) -> None:
+def save_reports(tx: Transaction, tenant: Tenant, kept: Iterable[tuple[CallReport, str | None]]) -> None:
     until = to_micros(tx.now + MEMORY)
     rows = [
-        (tenant.id, twin.key, twin.parent, twin.ref, twin.look and str(twin.look), _text(twin), id, until)
-        for twin, id in reports
+        (tenant.id, report.key, report.parent, report.ref, report.look and str(report.look), _text(report), id, until)
+        for report, id in kept
     ]
-    update = "(tenant_id, key) DO UPDATE SET sample_id = excluded.sample_id, forget_at = excluded.forget_at"
+    update = "(tenant_id, key) DO UPDATE SET " + ", ".join(
+        f"{it} = excluded.{it}" for it in ("twin", "sample_id", "forget_at")
+    )
     tx.insert_rows(call_reports, rows, on_conflict=update)
 
 
@@ -90,10 +143,8 @@ class Tallies(dict[str, T], Generic[T]):
 
     def __init__(self, tx: Transaction, tenant: Tenant, shape: type[T], keys: Iterable[str]) -> None:
         self._tx, self._tenant = tx, tenant
-        for some in _chunks(set(keys)):
-            query = sa.select(call_tallies.c.key, call_tallies.c.tally)
-            rows = tx.rows(query.where(call_tallies.c.tenant_id == tenant.id, call_tallies.c.key.in_(some)))
-            self.update((key, msgspec.json.decode(tally, type=shape)) for key, tally in rows)
+        rows = rows_with(tx, tenant, call_tallies.c.key, keys)
+        self.update((row.key, msgspec.json.decode(row.tally, type=shape)) for row in rows)
 
     def save(self, *, memory: timedelta) -> None:
         """Unchanged ones too: a counter that is idle but still exported must not be forgotten and counted again."""
@@ -105,9 +156,3 @@ class Tallies(dict[str, T], Generic[T]):
 
 def _text(value: object) -> str:
     return msgspec.json.encode(value).decode()
-
-
-def _chunks(keys: Iterable[T]) -> Iterator[list[T]]:
-    remaining = iter(keys)
-    while some := list(islice(remaining, _KEYS_PER_QUERY)):
-        yield some

@@ -1,28 +1,34 @@
 """Some items of an export: mapped and admitted off the event loop, then recorded as one change."""
 
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from datetime import timedelta
+from typing import Any
 
 from msgspec import Struct
 from msgspec.structs import replace
 
-from factbus.access.principal import Principal
-from factbus.connectors.calls.accounts import Accounts
-from factbus.connectors.calls.corrections import CostCorrections, CostEntry
+from factbus.connectors.calls.accounts import MeteredRise
+from factbus.connectors.calls.agent_names import EDGE, AgentNames, named, renamed_draft
+from factbus.connectors.calls.corrections import CostEntry, decode_sample
 from factbus.connectors.calls.merging import ArrivingReport, merge
-from factbus.connectors.calls.reports import key_of, ref_of
+from factbus.connectors.calls.reports import SpanLink, key_of, ref_of
 from factbus.connectors.calls.tables import MEMORY, MEMORY_OF_TOTALS, Tallies
+from factbus.connectors.calls.waiting_edges import hold_edges, take_edges
 from factbus.connectors.otlp.facts import SOURCE, Call, Fact, Options, Reading, Skipped, fact_id
 from factbus.connectors.otlp.items import Item, UnusableItemError
 from factbus.connectors.otlp.mapping import facts_of
 from factbus.connectors.otlp.tables import count_skipped
 from factbus.errors import FactbusError, ForbiddenError
-from factbus.events.admission import Sender, admit_event
+from factbus.events.admission import admit_event
 from factbus.events.event import Event
+from factbus.events.masking import scrub
 from factbus.events.payloads import MetricSample
 from factbus.events.record import Draft
+from factbus.intake.door import Admission
 from factbus.ledger.change import Change
+
+_MAX_AGENT_CHARS = 200
 
 
 class Level(Struct, array_like=True):
@@ -42,26 +48,37 @@ class Level(Struct, array_like=True):
 
 
 class Batch:
-    def __init__(self, items: Iterable[Item], options: Options, principal: Principal, sender: Sender) -> None:
+    def __init__(self, items: Iterable[Item], options: Options, admission: Any, sender: Any = None) -> None:
+        if sender:  # until the receiver passes its admission
+            admission = Admission(admission, [], sender.now)
         self.rejected: Counter[str] = Counter()
-        self._principal, self._sender = principal, sender
+        self._admission: Admission = admission
         self._skipped: Counter[Skipped] = Counter()
-        self._drafts: list[Draft] = []
+        self._links: list[SpanLink] = []
+        self._drafts: list[tuple[str | None, Draft]] = []  # each with the key of its span
         self._reports: list[ArrivingReport] = []
         self._readings: list[tuple[Reading, CostEntry | None]] = []
         for item in items:
             self._take(item, options)
 
     def record(self, change: Change) -> None:
-        corrections = CostCorrections(change.tx, change.tenant)
-        accounts = Accounts(corrections, by=change.token_id)
-        merge(corrections, accounts, self._reports)
-        metrics = self._metric_drafts(change, list(self._rises(change, accounts)))
-        accounts.balance()
-        # Ids come from the source's own, so one that is taken is a resend, or a twin that came first.
-        if drafts := [*corrections.drafts, *self._drafts, *metrics]:
+        tx, tenant = change.tx, change.tenant
+        names = AgentNames(tx, tenant, change.token_id or "", self._links, (it.report.parent for it in self._reports))
+        agents = names.newly_known()
+        metered, rises = self._rises(change)
+        reports = [_with_agent(arrival, names) for arrival in self._reports]
+        costs = merge(tx, tenant, reports, by=change.token_id, renamed=names.renamed_reports(agents), metered=metered)
+        others, waiting = take_edges(change, agents), []
+        for span, draft in self._drafts:
+            if span and draft.type == EDGE and not names.is_known(span):
+                waiting.append((span, draft))
+            else:
+                others.append(renamed_draft(draft, names.nearest(span)))
+        hold_edges(change, waiting)
+        # Ids come from the source's own, so one that is taken is a resend, or another report that came first.
+        if drafts := [*costs, *others, *self._metric_drafts(change, rises)]:
             change.append(drafts)
-        count_skipped(change.tx, change.tenant, self._skipped)
+        count_skipped(tx, tenant, self._skipped)
 
     def _take(self, item: Item, options: Options) -> None:
         try:
@@ -69,10 +86,12 @@ class Batch:
         except UnusableItemError as error:
             self._reject(Skipped.MALFORMED, str(error))
             return
+        # A span that names its agent has given its own events that name already.
+        span = next((fact.key for fact in facts if isinstance(fact, SpanLink) and not fact.agent), None)
         refusal = None
         for fact in facts:
             try:
-                self._take_fact(fact)
+                self._take_fact(fact, span)
             except FactbusError as error:  # a policy against excerpts must not cost the call its sample
                 refusal = error
         if refusal:
@@ -80,42 +99,47 @@ class Batch:
                 Skipped.FORBIDDEN if isinstance(refusal, ForbiddenError) else Skipped.MALFORMED, refusal.message
             )
 
-    def _take_fact(self, fact: Fact) -> None:
+    def _take_fact(self, fact: Fact, span: str | None) -> None:
         match fact:
             case Skipped():
                 self._skipped[fact] += 1
+            case SpanLink():
+                self._links.append(fact._replace(agent=fact.agent and scrub(fact.agent)[:_MAX_AGENT_CHARS]))
             case Event():
-                self._drafts.append(self._admit(fact))
-            case Call(twin, cost, evidence):
+                self._drafts.append((span, self._admit(fact)))
+            case Call(report, cost, evidence):
                 draft = self._admit(cost)
-                masked = CostEntry.of(draft).sample
-                twin = replace(twin, sample=masked, ref=ref_of(masked) or twin.ref)
-                may_tell = self._principal.may("ingest:write", evidence.type, SOURCE)
-                self._reports.append(ArrivingReport(twin, draft, self._admit(evidence) if may_tell else None))
+                admitted = decode_sample(draft.payload)
+                report = replace(report, sample=admitted, ref=ref_of(admitted) or report.ref)
+                may_tell = self._admission.principal.may("ingest:write", evidence.type, SOURCE)
+                self._reports.append(ArrivingReport(report, draft, self._admit(evidence) if may_tell else None))
             case Reading():
                 if fact.metric:
                     self._admit(Event.of(fact.metric, source=SOURCE))  # now, so that it cannot fail in the transaction
-                self._readings.append((fact, CostEntry.of(self._admit(fact.spend.like)) if fact.spend else None))
+                like = self._admit(fact.spend.like) if fact.spend else None
+                self._readings.append((fact, CostEntry.of(like, decode_sample(like.payload)) if like else None))
 
     def _admit(self, event: Event) -> Draft:
-        self._principal.require("ingest:write", event.type, SOURCE)
-        return admit_event(event, self._sender)
+        return self._admission.admit(event, admit_event)
 
     def _reject(self, reason: Skipped, detail: str) -> None:
         self._skipped[reason] += 1
         self.rejected[detail] += 1
 
-    def _rises(self, change: Change, accounts: Accounts) -> Iterator[tuple[str, MetricSample]]:
+    def _rises(self, change: Change) -> tuple[list[MeteredRise], list[tuple[str, MetricSample]]]:
+        """How far the counters have grown: as spend, and as metric samples with their keys."""
+        metered, samples = [], []
         for cumulative, memory in ((True, MEMORY_OF_TOTALS), (False, MEMORY)):
             readings = [(reading, like) for reading, like in self._readings if reading.cumulative == cumulative]
             levels = Tallies(change.tx, change.tenant, Level, (reading.series for reading, _ in readings))
             for reading, like in readings:
                 if rise := levels.setdefault(reading.series, Level()).rise_to(reading):
                     if reading.spend and like:
-                        accounts.meter(reading.spend.account, reading.spend.kind, rise, like)
+                        metered.append(MeteredRise(reading.spend.account, reading.spend.kind, rise, like))
                     if reading.metric:
-                        yield key_of(reading.series, reading.value), replace(reading.metric, value=rise)
+                        samples.append((key_of(reading.series, reading.value), replace(reading.metric, value=rise)))
             levels.save(memory=memory)
+        return metered, samples
 
     def _metric_drafts(self, change: Change, rises: list[tuple[str, MetricSample]]) -> list[Draft]:
         """Consumers keep one sample per name, subject, time and dimensions, so those that would clash are spaced."""
@@ -126,6 +150,15 @@ class Batch:
             spaced = replace(sample, occurred_at=sample.occurred_at + timedelta(microseconds=taken.get(slot, 0)))
             taken[slot] = taken.get(slot, 0) + 1
             event = Event.of(spaced, id=fact_id(sample.occurred_at, key), source=SOURCE)
-            drafts.append(admit_event(event, self._sender))
+            drafts.append(admit_event(event, self._admission.sender))
         taken.save(memory=MEMORY)
         return drafts
+
+
+def _with_agent(arrival: ArrivingReport, names: AgentNames) -> ArrivingReport:
+    report, draft, evidence = arrival
+    if report.names_agent or not (agent := names.nearest(report.parent)):
+        return arrival
+    return ArrivingReport(
+        named(report, agent), renamed_draft(draft, agent), evidence and renamed_draft(evidence, agent)
+    )

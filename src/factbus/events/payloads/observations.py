@@ -88,7 +88,12 @@ class FindingReport(PascalCasePayload, frozen=True, kw_only=True):
     subject_kind: str
     subject_ref: str
     title: Annotated[str, about("One line that is safe to show.")]
-    detail_hash: Annotated[str, classed("hashed"), about("SHA-256 of the detail, in hex.")] | None = None
+    detail_hash: (
+        Annotated[
+            str, classed("hashed"), about("SHA-256 of the detail, in hex. Every finding that factbus makes has one.")
+        ]
+        | None
+    ) = None
     occurred_at: Time
     owasp_llm: list[str] | None = None
     owasp_asi: list[str] | None = None
