@@ -36,6 +36,7 @@ SECTIONS = {
         "executions": "Show what an agent's run did, and on whose authority.",
         "spend": "Report what model calls cost.",
         "budgets": "Manage spending limits.",
+        "prices": "Keep your own prices for models, and reprice past spend.",
         "access": "Show who touched what, and where that drifts from what is permitted.",
         "metrics": "Report adoption metrics.",
         "findings": "List security findings.",
