@@ -34,7 +34,11 @@ async def test_a_crossing_is_reported_once_through_more_spend_a_restart_and_a_re
 @pytest.mark.one_database
 async def test_a_call_that_is_reported_twice_and_then_corrected_crosses_nothing(owner):
     await owner.ok("POST", BUDGETS, {"name": "tight", "limit_micro_usd": 10_000, "period": "total"})
-    await owner.publish(an_event(), an_event(id="twin"), an_event(CostMicroUSD=-8100, Reverses="twin"))
+    await owner.publish(
+        an_event(),
+        an_event(id="twin"),
+        an_event(CostMicroUSD=-8100, InputTokens=-1200, OutputTokens=-300, Reverses="twin"),
+    )
     assert await raised(owner) == []
 
 

@@ -102,7 +102,7 @@ class RefuseThirteenAndRepeats:
         return dict.fromkeys(refused, ConflictError("Unlucky."))
 
 
-@pytest.mark.parametrize("edge", PUBLISHING)
+@every_edge
 @pytest.mark.one_database
 async def test_an_event_is_completed_stored_once_and_counted(server, edge):
     async def prepare(principal):

@@ -73,11 +73,11 @@ class Receiver:
     async def export(self, principal: Principal, signal: Signal, body: bytes, *, is_json: bool = False) -> bytes:
         """The protocol's answer in the request's own encoding, once everything usable is on disk."""
         admission = await self._door.admission(principal)
-        options, sender = replace(self._options, user=principal.user), admission.sender
+        options = replace(self._options, user=principal.user)
         items = await asyncio.to_thread(signal.decode, body, is_json=is_json)
         rejected: Counter[str] = Counter()
         for start in range(0, len(items), ITEMS_PER_COMMIT):
-            batch = await asyncio.to_thread(Batch, items[start : start + ITEMS_PER_COMMIT], options, principal, sender)
+            batch = await asyncio.to_thread(Batch, items[start : start + ITEMS_PER_COMMIT], options, admission)
             refusals = await self._door.change(principal, batch.record)
             self._door.count(["rejected"] * batch.rejected.total())
             rejected.update(error.message for error in refusals)
