@@ -13,6 +13,9 @@ CAPTURES = [
     "google-adk",
     "langgraph-openinference",
     "litellm",
+    "openai-agents-openinference",
+    "strands",
+    "vercel-ai",
     "vercel-ai-legacy",
 ]
 LANGCHAIN = "openinference.instrumentation.langchain"
@@ -113,3 +116,24 @@ async def test_litellm_counts_any_kind_of_call_at_its_own_cost_and_no_answer_fro
 
     await send(owner, traces(call(), call(**{"litellm.cache_hit": True})))
     assert [(it["CostMicroUSD"], it["PriceSource"]) for it in await standing(owner)] == [(40_000, "stated")]
+
+
+async def test_a_streamed_chat_completion_of_the_openai_agents_sdk_has_its_cache_in_the_response(owner):
+    response = {"id": "__fake_id__", "usage": {"input_tokens_details": {"cached_tokens": 50}}}
+    more = {"output.mime_type": "application/json", "output.value": json.dumps([response])}
+    calls = [chat(900, 10, more=more, scope="openinference.instrumentation.openai_agents") for _ in range(2)]
+    await send(owner, traces(*calls))
+    assert [it["CacheReadTokens"] for it in await standing(owner)] == [50, 50]
+
+
+async def test_a_frameworks_span_without_an_id_is_the_call_that_litellm_reports_in_another_trace(owner):
+    proxied = chat(900, 10, id="chatcmpl-made-up", scope="litellm", traceId="1" * 32)
+    assert await counted(owner, chat(900, 10, provider="strands-agents"), proxied) == (900, 10, 0)
+
+
+async def test_fetching_a_response_again_is_no_new_call_even_with_outputs_hidden(owner):
+    def response(asked):
+        more = {"llm.invocation_parameters": json.dumps(asked)}
+        return chat(900, 10, more=more, name="Response", scope="openinference.instrumentation.openai")
+
+    assert await counted(owner, response({"model": "m"}), response({})) == (900, 10, 0)

@@ -76,7 +76,18 @@ class UnnumberedCall(NamedTuple):
     events: list[Event]
 
 
-Fact = Event | Call | UnnumberedCall | Reading | SpanLink | Skipped
+class ToolReport(NamedTuple):
+    """A span of a tool call. `reporter` tells one MCP client or server from another, and is empty for a framework."""
+
+    trace: str
+    span_id: str
+    reporter: str
+    tool: str
+    end_ns: int
+    event_ids: list[str]
+
+
+Fact = Event | Call | ToolReport | UnnumberedCall | Reading | SpanLink | Skipped
 
 
 @dataclass(frozen=True)

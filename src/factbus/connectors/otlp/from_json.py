@@ -49,6 +49,7 @@ class _Status(_Message):
 
 class _Span(_Attributed):
     name: str = ""
+    kind: int | str = 0
     trace_id: str = ""
     span_id: str = ""
     parent_span_id: str = ""
@@ -119,6 +120,7 @@ def spans(body: bytes) -> Iterator[Span]:
                 yield Span(
                     scope=scoped.scope.name,
                     name=span.name,
+                    is_server=span.kind in (2, "SPAN_KIND_SERVER"),
                     trace_id=span.trace_id.lower(),
                     span_id=span.span_id.lower(),
                     parent_id=span.parent_span_id.lower(),

@@ -30,6 +30,11 @@ class Attributes(Struct, frozen=True):
     own: Mapping[str, Value]
     resource: Mapping[str, Value]
 
+    @classmethod
+    def of(cls, value: Value) -> "Attributes":
+        """The members of an object, or none if the value is something else."""
+        return cls(value if isinstance(value, dict) else {}, {})
+
     def get(self, name: str) -> Value:
         value = self.own.get(name)
         return self.resource.get(name) if value is None else value
@@ -54,9 +59,8 @@ class Attributes(Struct, frozen=True):
         return document
 
     def within(self, name: str, *path: str) -> "Attributes":
-        """The members of an object in a structure, or none if there is no such object."""
-        found = member(self.document(name), *path)
-        return Attributes(found if isinstance(found, dict) else {}, {})
+        """The members of an object inside one attribute."""
+        return Attributes.of(member(self.document(name), *path))
 
     def amount(self, *names: str) -> Decimal | None:
         for name in names:
@@ -74,6 +78,7 @@ class Span(Struct, kw_only=True):
 
     scope: str
     name: str
+    is_server: bool = False
     trace_id: str
     span_id: str
     parent_id: str

@@ -12,6 +12,7 @@ from factbus.connectors.otlp.facts import (
     Fact,
     Options,
     Skipped,
+    ToolReport,
     code,
     event,
     fact_id,
@@ -25,6 +26,7 @@ from factbus.connectors.otlp.sources.libraries import read_span
 from factbus.connectors.otlp.usage import TokenUsage, names_usage
 from factbus.connectors.pricing import micro_usd, priced
 from factbus.connectors.providers import UNKNOWN
+from factbus.events.masking import scrub
 from factbus.events.payloads import CostSample, EdgeObservation
 from factbus.events.payloads.evidence import Tool, ToolCompleted, ToolFailed
 from factbus.events.record import Context
@@ -69,7 +71,7 @@ def _model_call(reading: GenAiSpan, agent: str | None, options: Options) -> Iter
         key=key,
         parent=_parent_key(span),
         ref=ref_of(sample) or (_failure_ref(reading) if failed and not sample.input_tokens else None),
-        look=_match_key(span, sample),
+        look=_match_key(reading, sample),
         reporter=key_of(span.scope)[:8],
         trust=next((trust for scope, trust in _TRUST.items() if span.scope.startswith(scope)), Trust.ORDINARY),
         names_agent=agent is not None,
@@ -78,7 +80,7 @@ def _model_call(reading: GenAiSpan, agent: str | None, options: Options) -> Iter
     )
     context = _context(span, agent)
     yield model_call(report, context, duration_ms=_duration_ms(span), error_type=code(attributes.get("error.type")))
-    if usage.unexplained or (not any(report.usage) and names_usage(reading.unread_attributes())):
+    if usage.unexplained or (not (failed or any(report.usage)) and names_usage(reading.unread_attributes())):
         yield Skipped.UNREAD_USAGE
     for name, id in reading.proposals():
         yield from messages.proposal(name, id, sample.occurred_at, context)
@@ -127,15 +129,19 @@ def _tool_call(reading: GenAiSpan, agent: str | None, options: Options) -> Itera
     span, attributes, key = reading.span, reading.attributes, span_key(reading.span)
     time, duration_ms, context = as_time(span.end_ns or span.start_ns), _duration_ms(span), _context(span, agent)
     tool, operation = Tool(name=reading.tool()), reading.tool_call_id() or span.span_id
+    outcome_id, edge_id = fact_id(time, key), fact_id(time, key_of(key, "edge"))
+    reporter = key_of(span.scope, span.is_server)[:8] if "mcp.method.name" in attributes.own else ""
+    trace = key_of("tools", span.trace_id)
+    yield ToolReport(trace, span.span_id, reporter, scrub(tool.name), span.end_ns, [outcome_id, edge_id])
     if reading.has_failed():
         error_type = code(attributes.get("error.type"))
         failure = ToolFailed(
             tool=tool, operation_id=operation, outcome="failed", duration_ms=duration_ms, error_type=error_type
         )
-        yield event("tool.failed", failure, fact_id(time, key), time, context)
+        yield event("tool.failed", failure, outcome_id, time, context)
     else:
         success = ToolCompleted(tool=tool, operation_id=operation, outcome="succeeded", duration_ms=duration_ms)
-        yield event("tool.completed", success, fact_id(time, key), time, context)
+        yield event("tool.completed", success, outcome_id, time, context)
         edge = EdgeObservation(
             origin_kind="agent",
             origin_ref=agent or _service(span),
@@ -148,7 +154,7 @@ def _tool_call(reading: GenAiSpan, agent: str | None, options: Options) -> Itera
             observed_at=time,
             labels=options.labels(attributes),
         )
-        yield event("edge.observed", edge, fact_id(time, key_of(key, "edge")), time, context)
+        yield event("edge.observed", edge, edge_id, time, context)
     if options.observe_text:
         yield from messages.tool_excerpts(attributes, tool.name, key, time, context)
 
@@ -158,18 +164,21 @@ def _failure_ref(reading: GenAiSpan) -> str:
     return key_of("failure", _process(reading.span), reading.requested_model(), reading.span.start_ns // 10**9)
 
 
-def _match_key(span: Span, sample: CostSample) -> MatchKey | None:
-    """LangChain's spans, and OpenInference's with outputs hidden, can lack an id and be outside their twins."""
+def _match_key(reading: GenAiSpan, sample: CostSample) -> MatchKey | None:
+    """A framework's spans, and OpenInference's with outputs hidden, can lack an id and be outside their twins."""
+    span = reading.span
     if span.scope.endswith(".langchain"):
         kind = ReporterKind.FRAMEWORK
     elif sample.call_ref:
         kind = ReporterKind.IDENTIFIED
+    elif reading.IS_FRAMEWORK:
+        kind = ReporterKind.FRAMEWORK
     elif span.scope.startswith("openinference."):
         kind = ReporterKind.CLIENT
     else:
         return None
-    key = key_of("look", _process(span), sample.input_tokens, sample.output_tokens, span.end_ns // _MATCH_PERIOD_NS)
-    return MatchKey(key, kind) if sample.input_tokens else None
+    key = key_of("look", _process(span), sample.input_tokens, sample.output_tokens)
+    return MatchKey(key, kind, span.end_ns // _MATCH_PERIOD_NS) if sample.input_tokens else None
 
 
 def _has_ids(span: Span) -> bool:

@@ -53,14 +53,17 @@ _FLAT_TOOL_NAME = re.compile(
     r"(llm\.output_messages\.\d+\.message\.tool_calls\.\d+\.tool_call\.)function\.name"
     r"|(gen_ai\.completion\.\d+\.tool_calls\.\d+\.)name"
 )
-# Ollama numbers its responses at random from 0 to 998, so different calls soon share one.
-_NO_REAL_ID = re.compile(r"(?:chat)?cmpl-\d{1,3}")
+# Different calls share these. Ollama numbers its responses at random from 0 to 998, and the OpenAI Agents SDK has a
+# placeholder for models that lack the Responses API.
+_NO_REAL_ID = re.compile(r"(?:chat)?cmpl-\d{1,3}|__fake_id__")
 
 AttributeNames = tuple[str, ...]
 
 
 class GenAiSpan:
     """What a span says. Each list of names is in order of preference."""
+
+    IS_FRAMEWORK = False  # so that a model client may report the same call
 
     AGENT: AttributeNames = ("gen_ai.agent.name",)
     PROVIDER: AttributeNames = ("gen_ai.provider.name", "gen_ai.system", "llm.provider", "llm.system")

@@ -16,6 +16,8 @@ _KIT = "gcp.vertex.agent"
 
 
 class GoogleAdkSpan(GenAiSpan):
+    IS_FRAMEWORK = True
+
     @staticmethod
     def claims(span: Span) -> bool:
         return span.scope == _KIT

@@ -5,10 +5,11 @@
   whole unless outputs are hidden.
 """
 
+from collections.abc import Iterator
 from functools import cached_property
 
 from factbus.connectors.otlp.facts import code
-from factbus.connectors.otlp.items import Attributes, Span, members, one_line
+from factbus.connectors.otlp.items import Attributes, Span, Value, member, members, one_line
 from factbus.connectors.otlp.sources.gen_ai import GenAiSpan, SpanRole
 from factbus.connectors.otlp.usage import TokenUsage
 from factbus.connectors.providers import UNKNOWN, provider_of_model
@@ -30,8 +31,11 @@ class OpenInferenceSpan(GenAiSpan):
         return _KIND in span.attributes.own or span.scope.startswith("openinference.")
 
     def role(self) -> SpanRole:
-        # Counting tokens is called a model span, but it is free.
-        return SpanRole.FREE if self.span.name.endswith(".count_tokens") else super().role()
+        if self.span.name.endswith(".count_tokens"):  # it is called a model span, but it is free
+            return SpanRole.FREE
+        # `responses.retrieve` repeats an earlier call's usage, or gives a background call's. Only an id would tell.
+        is_retrieval = self.span.name == "Response" and self.attributes.get("llm.invocation_parameters") == "{}"
+        return SpanRole.OTHER if is_retrieval and not self.response_id() else super().role()
 
     def requested_model(self) -> str:
         asked = self.attributes.text("gen_ai.request.model")
@@ -46,7 +50,8 @@ class OpenInferenceSpan(GenAiSpan):
     @cached_property
     def _output(self) -> Attributes:
         is_json = self.attributes.get("output.mime_type") == "application/json"
-        return self.attributes.within("output.value") if is_json else Attributes({}, {})
+        output = self.attributes.document("output.value") if is_json else None
+        return Attributes.of(output[0] if isinstance(output, list) and len(output) == 1 else output)
 
     @property
     def _response(self) -> Attributes:
@@ -64,7 +69,10 @@ class OpenInferenceSpan(GenAiSpan):
 
 
 class OpenAiAgentsSpan(OpenInferenceSpan):
-    """It says `openai` whoever serves the model, and calls a handoff a tool."""
+    """It says `openai` whoever serves the model, and calls a handoff a tool.
+
+    A streamed chat completion has its cache counts and tool calls only in the recorded response.
+    """
 
     AGENT = (*OpenInferenceSpan.AGENT, "graph.node.id")
 
@@ -80,6 +88,20 @@ class OpenAiAgentsSpan(OpenInferenceSpan):
         if self.attributes.text("llm.provider") or (found := provider_of_model(self.model())) == UNKNOWN:
             return super().provider()
         return found
+
+    def proposals(self) -> Iterator[tuple[Value, Value]]:
+        yield from list(super().proposals()) or (
+            (member(item, "name"), member(item, "call_id")) for item in members(self._response.get("output"))
+        )
+
+    def _reported_usage(self) -> TokenUsage:
+        usage, details = super()._reported_usage(), self._response.within("usage", "input_tokens_details")
+        if usage.cache_read is None:
+            usage.cache_read, usage.cache_write = (
+                details.count("cached_tokens"),
+                details.count("cache_write_tokens") or 0,
+            )
+        return usage
 
 
 class LangChainSpan(OpenInferenceSpan):
@@ -116,7 +138,7 @@ class LangChainSpan(OpenInferenceSpan):
     @cached_property
     def _message(self) -> Attributes:
         first = (generation for choices in members(self._output.get("generations")) for generation in members(choices))
-        return Attributes({"first": next(first, None)}, {}).within("first", "message", "kwargs")
+        return Attributes.of(member(next(first, None), "message", "kwargs"))
 
     @property
     def _response(self) -> Attributes:

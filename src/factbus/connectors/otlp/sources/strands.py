@@ -10,6 +10,7 @@ from factbus.connectors.otlp.sources.gen_ai import GenAiSpan
 
 
 class StrandsSpan(GenAiSpan):
+    IS_FRAMEWORK = True
     PROVIDER = ()
 
     @staticmethod

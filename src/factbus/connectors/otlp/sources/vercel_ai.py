@@ -20,6 +20,7 @@ from factbus.connectors.pricing import MEDIA
 
 
 class VercelAiSpan(GenAiSpan):
+    IS_FRAMEWORK = True
     AGENT = (*GenAiSpan.AGENT, "ai.telemetry.functionId")
     PROVIDER = ("ai.model.provider", *GenAiSpan.PROVIDER)
     MODEL = ("ai.response.model", *GenAiSpan.MODEL, "ai.model.id")
@@ -99,7 +100,7 @@ def _google_media(usage: Attributes) -> dict[str, int]:
     }
     media: dict[str, int] = {}
     for unit, name in lists.items():
-        if entries := [Attributes(entry, {}) for entry in members(usage.get(name)) if isinstance(entry, dict)]:
+        if entries := [Attributes.of(entry) for entry in members(usage.get(name))]:
             counts = {entry.text("modality"): entry.count("tokenCount") for entry in entries}
             media |= {unit.format(medium): counts.get(medium.upper()) or 0 for medium in MEDIA}
     return media
