@@ -95,7 +95,7 @@ async def test_a_follower_crosses_from_disk_to_memory_without_a_seam(server, mon
     for _ in range(10):
         *_, last = await server.owner.publish(*(an_event() for _ in range(10)))
     ledger, seen = server.hub.ledger, []
-    async for records in ledger.follow(await ledger.tenant("default"), 1, limit=7):
+    async for records, _ in ledger.follow(await ledger.tenant("default"), 1, limit=7):
         seen += [record.seq for record in records]
         if seen[-1] == last["seq"]:
             await server.owner.publish(an_event())

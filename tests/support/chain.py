@@ -21,5 +21,5 @@ async def chain_of(server, tenant="default"):
     tenant = await ledger.tenant(tenant)
     size = await ledger.size(tenant)
     while len(lines) < size:
-        lines += [record.line() for record in await ledger.read(tenant, len(lines) + 1)]
+        lines += [record.line() for record in (await ledger.read(tenant, len(lines) + 1)).records]
     return whole_chain(lines)

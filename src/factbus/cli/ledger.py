@@ -10,8 +10,9 @@ from factbus.cli.operator import connect
 from factbus.cli.options import Json, Limit, new_app
 from factbus.cli.output import note, print_json, say, show, show_fields
 from factbus.cli.text import counted, printable
-from factbus.cli.watch import watch
+from factbus.cli.watch import damage_in, watch
 from factbus.proofs.checkpoint import Checkpoint
+from factbus.proofs.ranges import ranges_text
 
 app = new_app("ledger")
 app.command(watch)
@@ -19,10 +20,25 @@ app.command(watch)
 
 @app.command
 def status(*, json: Json = False) -> int:
-    """Show the log's name and size. Exits 1 if it is halted."""
+    """Show the log's name and size. Exits 1 if it is halted, or known to be damaged."""
     answer = connect().get("/v1/ledger")
-    show_fields(answer, json=json)
-    return 1 if answer["halted"] else 0
+    readable = {name: ranges_text(answer[name]) if answer[name] else None for name in ("damaged", "damaged_tree")}
+    show_fields(answer if json else answer | readable, json=json)
+    return 1 if answer["halted"] or damage_in(answer) else 0
+
+
+@app.command
+def check(*, json: Json = False) -> int:
+    """Rehash the stored log now. Exits 1, naming the records, if any is damaged. Run it after a repair too."""
+    http = connect(timeout_seconds=600)
+    answer = http.post("/v1/ledger/check")
+    while answer["has_more"]:
+        answer = http.post("/v1/ledger/check", query={"from_seq": answer["next_seq"]})
+    problems = damage_in(answer, most=1000)
+    cure = "Put the rows back from a backup, then check again."
+    sentences = [*problems, cure] if problems else [f"No damage in {counted(answer['size'], 'record')}."]
+    show(answer, *sentences, json=json)
+    return 1 if problems else 0
 
 
 @app.command
@@ -35,7 +51,10 @@ def key(*, json: Json = False) -> None:
 @app.command
 def checkpoint(*, json: Json = False) -> None:
     """Print a signed checkpoint of the log as it is now. Keep it, to hold the log to it later."""
-    signed = Checkpoint.parse(connect().get("/v1/ledger/checkpoint"))
+    http = connect()
+    signed = Checkpoint.parse(http.get("/v1/ledger/checkpoint"))
+    for problem in damage_in(http.get("/v1/ledger")):
+        note(f"{problem} The checkpoint is of the log as it was sealed.")
     if json:
         root = b64encode(signed.root).decode()
         print_json({"origin": str(signed.origin), "size": signed.size, "root": root, "note": str(signed)})

@@ -5,6 +5,7 @@ from typing import Any
 from factbus.cli.operator import connect
 from factbus.cli.output import note, say
 from factbus.client.http import PAGE_SIZE
+from factbus.proofs.ranges import ranges_text
 
 
 def view_items(path: str, *, limit: int | None = None, **query: object) -> list[Any]:
@@ -25,3 +26,5 @@ def view_items(path: str, *, limit: int | None = None, **query: object) -> list[
 def warn_if_stale(answer: dict[str, Any]) -> None:
     if answer["stale"]:
         say(("The view is still catching up, so the latest events are missing.", "yellow"), err=True)
+    if damaged := answer.get("damaged"):
+        say((f"The log is damaged at {ranges_text(damaged)}, so this may be incomplete.", "red"), err=True)

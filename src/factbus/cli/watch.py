@@ -4,6 +4,7 @@ import time
 from datetime import UTC, datetime
 from itertools import dropwhile
 from pathlib import Path
+from typing import Any
 from urllib.parse import quote
 
 import msgspec
@@ -18,10 +19,11 @@ from factbus.cli.output import note, print_json, say
 from factbus.cli.text import counted
 from factbus.client.http import Http
 from factbus.client.modes import Sync
-from factbus.errors import InvalidError, UnavailableError
+from factbus.errors import FactbusError, InvalidError, UnavailableError
 from factbus.proofs.checkpoint import Checkpoint, DivergedError
 from factbus.proofs.handover import lineage
 from factbus.proofs.notes import UnknownKeyError, VerifierKey
+from factbus.proofs.ranges import ranges_text
 
 _DEFAULT_SECONDS = 30
 
@@ -34,7 +36,7 @@ def watch(
     once: bool = False,
     json: Json = False,
 ) -> None:
-    """Keep the log's checkpoints, and exit 1 as soon as it stops being consistent with them. Run it on another machine.
+    """Keep the log's checkpoints, and exit 1 as soon as it contradicts them or is damaged. Run it on another machine.
 
     Args:
         state: The folder for this log's checkpoints. By default, one for this server in your user's state folder.
@@ -51,7 +53,10 @@ def watch(
     note(f"Watching {http.url}, and keeping its checkpoints in {folder}")
     while True:
         try:
-            if (checkpoint := watcher.look()) != shown:
+            checkpoint = watcher.look()
+            if problems := damage_in(http.get("/v1/ledger")):
+                raise FactbusError(" ".join(problems), code="ledger_damaged", hint="Ask the log's operator.")
+            if checkpoint != shown:
                 _show(shown := checkpoint, json=json)
         except UnavailableError as error:
             if once:
@@ -60,6 +65,12 @@ def watch(
         if once:
             return
         time.sleep(seconds)
+
+
+def damage_in(status: dict[str, Any], *, most: int = 5) -> list[str]:
+    """A sentence for each kind of damage that `GET /v1/ledger` reports."""
+    kinds = {"damaged": "The log is damaged at", "damaged_tree": "The log's stored tree is damaged over"}
+    return [f"{start} {ranges_text(status[kind], most=most)}." for kind, start in kinds.items() if status.get(kind)]
 
 
 class _Key(Struct):

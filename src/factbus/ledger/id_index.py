@@ -28,7 +28,7 @@ _FIND_ON_POSTGRES = """
              AND id_hash = wanted.id_hash OFFSET 0) AS entry,
     LATERAL (SELECT header, fingerprint FROM records WHERE tenant_id = %(tenant)s AND seq = entry.seq OFFSET 0) AS it"""
 _FIND_ON_SQLITE = """
-    SELECT header, fingerprint FROM json_each(:hashes)
+    SELECT CAST(header AS BLOB), fingerprint FROM json_each(:hashes)
     CROSS JOIN event_ids ON event_ids.tenant_id = :tenant AND settled IN (0, 1) AND id_hash = value
     CROSS JOIN records ON records.tenant_id = :tenant AND records.seq = event_ids.seq"""
 
@@ -61,8 +61,15 @@ def find_hashed(tx: Transaction, tenant: Tenant, hashes: dict[str, int]) -> dict
     else:
         rows = tx.connection.exec_driver_sql(_FIND_ON_SQLITE, {"tenant": tenant.id, "hashes": str(wanted)})
     # Hashes can collide, so the header says which event this really is.
-    found = ((decode_header(header), fingerprint) for header, fingerprint in rows.all())
-    return {it.event_id: Sealed(it.sequence, fingerprint) for it, fingerprint in found if it.event_id in hashes}
+    found = {}
+    for stored, fingerprint in rows.all():
+        try:
+            header = decode_header(stored)
+        except ValueError:  # The row is damaged, so an event that is sent again is sealed again.
+            continue
+        if header.event_id in hashes:
+            found[header.event_id] = Sealed(header.sequence, fingerprint)
+    return found
 
 
 def index_ids(tx: Transaction, tenant: Tenant, seqs: dict[str, int], hashes: dict[str, int]) -> None:

@@ -11,7 +11,7 @@ from factbus.events.record import Draft, Record
 from factbus.ledger.append import Outcome, Step, append
 from factbus.ledger.change import Change
 from factbus.ledger.group_commit import GroupCommit
-from factbus.ledger.queries import scan
+from factbus.ledger.queries import Scan, scan
 from factbus.ledger.tables import heads
 from factbus.ledger.tail import Tail
 from factbus.ledger.tenants import Tenant, find_tenant
@@ -39,7 +39,7 @@ class Ledger:
         self._tail = Tail()
         self._sizes: dict[int, int] = {}
         self._redactions = 0
-        self._fetches: dict[tuple[int, int, int], asyncio.Task[list[Record]]] = {}
+        self._fetches: dict[tuple[int, int, int], asyncio.Task[tuple[Scan, int]]] = {}
         self._group_commit = GroupCommit(self._commit)
         store.signals.listen(_GREW, lambda detail: self._note_size(*map(int, detail.split())))
 
@@ -80,26 +80,37 @@ class Ledger:
         """The size as last heard, at no cost. It can trail another server by a moment."""
         return self._sizes.get(tenant.id, 0)
 
-    async def read(self, tenant: Tenant, from_seq: int, limit: int = BATCH_SIZE) -> list[Record]:
-        """Consecutive records for a follower: at least one, if the log is known to reach that far."""
-        if from_seq > self.known_size(tenant):
-            return []
-        if records := self._tail.read(tenant.id, from_seq, limit):
-            return records
+    async def read(self, tenant: Tenant, from_seq: int, limit: int = BATCH_SIZE) -> Scan:
+        """The next records for a follower, less any that are damaged. It reaches `from_seq` if the log is known to."""
         key = tenant.id, from_seq, limit
-        if key not in self._fetches:  # followers tend to want the same records at the same moment
-            self._fetches[key] = asyncio.create_task(self._fetch(tenant, from_seq, limit))
-            self._fetches[key].add_done_callback(lambda _: self._fetches.pop(key))
-        return await asyncio.shield(self._fetches[key])
+        while from_seq <= self.known_size(tenant):
+            if records := self._tail.read(tenant.id, from_seq, limit):
+                return Scan(records, records[-1].seq)
+            if key not in self._fetches:  # followers tend to want the same records at the same moment
+                self._fetches[key] = asyncio.create_task(self._fetch(tenant, from_seq, limit))
+                self._fetches[key].add_done_callback(lambda _: self._fetches.pop(key))
+            found, redactions = await asyncio.shield(self._fetches[key])
+            if redactions == self._redactions:  # Otherwise it may hold a payload that was erased while it ran.
+                return found
+        return Scan([], from_seq - 1)
 
-    async def follow(self, tenant: Tenant, from_seq: int, limit: int = BATCH_SIZE) -> AsyncGenerator[list[Record]]:
-        """Every record from there on, in batches, for ever."""
+    async def query(self, work: Callable[[Transaction], T]) -> T:
+        """Like `Store.read`, for work that returns payloads. It runs again if any was removed meanwhile."""
+        while True:
+            redactions = self._redactions
+            result = await self.store.read(work)
+            if redactions == self._redactions:
+                return result
+
+    async def follow(self, tenant: Tenant, from_seq: int, limit: int = BATCH_SIZE) -> AsyncGenerator[Scan]:
+        """Every sound record from there on, in batches, for ever."""
         with self.store.signals.watch(growth_topic(tenant.id)) as grown:
             while True:
                 grown.clear()
-                if records := await self.read(tenant, from_seq, limit):
-                    from_seq = records[-1].seq + 1
-                    yield records
+                batch = await self.read(tenant, from_seq, limit)
+                if batch.reached >= from_seq:
+                    from_seq = batch.reached + 1
+                    yield batch
                     await asyncio.sleep(0)  # a backlog served from memory would otherwise starve the loop
                 else:
                     await grown.wait()
@@ -123,16 +134,21 @@ class Ledger:
     def _append_in(self, tx: Transaction, tenant: Tenant, drafts: Sequence[Draft]) -> list[Outcome]:
         outcomes, added = append(tx, tenant, drafts, self.steps)
         if added:
-            tx.after_commit(partial(self._tail.add, tenant.id, added))
+            tx.after_commit(partial(self._remember, tenant, added, self._redactions))
             tx.signal(_GREW, f"{tenant.id} {added[-1].seq}")
         return outcomes
 
-    async def _fetch(self, tenant: Tenant, from_seq: int, limit: int) -> list[Record]:
+    async def _fetch(self, tenant: Tenant, from_seq: int, limit: int) -> tuple[Scan, int]:
+        """Also returns the count of redactions from before the read."""
         size, redactions = self.known_size(tenant), self._redactions
-        records, _ = await self.store.read(lambda tx: scan(tx, tenant, from_seq, size, limit=limit))
-        if records and records[-1].seq == size and redactions == self._redactions:
+        found = await self.store.read(lambda tx: scan(tx, tenant, from_seq, size, limit=limit))
+        if len(found.records) == size - from_seq + 1:
+            self._remember(tenant, found.records, redactions)
+        return found, redactions
+
+    def _remember(self, tenant: Tenant, records: list[Record], redactions: int) -> None:
+        if redactions == self._redactions:
             self._tail.add(tenant.id, records)
-        return records
 
     def _note_size(self, tenant_id: int, size: int) -> None:
         if size > self._sizes.get(tenant_id, 0):

@@ -1,4 +1,4 @@
-"""Reading records back from the database."""
+"""Reading records back from the database. Damaged ones are left out, and reported."""
 
 from collections.abc import Collection
 from datetime import datetime
@@ -7,16 +7,18 @@ from typing import NamedTuple
 import sqlalchemy as sa
 from msgspec import Struct
 
-from factbus.events.record import Record, decode_header
+from factbus.events.record import Record
+from factbus.ledger.checking import ROWS, sound_records
+from factbus.ledger.damage import report_damage
 from factbus.ledger.id_index import find_sealed
+from factbus.ledger.proven_tree import KEYS_PER_QUERY, ProvenTree
 from factbus.ledger.tables import records
 from factbus.ledger.tenants import Tenant
-from factbus.store.transaction import Row, Transaction
+from factbus.ledger.tree import read_head
+from factbus.store.transaction import Transaction
 
 MAX_BATCH_BYTES = 8 * 2**20
 MAX_SCAN = 100_000
-
-_RECORDS = sa.select(records.c.header, records.c.salt, records.c.payload, records.c.extensions)
 
 
 class Selection(Struct, frozen=True, kw_only=True):
@@ -46,22 +48,34 @@ def scan(
     tx: Transaction, tenant: Tenant, first: int, last: int, *, limit: int, selection: Selection = EVERYTHING
 ) -> Scan:
     """Read from `first` towards `last` (backwards if that is lower), for a bounded amount of work and memory."""
-    backwards = last < first
+    return scan_with_damage(tx, tenant, first, last, limit=limit, selection=selection)[0]
+
+
+def scan_with_damage(
+    tx: Transaction, tenant: Tenant, first: int, last: int, *, limit: int, selection: Selection = EVERYTHING
+) -> tuple[Scan, list[int]]:
+    """Like `scan`, with the positions of the damaged records that it passed."""
+    backwards, tree = last < first, ProvenTree(tx, tenant)
     if not selection.is_one_type:  # which the index finds at any distance
         last = max(last, first - MAX_SCAN) if backwards else min(last, first + MAX_SCAN)
-    query = _RECORDS.where(
+    query = ROWS.where(
         records.c.tenant_id == tenant.id,
-        records.c.seq.between(min(first, last), max(first, last)),
+        records.c.seq.between(max(min(first, last), 1), min(max(first, last), tree.size)),
         *_conditions(selection),
     )
-    found, size = [], 0
-    with tx.execute(query.order_by(records.c.seq.desc() if backwards else records.c.seq).limit(limit)) as rows:
-        for row in rows:
-            found.append(record := _record(row))
-            size += weight(record)
-            if len(found) == limit or size >= MAX_BATCH_BYTES:
-                return Scan(found, record.seq)
-    return Scan(found, last)
+    rows, size = [], 0
+    with tx.execute(query.order_by(records.c.seq.desc() if backwards else records.c.seq).limit(limit)) as found:
+        for row in found:
+            rows.append(row)
+            size += _weight(row[1], row[3], row[4])
+            if len(rows) == limit or size >= MAX_BATCH_BYTES:
+                last = row[0]
+                break
+    sound = sound_records(tx, tenant, tree, rows)
+    passed = range(max(min(first, last), 1), min(max(first, last), tree.size) + 1)
+    damaged = [seq for seq in (passed if selection == EVERYTHING else (row[0] for row in rows)) if seq not in sound]
+    report_damage(tx, tenant, damaged)
+    return Scan(list(sound.values()), last), damaged
 
 
 def count(tx: Transaction, tenant: Tenant, first: int, last: int, selection: Selection) -> tuple[int, int | None]:
@@ -72,23 +86,41 @@ def count(tx: Transaction, tenant: Tenant, first: int, last: int, selection: Sel
 
 
 def records_at(tx: Transaction, tenant: Tenant, seqs: Collection[int]) -> dict[int, Record]:
-    rows = tx.rows(_RECORDS.where(records.c.tenant_id == tenant.id, records.c.seq.in_(seqs)))
-    return {record.seq: record for record in map(_record, rows)}
+    """Those that are sound, so look them up with `get`."""
+    if not seqs:
+        return {}
+    tree, wanted = ProvenTree(tx, tenant), list(seqs)
+    sound: dict[int, Record] = {}
+    for start in range(0, len(wanted), KEYS_PER_QUERY):
+        part = records.c.seq.in_(wanted[start : start + KEYS_PER_QUERY])
+        sound |= sound_records(tx, tenant, tree, tx.rows(ROWS.where(records.c.tenant_id == tenant.id, part)))
+    report_damage(tx, tenant, (seq for seq in wanted if seq not in sound and 1 <= seq <= tree.size))
+    return sound
 
 
 def find_record(tx: Transaction, tenant: Tenant, event_id: str) -> Record | None:
     sealed = find_sealed(tx, tenant, [event_id]).get(event_id)
-    return records_at(tx, tenant, [sealed.seq])[sealed.seq] if sealed else None
+    return records_at(tx, tenant, [sealed.seq]).get(sealed.seq) if sealed else None
+
+
+def arrival_time(tx: Transaction, tenant: Tenant, seq: int) -> datetime | None:
+    """When this record arrived or, if it is damaged, the next sound one. None if there is none."""
+    size, limit = read_head(tx, tenant).size, 1
+    while seq <= size:
+        found, reached = scan(tx, tenant, seq, size, limit=limit)
+        if found:
+            return found[0].header.observed_at
+        seq, limit = reached + 1, min(2 * limit, 1000)
+    return None
 
 
 def weight(record: Record) -> int:
     """Roughly the bytes that the record takes in memory."""
-    return 3 * len(record.header_bytes) + len(record.payload or b"") + len(record.extensions or b"")
+    return _weight(record.header_bytes, record.payload, record.extensions)
 
 
-def _record(row: Row) -> Record:
-    header, salt, payload, extensions = row
-    return Record(decode_header(header), header, salt, payload, extensions)
+def _weight(header: bytes, payload: bytes | None, extensions: bytes | None) -> int:
+    return 3 * len(header) + len(payload or b"") + len(extensions or b"")
 
 
 def _conditions(selection: Selection) -> list[sa.ColumnElement[bool]]:

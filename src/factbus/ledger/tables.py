@@ -2,7 +2,7 @@
 
 from sqlalchemy import Index, Table
 
-from factbus.store.columns import Bytes, Flag, Instant, Number, Text, key, metadata, optional, required
+from factbus.store.columns import Bytes, Document, Flag, Instant, Number, Text, key, metadata, optional, required
 
 tenants = Table(
     "tenants",
@@ -74,4 +74,25 @@ cursors = Table(
     key("tenant_id", Number),
     key("name", Text),
     required("seq", Number),
+)
+
+# The ranges of records that are damaged in one section of a log, and whether a finding has told of them.
+ledger_damage = Table(
+    "ledger_damage",
+    metadata,
+    key("tenant_id", Number),
+    key("section", Number),
+    required("records", Document(list[tuple[int, int]])),
+    required("tree", Document(list[tuple[int, int]])),
+    required("reported", Flag),
+)
+
+# Damaged records that a view's cursor has passed. The view folds them in once they are repaired.
+skipped_records = Table(
+    "skipped_records",
+    metadata,
+    key("tenant_id", Number),
+    key("reader", Text),
+    key("first_seq", Number),
+    required("last_seq", Number),
 )

@@ -7,6 +7,7 @@ import sqlalchemy as sa
 from factbus.ledger.tables import heads, records, tree_nodes
 from factbus.ledger.tenants import Tenant
 from factbus.proofs.merkle import Frontier, leaf_hash
+from factbus.store.columns import as_stored
 from factbus.store.transaction import Transaction
 
 LOWEST_STORED_LEVEL = 4  # lower nodes cover at most eight records, and are cheaper to recompute than to keep
@@ -39,13 +40,14 @@ def save_head(tx: Transaction, tenant: Tenant, head: Head) -> None:
     tx.execute(_SAVE_HEAD, {"tenant": tenant.id, **values})
 
 
-def subtree_hash(tx: Transaction, tenant: Tenant, level: int, position: int) -> bytes:
-    """The root of the complete subtree over the `position`th run of 2**level records."""
+def stored_subtree(tx: Transaction, tenant: Tenant, level: int, position: int) -> bytes:
+    """A subtree's root as the tables give it, for a caller that checks the result. Others use `ProvenTree`."""
     if level >= LOWEST_STORED_LEVEL:
-        node = sa.select(tree_nodes.c.hash).filter_by(tenant_id=tenant.id, level=level, position=position)
-        return bytes(tx.execute(node).scalar_one())
+        node = sa.select(as_stored(tree_nodes.c.hash)).filter_by(tenant_id=tenant.id, level=level, position=position)
+        return tx.scalar(node) or b""
     span = records.c.seq.between((position << level) + 1, (position + 1) << level)
+    headers = sa.select(as_stored(records.c.header)).where(records.c.tenant_id == tenant.id, span)
     subtree = Frontier(0, [])
-    for header in tx.scalars(sa.select(records.c.header).where(records.c.tenant_id == tenant.id, span).order_by("seq")):
+    for header in tx.scalars(headers.order_by(records.c.seq)):
         subtree.append(leaf_hash(header))
     return subtree.root()

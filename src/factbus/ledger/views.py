@@ -2,18 +2,27 @@
 
 A tenant's views have a lock of their own, so that on PostgreSQL its log can grow while they fold. Whoever needs the
 head lock as well takes it second.
+
+A view passes over damaged records, and folds them in late, once they have been repaired.
 """
 
 import asyncio
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterable
+from functools import partial
 from typing import Protocol, TypeVar
+
+import sqlalchemy as sa
 
 from factbus.errors import NotFoundError, UnavailableError
 from factbus.events.record import Record
 from factbus.ledger.change import Change
 from factbus.ledger.cursors import read_cursor, save_cursor
+from factbus.ledger.damage import SeqRange, as_ranges, read_damage
 from factbus.ledger.log import Ledger, growth_topic
+from factbus.ledger.queries import records_at
+from factbus.ledger.tables import skipped_records
 from factbus.ledger.tenants import Tenant, tenant_names
+from factbus.proofs.ranges import Ranges
 from factbus.store.duties import Duties, Duty
 from factbus.store.transaction import Transaction
 
@@ -32,7 +41,7 @@ class View(Protocol):
     def types(self) -> Collection[str]: ...
 
     def apply(self, tx: Transaction, tenant: Tenant, records: list[Record]) -> None:
-        """Fold in records of the view's types. They come in order, once each, and all have their payloads."""
+        """Fold in records of the view's types. They come once each, with payloads, and in order unless repaired."""
 
     def reset(self, tx: Transaction, tenant: Tenant) -> None:
         """Delete what `apply` has written for this tenant."""
@@ -80,6 +89,7 @@ class Views:
         def empty(change: Change) -> None:
             self._views[name].reset(change.tx, tenant)
             save_cursor(change.tx, tenant, f"view/{name}", 0)
+            change.tx.execute(sa.delete(skipped_records).filter_by(tenant_id=tenant.id, reader=name))
             change.record_admin("view.rebuilt", name)
 
         await self.change(tenant, empty, by=by)
@@ -99,14 +109,17 @@ class Views:
                     await grown.wait()
 
     async def _advance(self, view: View, tenant: Tenant, size: int, duty: Duty | None = None) -> None:
-        seq = await self._store.read(lambda tx: read_cursor(tx, tenant, f"view/{view.name}"))
+        seq, repaired = await self._store.read(
+            lambda tx: (read_cursor(tx, tenant, f"view/{view.name}"), _skipped_and_repaired(tx, tenant, view))
+        )
+        for seqs in repaired:
+            await self._store.write(partial(_fold_late, view, tenant, seqs))
         while seq < size:
             seq = await self._fold_next(view, tenant, seq, duty)
 
     async def _fold_next(self, view: View, tenant: Tenant, seq: int, duty: Duty | None) -> int:
-        records = await self._ledger.read(tenant, seq + 1, BATCH_SIZE)
-        types = view.types
-        wanted = [record for record in records if record.header.event_type in types and record.payload]
+        records, reached = await self._ledger.read(tenant, seq + 1, BATCH_SIZE)
+        wanted = _wanted(view, records)
 
         def fold(tx: Transaction) -> int:
             if duty:
@@ -116,10 +129,41 @@ class Views:
                 return stored  # a query, perhaps on another server, got here first
             if wanted:
                 view.apply(tx, tenant, wanted)
-            save_cursor(tx, tenant, f"view/{view.name}", records[-1].seq)
-            return records[-1].seq
+            if len(records) < reached - seq:
+                _note_skipped(tx, tenant, view, set(range(seq + 1, reached + 1)) - {each.seq for each in records})
+            save_cursor(tx, tenant, f"view/{view.name}", reached)
+            return reached
 
         return await self._store.write(fold)
+
+
+def _wanted(view: View, records: Iterable[Record]) -> list[Record]:
+    types = view.types
+    return [record for record in records if record.header.event_type in types and record.payload]
+
+
+def _note_skipped(tx: Transaction, tenant: Tenant, view: View, seqs: set[int]) -> None:
+    tx.insert_rows(skipped_records, [(tenant.id, view.name, first, last) for first, last in as_ranges(seqs)])
+
+
+def _skipped_and_repaired(tx: Transaction, tenant: Tenant, view: View) -> list[SeqRange]:
+    """The ranges that the view has skipped, and that are not wholly known to be damaged."""
+    columns = skipped_records.c["first_seq", "last_seq"]
+    skipped = tx.rows(sa.select(*columns).filter_by(tenant_id=tenant.id, reader=view.name).order_by("first_seq"))
+    damaged = Ranges(read_damage(tx, tenant).records if skipped else ())
+    return [(first, last) for first, last in skipped if damaged.take(first, last) != [(first, last)]]
+
+
+def _fold_late(view: View, tenant: Tenant, skipped: SeqRange, tx: Transaction) -> None:
+    _lock_views(tx, tenant)
+    first, last = skipped
+    row = sa.delete(skipped_records).filter_by(tenant_id=tenant.id, reader=view.name, first_seq=first, last_seq=last)
+    if tx.execute(row).rowcount:
+        seqs = range(first, last + 1)
+        sound = records_at(tx, tenant, seqs)
+        if wanted := _wanted(view, (sound[seq] for seq in sorted(sound))):
+            view.apply(tx, tenant, wanted)
+        _note_skipped(tx, tenant, view, set(seqs) - sound.keys())
 
 
 def _lock_views(tx: Transaction, tenant: Tenant) -> None:

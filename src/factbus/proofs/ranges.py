@@ -2,7 +2,7 @@
 
 from array import array
 from bisect import bisect_left, bisect_right
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 
 
 class Ranges:
@@ -41,3 +41,10 @@ class Ranges:
 
     def __iter__(self) -> Iterator[tuple[int, int]]:
         return ((start, stop - 1) for start, stop in zip(self._edges[::2], self._edges[1::2], strict=True))
+
+
+def ranges_text(ranges: Sequence[Sequence[int]], *, most: int = 5) -> str:
+    """Such as `record 4` or `records 4, 10-12 and 3 more`."""
+    parts = [str(first) if first == last else f"{first}-{last}" for first, last in ranges[:most]]
+    noun = "record" if len(ranges) == 1 and ranges[0][0] == ranges[0][1] else "records"
+    return f"{noun} {', '.join(parts)}" + (f" and {len(ranges) - most:,} more" if ranges[most:] else "")

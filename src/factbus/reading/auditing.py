@@ -4,16 +4,21 @@ from collections.abc import AsyncGenerator, Callable
 from functools import partial
 
 from msgspec import Struct
+from msgspec.structs import asdict
 
 from factbus.access.authenticator import Authenticator
 from factbus.access.principal import Principal
 from factbus.errors import InvalidError
+from factbus.events.record import Record
+from factbus.ledger.damage import LedgerDamagedError, SeqRange, read_damage
 from factbus.ledger.export.streaming import Exporter, Exports, MayRead
 from factbus.ledger.log import Ledger
-from factbus.ledger.queries import scan
+from factbus.ledger.proven_tree import ProvenTree
+from factbus.ledger.queries import records_at, scan
+from factbus.ledger.scrubbing import Scrubber
 from factbus.ledger.signing.checkpoints import Checkpoints
 from factbus.ledger.signing.keys import Keyring, current_keyring, read_keyring
-from factbus.ledger.tree import read_head, subtree_hash
+from factbus.ledger.tree import read_head
 from factbus.proofs.checkpoint import Checkpoint
 from factbus.proofs.handover import lineage
 from factbus.proofs.manifest import Selection
@@ -24,11 +29,24 @@ _SIZES = "A tree's size is the second line of its checkpoint."
 
 
 class LedgerStatus(Struct):
-    """`halted` says why the log may not grow, if it may not."""
+    """`halted` says why the log may not grow, if it may not.
+
+    `damaged` lists the records that are missing or changed, and `damaged_tree` those that lie under missing or changed
+    tree nodes, each as `[first, last]`.
+    """
 
     origin: str
     size: int
     halted: str | None
+    damaged: list[SeqRange]
+    damaged_tree: list[SeqRange]
+
+
+class LedgerCheck(LedgerStatus):
+    """While `has_more`, ask again from `next_seq`."""
+
+    next_seq: int | None
+    has_more: bool
 
 
 class LedgerKey(Struct):
@@ -51,11 +69,17 @@ class Proof(Struct):
 
 class Auditing:
     def __init__(
-        self, ledger: Ledger, checkpoints: Checkpoints, exports: Exports, authenticator: Authenticator
+        self,
+        ledger: Ledger,
+        checkpoints: Checkpoints,
+        exports: Exports,
+        scrubber: Scrubber,
+        authenticator: Authenticator,
     ) -> None:
         self._ledger = ledger
         self._checkpoints = checkpoints
         self._exports = exports
+        self._scrubber = scrubber
         self._authenticator = authenticator
         self._store = ledger.store
 
@@ -63,10 +87,16 @@ class Auditing:
         principal.require("audit:read")
 
         def read(tx: Transaction) -> LedgerStatus:
-            head = read_head(tx, principal.tenant)
-            return LedgerStatus(str(read_keyring(tx, self._store, principal.tenant).origin), head.size, head.halted)
+            head, damage = read_head(tx, principal.tenant), read_damage(tx, principal.tenant)
+            origin = read_keyring(tx, self._store, principal.tenant).origin
+            return LedgerStatus(str(origin), head.size, head.halted, damage.records, damage.tree)
 
         return await self._store.read(read)
+
+    async def check(self, principal: Principal, from_seq: int) -> LedgerCheck:
+        principal.require("audit:read")
+        next_seq = await self._scrubber.check(principal.tenant, from_seq)
+        return LedgerCheck(**asdict(await self.status(principal)), next_seq=next_seq, has_more=next_seq is not None)
 
     async def key(self, principal: Principal) -> LedgerKey:
         principal.require("audit:read")
@@ -77,14 +107,21 @@ class Auditing:
         return (await self._checkpoints.sign(principal.tenant)).checkpoint
 
     async def records(self, principal: Principal, from_seq: int, limit: int) -> list[bytes]:
-        """Consecutive canonical records, with only the header of those that the caller may not read."""
+        """The next sound records in canonical form, with only the header of those that the caller may not read."""
         principal.require("audit:read")
-        tenant, last = principal.tenant, from_seq + limit - 1
-        records, _ = await self._store.read(lambda tx: scan(tx, tenant, from_seq, last, limit=limit))
+        tenant, size = principal.tenant, await self._ledger.size(principal.tenant)
+        records: list[Record] = []
+        while not records and from_seq <= size:  # An empty answer means the end of the log.
+            step = partial(scan, tenant=tenant, first=from_seq, last=min(from_seq + limit - 1, size), limit=limit)
+            records, reached = await self._ledger.query(step)
+            from_seq = reached + 1
         return [each.line() if principal.may_read(each.type, each.source) else each.header_bytes for each in records]
 
     async def inclusion(self, principal: Principal, seq: int, size: int | None) -> Proof:
-        return await self._proof(principal, ("seq", seq), ("size", size), partial(inclusion_proof, seq - 1))
+        proof = await self._proof(principal, ("seq", seq), ("size", size), partial(inclusion_proof, seq - 1))
+        if not await self._store.read(lambda tx: records_at(tx, principal.tenant, [seq])):
+            raise LedgerDamagedError(f"Record {seq:,} is damaged.")
+        return proof
 
     async def consistency(self, principal: Principal, from_size: int, to_size: int | None) -> Proof:
         return await self._proof(principal, ("from", from_size), ("to", to_size), partial(consistency_proof, from_size))
@@ -132,7 +169,7 @@ class Auditing:
                 raise InvalidError(f"{size_name} is past the log's {present:,} records.", field=size_name, hint=_SIZES)
             if position > size:
                 raise InvalidError(f"{start_name} is past the tree's {size:,} records.", field=start_name, hint=_SIZES)
-            return Proof(build(size, partial(subtree_hash, tx, principal.tenant)))
+            return Proof(build(size, ProvenTree(tx, principal.tenant).subtree))
 
         return await self._store.read(prove)
 

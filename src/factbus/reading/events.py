@@ -13,7 +13,7 @@ from factbus.errors import ForbiddenError, InvalidError
 from factbus.events.catalog import CATALOG, CUSTOM_PREFIX
 from factbus.events.record import Record
 from factbus.ledger.log import Ledger, growth_topic
-from factbus.ledger.queries import EVERYTHING, MAX_BATCH_BYTES, Selection, scan, weight
+from factbus.ledger.queries import EVERYTHING, MAX_BATCH_BYTES, Selection, records_at, scan, weight
 from factbus.store.store import REVISED
 
 SEARCH_SECONDS = 2
@@ -56,6 +56,7 @@ class EventReader:
         step, end = (-1, 1) if newest_first else (1, size)
         seq = min(size if from_seq is None else from_seq, size) if newest_first else from_seq or 1
         found: list[Record] = []
+        redactions = self._ledger.redactions
         loop = asyncio.get_running_loop()
         deadline = loop.time() + SEARCH_SECONDS
         while 1 <= seq <= size and len(found) < limit:
@@ -65,7 +66,11 @@ class EventReader:
             records, reached = await self._store.read(search)
             found += (record for record in records if record.payload and principal.may_read(record.type, record.source))
             seq = found[limit].seq if len(found) > limit else reached + step
-        return EventPage(found[:limit], seq, 1 <= seq <= size)
+        found = found[:limit]
+        if redactions != self._ledger.redactions:  # Some may have been erased during the search.
+            current = await self._ledger.query(lambda tx: records_at(tx, tenant, [record.seq for record in found]))
+            found = [record for record in found if record.seq in current and current[record.seq].payload]
+        return EventPage(found, seq, 1 <= seq <= size)
 
     async def poll(
         self, principal: Principal, selection: Selection, *, from_seq: int, limit: int, seconds: float

@@ -68,3 +68,8 @@ def required(name: str, type: Any) -> sa.Column[Any]:
 
 def optional(name: str, type: Any) -> sa.Column[Any]:
     return sa.Column(name, type)
+
+
+def as_stored(column: sa.ColumnElement[Any]) -> sa.ColumnElement[bytes]:
+    """A column of bytes, even where an edit by hand has left text or a number in it, as SQLite allows."""
+    return sa.cast(column, Bytes)

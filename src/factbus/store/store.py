@@ -51,7 +51,8 @@ class Store:
 
     async def read(self, work: Callable[[Transaction], T]) -> T:
         """Run the function on one snapshot. Keep it short: an open snapshot stops SQLite trimming its WAL."""
-        return await _in_time(asyncio.get_running_loop().run_in_executor(self._readers, self._read, work))
+        loop = asyncio.get_running_loop()
+        return await _in_time(loop.run_in_executor(self._readers, self._read, work, loop))
 
     async def maintain(self, statement: str) -> list[Any]:
         """Run what no transaction may hold, such as VACUUM or a WAL checkpoint. It has no deadline."""
@@ -82,11 +83,16 @@ class Store:
     def _count_revision(self) -> None:
         self._local_revision += 1
 
-    def _read(self, work: Callable[[Transaction], T]) -> T:
+    def _read(self, work: Callable[[Transaction], T], loop: asyncio.AbstractEventLoop) -> T:
         try:
             # Committed rather than rolled back, since a rollback makes psycopg forget its prepared statements.
             with self.engines.reading.begin() as connection:
-                return work(Transaction(connection, self.clock))
+                tx = Transaction(connection, self.clock)
+                try:
+                    return work(tx)
+                finally:
+                    for topic, detail in tx.signals:
+                        loop.call_soon_threadsafe(self.signals.ring, topic, detail)
         except Exception as error:
             raise explain(error) from None
 

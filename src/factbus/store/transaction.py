@@ -96,7 +96,7 @@ class Transaction:
         self.connection.exec_driver_sql("RELEASE part")
 
     def signal(self, topic: str, detail: str = "") -> None:
-        """Once this commits, wake whoever watches the topic, on every server."""
+        """Once this commits, wake whoever watches the topic, on every server. A read wakes only its own server."""
         self.signals[topic, detail] = None
 
     def after_commit(self, callback: Callable[[], object]) -> None:

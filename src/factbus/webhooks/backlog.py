@@ -56,14 +56,21 @@ class Backlog:
         self._held.update(delivery.key for delivery in found)
 
     async def fetch_records(self, batch_size: int) -> None:
-        """See that the next batch has its records, and none that was read before an erasure."""
+        """See that the next batch has its records, and none that was read before an erasure.
+
+        A delivery whose record is damaged becomes a dead letter, to be redelivered after the repair.
+        """
         while stale := [delivery for delivery in islice(self.ready, batch_size) if not self.has_record(delivery)]:
             start, redactions = self.ready.index(stale[0]), self._ledger.redactions
             wanting = list(islice(self.ready, start, start + _RECORDS_PER_READ))
             seqs = {delivery.key.seq for delivery in wanting}
             records = await self._ledger.store.read(lambda tx: records_at(tx, self._tenant, seqs))  # noqa: B023
             for delivery in wanting:
-                delivery.record, delivery.redactions = records[delivery.key.seq], redactions
+                delivery.record, delivery.redactions = records.get(delivery.key.seq), redactions
+                if delivery.record is None and delivery in self.ready:
+                    self.ready.remove(delivery)
+                    delivery.withhold(Status.DEAD, "damaged", "Its record is damaged. Run `factbus ledger check`.")
+                    self.note_change([delivery])
 
     def has_record(self, delivery: Delivery) -> bool:
         return delivery.record is not None and delivery.redactions == self._ledger.redactions

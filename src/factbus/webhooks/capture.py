@@ -77,8 +77,7 @@ class Feed:
             return await self._ledger.store.read(
                 lambda tx: scan(tx, self._tenant, first, last, limit=PAGE, selection=widest)
             )
-        records = await self._ledger.read(self._tenant, first, min(PAGE, last - first + 1))
-        return records, first + len(records) - 1
+        return await self._ledger.read(self._tenant, first, min(PAGE, last - first + 1))
 
 
 def _can_wait(delivery: Delivery, recent: float) -> bool:

@@ -24,7 +24,7 @@ class Status(StrEnum):
 
 
 NEXT_STATES: dict[Status, set[Status]] = {
-    Status.QUEUED: {Status.DELIVERING, Status.DENIED, Status.REDACTED},
+    Status.QUEUED: {Status.DELIVERING, Status.DENIED, Status.REDACTED, Status.DEAD},
     Status.DELIVERING: {Status.DELIVERED, Status.QUEUED, Status.DEAD},
     Status.DELIVERED: {Status.QUEUED},  # from here down, only when an operator asks for redelivery
     Status.DEAD: {Status.QUEUED},

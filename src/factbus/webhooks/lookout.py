@@ -61,12 +61,12 @@ class Lookout:
             watch.scanned = max(watch.scanned, self._position)
 
     async def _follow(self) -> None:
-        async for records in self._ledger.follow(self._tenant, self._position + 1):
+        async for records, reached in self._ledger.follow(self._tenant, self._position + 1):
             for watch in self._concerned(records):
                 self.skip(watch)
-                watch.busy_until = max(watch.busy_until, records[-1].seq)
+                watch.busy_until = max(watch.busy_until, reached)
                 watch.wake()
-            self._position = records[-1].seq
+            self._position = reached
 
     def _concerned(self, records: list[Record]) -> set[Watch]:
         kinds = {(record.header.event_type, record.header.source.service) for record in records}

@@ -122,10 +122,11 @@ def read_status(tx: Transaction, tenant: Tenant, subscription: Stored, *, one_of
 
 
 def _waiting_event(tx: Transaction, tenant: Tenant, seq: int | None) -> WaitingEvent | None:
-    if seq is None:
+    record = records_at(tx, tenant, [seq]).get(seq) if seq else None
+    if record is None:
         return None
-    header = records_at(tx, tenant, [seq])[seq].header
-    return WaitingEvent(header.event_id, seq, header.event_type, header.observed_at)
+    header = record.header
+    return WaitingEvent(header.event_id, record.seq, header.event_type, header.observed_at)
 
 
 def _time(micros: int | None) -> datetime | None:

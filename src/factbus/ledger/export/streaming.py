@@ -18,11 +18,13 @@ from factbus.events.protection import token_for
 from factbus.events.record import Record
 from factbus.events.schemas import Schema
 from factbus.ledger import queries
+from factbus.ledger.damage import LedgerDamagedError, SeqRange, as_ranges, read_damage
 from factbus.ledger.export.subtrees import PagedSubtrees
 from factbus.ledger.log import Ledger
 from factbus.ledger.signing.checkpoints import Checkpoints, Signed
 from factbus.ledger.tenants import Tenant
 from factbus.proofs.manifest import Selection
+from factbus.proofs.ranges import ranges_text
 from factbus.proofs.schemas import export_schemas
 from factbus.proofs.writer import ExportWriter
 from factbus.store.transaction import Transaction
@@ -70,6 +72,7 @@ class Exports:
         async with self._turn(exporter.token_id):
             tenant, signed = exporter.tenant, await self._checkpoints.sign(exporter.tenant)
             size = signed.checkpoint.size
+            await self._require_sound(tenant, selection.from_seq or 1, min(selection.to_seq or size, size))
             batches = self._selected(exporter, selection, size)
             if not (first := await anext(batches, None)):
                 raise _nothing_matches(exporter, selection, size)
@@ -86,6 +89,11 @@ class Exports:
             async with aclosing(zipped):
                 async for chunk in zipped:
                     yield chunk
+
+    async def _require_sound(self, tenant: Tenant, first: int, last: int) -> None:
+        """Refuse while the answer can still say why. Damage that is not known yet breaks the download off."""
+        if damaged := (await self._store.read(lambda tx: read_damage(tx, tenant))).within(first, last).records:
+            raise _damaged(damaged)
 
     @asynccontextmanager
     async def _turn(self, token_id: str) -> AsyncIterator[None]:
@@ -171,8 +179,12 @@ class Exports:
         self, tenant: Tenant, first: int, last: int, selection: queries.Selection
     ) -> AsyncGenerator[list[Record]]:
         while first <= last:
-            step = partial(queries.scan, tenant=tenant, first=first, last=last, limit=_BATCH_SIZE, selection=selection)
-            records, reached = await self._store.read(step)
+            step = partial(
+                queries.scan_with_damage, tenant=tenant, first=first, last=last, limit=_BATCH_SIZE, selection=selection
+            )
+            (records, reached), damaged = await self._ledger.query(step)
+            if damaged:
+                raise _damaged(as_ranges(damaged))
             first = reached + 1
             if records:
                 yield records
@@ -222,6 +234,11 @@ def _check(selection: Selection) -> None:
         raise InvalidError("to_seq is before from_seq.", field="to_seq", hint="Both are included, and count from 1.")
     if selection.since and selection.until and selection.until <= selection.since:
         raise InvalidError("until is not after since.", field="until", hint="A period stops just before `until`.")
+
+
+def _damaged(ranges: list[SeqRange]) -> LedgerDamagedError:
+    hint = "Export what lies around the damage with from_seq and to_seq, or repair the log from a backup."
+    return LedgerDamagedError(f"The log is damaged at {ranges_text(ranges)}.", hint=hint)
 
 
 def _nothing_matches(exporter: Exporter, selection: Selection, size: int) -> NotFoundError:

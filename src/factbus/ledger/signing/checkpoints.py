@@ -10,13 +10,14 @@ from factbus.errors import ConflictError
 from factbus.ledger.append import LogHaltedError
 from factbus.ledger.change import Change
 from factbus.ledger.log import Ledger
+from factbus.ledger.proven_tree import ProvenTree
 from factbus.ledger.signing.kept import KeptCheckpoints, recency
 from factbus.ledger.signing.keys import Keyring, read_keyring, replace_key
 from factbus.ledger.signing.tables import contradicted_checkpoints as contradicted
 from factbus.ledger.tenants import Tenant
-from factbus.ledger.tree import read_head, save_head, subtree_hash
+from factbus.ledger.tree import read_head, save_head, stored_subtree
 from factbus.proofs.checkpoint import Checkpoint, DivergedError
-from factbus.proofs.merkle import consistency_proof
+from factbus.proofs.merkle import BadProofError, Frontier, consistency_proof, gap_proof
 from factbus.store.transaction import Transaction
 
 _CURE = "Put the newer database back, or give up what it held with `factbus ledger accept-restore`."
@@ -38,6 +39,7 @@ class Checkpoints:
         self.kept = kept
         self._ledger = ledger
         self._store = ledger.store
+        self._last_signed: dict[int, Frontier] = {}
 
     async def sign(self, tenant: Tenant) -> Signed:
         """A checkpoint of everything committed before this call. Nobody sees it until it has been kept."""
@@ -108,9 +110,10 @@ class Checkpoints:
         head, keyring = read_head(tx, tenant), read_keyring(tx, self._store, tenant)
         checkpoint = Checkpoint.sign(head.size, head.frontier.root(), keyring.signer)
         if kept and kept.origin.epoch >= keyring.origin.epoch:
-            _require_continues(tx, tenant, checkpoint, kept)
+            _require_continues(tx, tenant, checkpoint, kept, self._last_signed.get(tenant.id))
         if head.halted:
             raise LogHaltedError(head.halted)
+        self._last_signed[tenant.id] = head.frontier
         return Signed(checkpoint, keyring)
 
     def _halt(self, tx: Transaction, tenant: Tenant, kept: Checkpoint, reason: str) -> None:
@@ -123,12 +126,23 @@ class Checkpoints:
             save_head(tx, tenant, head)
 
 
-def _require_continues(tx: Transaction, tenant: Tenant, checkpoint: Checkpoint, kept: Checkpoint) -> None:
+def _require_continues(
+    tx: Transaction, tenant: Tenant, checkpoint: Checkpoint, kept: Checkpoint, last_signed: Frontier | None
+) -> None:
+    """Raises `LedgerDamagedError` where damage leaves that open. It is no contradiction, so the log is not halted."""
     if checkpoint.origin != kept.origin:
         raise DivergedError(f"The database is of {checkpoint.origin}, and the checkpoint of {kept.origin}.")
     checkpoint.require_could_extend(kept)
+    # The frontier in memory stands in for old records, so that damage to them does not stop new ones being signed.
+    is_kept = last_signed is not None and (last_signed.size, last_signed.root()) == (kept.size, kept.root)
+    if not (last_signed and is_kept and _grows_into(tx, tenant, last_signed, checkpoint)):
+        checkpoint.require_extends(kept, consistency_proof(kept.size, checkpoint.size, ProvenTree(tx, tenant).subtree))
+
+
+def _grows_into(tx: Transaction, tenant: Tenant, earlier: Frontier, checkpoint: Checkpoint) -> bool:
+    tree = Frontier(earlier.size, earlier.hashes)
     try:
-        proof = consistency_proof(kept.size, checkpoint.size, partial(subtree_hash, tx, tenant))
-    except sa.exc.NoResultFound:
-        raise DivergedError("Part of its tree is missing from the database.") from None
-    checkpoint.require_extends(kept, proof)
+        tree.skip_to(checkpoint.size, gap_proof(tree.size, checkpoint.size, partial(stored_subtree, tx, tenant)))
+    except BadProofError:
+        return False
+    return tree.root() == checkpoint.root

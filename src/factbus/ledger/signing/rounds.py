@@ -10,9 +10,11 @@ from factbus.errors import UnavailableError
 from factbus.events.payloads.built_in import LedgerCheckpointed
 from factbus.ledger.append import LogHaltedError
 from factbus.ledger.change import Change
+from factbus.ledger.damage import LedgerDamagedError
 from factbus.ledger.log import Ledger
+from factbus.ledger.queries import records_at
 from factbus.ledger.signing.checkpoints import Checkpoints
-from factbus.ledger.tables import heads, records, tenants
+from factbus.ledger.tables import heads, tenants
 from factbus.ledger.tenants import Tenant, tenant_names
 from factbus.proofs.checkpoint import Checkpoint
 from factbus.store.duties import Duty
@@ -53,7 +55,7 @@ class Rounds:
                 await self._checkpoints.sign(await self._ledger.tenant(name))
             except LogHaltedError as error:
                 log.error("ledger_halted", tenant=name, reason=error.message)
-            except UnavailableError as error:
+            except (UnavailableError, LedgerDamagedError) as error:
                 log.error("checkpoint_not_kept", tenant=name, reason=str(error))
                 continue
             self._kept_sizes[name] = size
@@ -64,7 +66,7 @@ class Rounds:
             for name, size in await self._changed_since(self._recorded_sizes):
                 try:
                     await self._record_if_grown(await self._ledger.tenant(name), size, duty)
-                except UnavailableError as error:  # One halted log must not hold up the other tenants.
+                except (UnavailableError, LedgerDamagedError) as error:  # One log must not hold up the others.
                     log.warning("checkpoint_not_recorded", tenant=name, code=error.code)
                 else:
                     self._recorded_sizes[name] = size
@@ -85,8 +87,8 @@ class Rounds:
 
 def _has_grown_otherwise(tx: Transaction, tenant: Tenant, size: int) -> bool:
     """False when the last record is a checkpoint of all the others, or an idle log would grow for ever."""
-    last = sa.select(records.c.payload).filter_by(tenant_id=tenant.id, seq=size, type=_CHECKPOINTED)
-    payload = tx.scalar(last)
+    last = records_at(tx, tenant, [size]).get(size)
+    payload = last.payload if last and last.type == _CHECKPOINTED else None
     return payload is None or msgspec.json.decode(payload, type=LedgerCheckpointed).size != size - 1
 
 

@@ -6,7 +6,7 @@ from itertools import pairwise
 
 from factbus.access.principal import Principal
 from factbus.ledger.log import Ledger
-from factbus.ledger.queries import records_at, scan
+from factbus.ledger.queries import arrival_time, records_at, scan
 from factbus.store.transaction import Transaction
 
 PERMISSION = "audit:read"  # which shows every record's header, and so all that is counted here
@@ -39,8 +39,12 @@ class Activity:
             for bit in reversed(range(size.bit_length())):
                 tried = [min(each + 2**bit, size) for each in sizes]
                 found = records_at(tx, principal.tenant, set(tried))
+                arrived = {
+                    seq: found[seq].header.observed_at if seq in found else arrival_time(tx, principal.tenant, seq)
+                    for seq in set(tried)
+                }
                 sizes = [
-                    seq if found[seq].header.observed_at < time else known
+                    seq if (arrived[seq] or time) < time else known
                     for known, seq, time in zip(sizes, tried, times, strict=True)
                 ]
             return sizes

@@ -9,6 +9,7 @@ from litestar import get, post
 from litestar.handlers import HTTPRouteHandler
 
 from factbus.errors import FactbusError, ForbiddenError, UnauthenticatedError
+from factbus.ledger.damage import read_damage
 from factbus.server.console.rendering import Html, redirect, render
 from factbus.server.console.sessions import Sessions
 from factbus.server.console.visit import ForgedRequestError, Visit, cookie_name, fields_of, require_own_origin
@@ -65,6 +66,9 @@ async def _answer(request: Call, respond: Callable[[Visit], Awaitable[Html]]) ->
     path = quote(request.scope["path"])
     try:
         visit = Visit(hub, await hub[Sessions].principal(session), session, path, query)
+        tenant = visit.principal.tenant
+        if damage := await hub.store.read(lambda tx: read_damage(tx, tenant)):
+            visit.damage = str(damage)
         return await respond(visit)
     except UnauthenticatedError:
         destination = path if request.method == "GET" else path.rpartition("/")[0]

@@ -45,6 +45,7 @@ class Visit:
     query: dict[str, str]
     form: dict[str, str] = field(default_factory=dict)
     error: FactbusError | None = None
+    damage: str | None = None  # where the log is damaged, which every page says
 
     @cached_property
     def now(self) -> datetime:

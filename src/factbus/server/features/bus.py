@@ -40,10 +40,12 @@ async def _feed(hub: Hub, duty: Duty) -> None:
 
     async def feed_next() -> bool:
         nonlocal fed
-        if records := await hub.ledger.read(tenant, fed + 1):
-            await _publish(hub, records)
-            fed = records[-1].seq
-        return bool(records)
+        records, reached = await hub.ledger.read(tenant, fed + 1)
+        if reached == fed:
+            return False
+        await _publish(hub, records)
+        fed = reached
+        return True
 
     async def save() -> None:
         nonlocal saved

@@ -9,7 +9,7 @@ from litestar.params import QueryParameter
 from litestar.response import Stream
 
 from factbus.proofs.manifest import Selection
-from factbus.reading.auditing import Auditing, LedgerKey, LedgerStatus, NewEpoch, Proof
+from factbus.reading.auditing import Auditing, LedgerCheck, LedgerKey, LedgerStatus, NewEpoch, Proof
 from factbus.server.http.call import Call
 from factbus.server.http.parameters import MAX_SEQ, Limit, Since, Until, read_time
 
@@ -21,8 +21,14 @@ Name = Annotated[str | None, QueryParameter(min_length=1, max_length=1000)]
 
 @get()
 async def get_ledger(request: Call) -> LedgerStatus:
-    """The log's name and size, and whether it is halted."""
+    """The log's name and size, whether it is halted, and where it is known to be damaged."""
     return await request.hub[Auditing].status(request.principal)
+
+
+@post("/check", status_code=200)
+async def check_ledger(request: Call, from_seq: Annotated[int, QueryParameter(ge=0, le=MAX_SEQ)] = 1) -> LedgerCheck:
+    """Rehash the stored log now, about 120,000 records to a request. This also clears damage that has been repaired."""
+    return await request.hub[Auditing].check(request.principal, from_seq or 1)
 
 
 @get("/key")
@@ -41,7 +47,7 @@ async def get_checkpoint(request: Call) -> str:
 async def list_records(
     request: Call, from_seq: Annotated[int, QueryParameter(ge=0, le=MAX_SEQ)] = 1, limit: Limit = 100
 ) -> Response[bytes]:
-    """One canonical record a line, or only its header if the caller may not read it. Empty past the end."""
+    """One canonical record a line, or only its header if the caller may not read it. Damaged ones are left out."""
     lines = await request.hub[Auditing].records(request.principal, from_seq or 1, limit)
     return Response(b"".join(line + b"\n" for line in lines), media_type=_JSON_LINES)
 
@@ -119,6 +125,7 @@ ROUTES = [
         tags=["ledger"],
         route_handlers=[
             get_ledger,
+            check_ledger,
             get_ledger_key,
             get_checkpoint,
             list_records,

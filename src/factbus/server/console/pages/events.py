@@ -8,6 +8,7 @@ import msgspec
 from factbus.errors import FactbusError, InvalidError, NotFoundError
 from factbus.events.catalog import CATALOG, read_permission
 from factbus.events.record import Record, decode_header
+from factbus.ledger.damage import LedgerDamagedError
 from factbus.ledger.queries import Selection
 from factbus.proofs.checkpoint import Checkpoint
 from factbus.proofs.merkle import verify_inclusion
@@ -110,6 +111,8 @@ async def _newest(visit: Visit, from_seq: int) -> EventPage:
 async def _record(visit: Visit, seq: int) -> Record | None:
     """The whole record, or only its header for an auditor from whom the payload is gone or withheld."""
     for line in await if_allowed(visit.hub[Auditing].records(visit.principal, seq, 1)) or ():
+        if decode_header(line).sequence != seq:
+            raise LedgerDamagedError(f"Record {seq:,} is damaged.")
         if "salt" not in msgspec.json.decode(line, type=dict[str, msgspec.Raw]):
             return Record(decode_header(line), line, None, None, None)
     page = await visit.hub.events.page(visit.principal, from_seq=seq, limit=1)

@@ -1,6 +1,7 @@
 """The ledger's checkpoint and key, and exports."""
 
 from factbus.ledger.append import LogHaltedError
+from factbus.ledger.damage import LedgerDamagedError
 from factbus.proofs.manifest import Selection
 from factbus.reading.auditing import Auditing
 from factbus.server.console.rendering import Html
@@ -17,7 +18,7 @@ async def show_ledger(visit: Visit) -> Html:
     auditing, principal = visit.hub[Auditing], visit.principal
     try:
         checkpoint = await auditing.checkpoint(principal)
-    except LogHaltedError:
+    except (LogHaltedError, LedgerDamagedError):
         checkpoint = None  # and the status says why
     return visit.render(
         "ledger", checkpoint=checkpoint, ledger=await auditing.status(principal), key=await auditing.key(principal)
