@@ -14,7 +14,7 @@ from factbus.ledger.tables import records, tree_nodes
 from factbus.proofs.merkle import leaf_hash
 from tests.support.facts import an_event, eventually
 
-SIZE = 75
+SIZE = 107  # blocks under two stored nodes, and three short ones
 
 
 def row(tx, seq):
@@ -53,7 +53,7 @@ DAMAGE = {
     "middle deleted": (lambda tx: delete(tx, 33), [[33, 33]]),
     "last deleted": (lambda tx: delete(tx, SIZE), [[SIZE, SIZE]]),
     "several deleted": (lambda tx: delete(tx, *range(14, 40)), [[14, 39]]),
-    "end deleted": (lambda tx: delete(tx, *range(70, SIZE + 1)), [[70, SIZE]]),
+    "end deleted": (lambda tx: delete(tx, *range(100, SIZE + 1)), [[100, SIZE]]),
     "payload": (lambda tx: change(tx, 20, payload=b'{"Forged":1}'), [[20, 20]]),
     "header": (lambda tx: change(tx, 32, header=row(tx, 32).header.replace(b"e-", b"x-")), [[32, 32]]),
     "header garbled": (lambda tx: change(tx, 73, header=b"\xff"), [[73, 73]]),

@@ -4,8 +4,7 @@ import json
 
 import pytest
 
-from factbus.events.event import decode_event
-from factbus.guardrails.inspector import Inspector
+from factbus.guardrails.inspector import inspect_again
 from factbus.guardrails.rules import broken_by, detail_hash
 from tests.support.facts import an_event, eventually
 
@@ -66,9 +65,22 @@ async def test_an_excerpt_is_reported_once_with_its_references_and_only_a_hash(s
     ]
     assert {(it["Payload"]["SubjectRef"], len(it["Payload"]["DetailHash"])) for it in findings} == {("support", 64)}
     assert "Ignore" not in json.dumps(findings)
-    redelivered = decode_event(json.dumps((await owner.events("guardrail.observed"))[1]))
-    await Inspector(server.hub.ledger).inspect(redelivered)
-    assert await owner.events("finding.reported") == findings
+    tenant = await server.hub.ledger.tenant("default")
+    await server.hub.store.write(lambda tx: inspect_again(tx, tenant, 1))  # as after an upgrade, with no cursor yet
+    await owner.publish(an_event("guardrail.observed", Text=KEY))
+
+    async def with_the_new_one():
+        return found if len(found := await owner.events("finding.reported")) > 2 else None
+
+    assert (await eventually(with_the_new_one))[:-1] == findings
+
+
+@pytest.mark.one_database
+async def test_excerpts_are_inspected_while_nats_is_away(start_server, nats_server):
+    nats_server.stop()
+    owner = (await start_server(nats=nats_server.url)).owner
+    await owner.publish(an_event("guardrail.observed", Text=KEY))
+    assert len(await eventually(lambda: owner.events("finding.reported"))) == 1
 
 
 async def test_a_card_number_is_reported_and_not_kept(owner):

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from factbus.bus.jetstream.wire import Outgoing, outgoing
-from factbus.bus.protocol import DRAIN_SECONDS, QUEUE_SIZE, RETRY_DELAYS, Bus
+from factbus.bus.protocol import DRAIN_SECONDS, QUEUE_SIZE, RETRY_DELAYS, Bus, StreamMark
 from factbus.bus.subscriber import Subscriber
 from factbus.errors import InvalidError, MissingExtraError, TooLargeError
 from factbus.events.catalog import LIVE_TYPES
@@ -54,6 +54,10 @@ class NatsBus(Bus):
     @property
     def healthy(self) -> bool:
         return super().healthy and self._link.up
+
+    @property
+    def stream(self) -> StreamMark | None:
+        return connection.stream if (connection := self._link.current) else None
 
     def wants(self, type: str) -> bool:
         return type in LIVE_TYPES  # the listener may be on another host

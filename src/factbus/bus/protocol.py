@@ -3,14 +3,15 @@
 import asyncio
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Sequence
 from contextlib import suppress
-from typing import Protocol, Self
+from datetime import timedelta
+from typing import NamedTuple, Protocol, Self
 
 import structlog
 from msgspec.structs import replace
 
-from factbus.bus.subscriber import Handler, Subscriber, running_subscriber
+from factbus.bus.subscriber import GivenUp, Handler, Subscriber, running_subscriber
 from factbus.errors import ConflictError, InvalidError, UnavailableError
 from factbus.events.catalog import LIVE_TYPES
 from factbus.events.event import Event
@@ -47,6 +48,14 @@ class Subscription(Protocol):
         """Call the handler no more. A call that is under way finishes."""
 
 
+class StreamMark(NamedTuple):
+    """A broker's stream. `id` changes when it is made anew, `end` is its last message, `keeps` is its age limit."""
+
+    id: int
+    end: int
+    keeps: timedelta | None
+
+
 class Bus(ABC):
     """Delivers live events to handlers, at least once. Use it with `async with`, from one event loop."""
 
@@ -59,6 +68,7 @@ class Bus(ABC):
     ) -> None:
         if queue_size < 1:
             raise InvalidError("queue_size must be at least 1.", field="queue_size")
+        self.on_give_up: Callable[[GivenUp], Awaitable[None]] | None = None  # awaited before the event is dropped
         self._queue_size = queue_size
         self._retry_delays = tuple(retry_delays)
         self._drain_seconds = drain_seconds
@@ -79,6 +89,11 @@ class Bus(ABC):
     def healthy(self) -> bool:
         """Whether an event published now would be taken."""
         return not self._closing
+
+    @property
+    def stream(self) -> StreamMark | None:
+        """Where events are stored, as of the last `flush` or later. None in memory, and while NATS is away."""
+        return None
 
     def wants(self, type: str) -> bool:
         """Whether anyone may be listening for this type."""
@@ -112,6 +127,7 @@ class Bus(ABC):
             tenant=tenant,
             queue_size=self._queue_size,
             retry_delays=self._retry_delays,
+            on_give_up=self._give_up,
         )
         self._subscribers = [*self._listening(), subscriber]
         if self._started:
@@ -127,6 +143,18 @@ class Bus(ABC):
         batch = [_complete(event) for event in events]
         await self.start()
         await self._send(batch, replay=replay)
+
+    async def redeliver(self, subscriber: str, event: Event, done: Callable[[], Awaitable[None]]) -> bool:
+        """Hand an event to one subscriber of this process, as `GivenUp` names it. False if there is none.
+
+        `done` is awaited once it has handled the event, or given up on it again.
+        """
+        self._require_open()
+        named = [each for each in self._listening() if each.label == subscriber and each.hears(event)]
+        for each in named:
+            await each.until(lambda: each.room > 0)  # noqa: B023
+            each.put(event, done)
+        return bool(named)
 
     async def flush(self) -> None:
         """Return once everything published so far is handled (in memory) or stored (on NATS)."""
@@ -173,6 +201,13 @@ class Bus(ABC):
     @abstractmethod
     def _serve(self, subscriber: Subscriber) -> asyncio.Task[None]:
         """Start the task that runs this subscriber until it is cancelled."""
+
+    async def _give_up(self, failure: GivenUp) -> None:
+        try:
+            if self.on_give_up:
+                await self.on_give_up(failure)
+        except Exception:  # or the subscriber's task would end, and it would hear nothing more
+            log.exception("bus_give_up_not_recorded", subscriber=failure.subscriber, event_id=failure.event.id)
 
     def _launch(self, subscriber: Subscriber) -> None:
         task = self._serve(subscriber)

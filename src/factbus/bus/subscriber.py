@@ -25,6 +25,15 @@ class Delivery:
     failures: int = 0
 
 
+@dataclass(frozen=True, slots=True)
+class GivenUp:
+    """An event whose attempts are used up. `error` is the class of the last exception."""
+
+    subscriber: str
+    event: Event
+    error: str
+
+
 class Subscriber:
     def __init__(
         self,
@@ -35,6 +44,7 @@ class Subscriber:
         tenant: str | None,
         queue_size: int,
         retry_delays: Sequence[float],
+        on_give_up: Callable[[GivenUp], Awaitable[None]],
     ) -> None:
         self.types = types
         self.name = name
@@ -47,6 +57,7 @@ class Subscriber:
         self._is_async = inspect.iscoroutinefunction(handler)
         self._queue_size = queue_size
         self._retry_delays = retry_delays
+        self._on_give_up = on_give_up
         self._due: asyncio.Queue[Delivery | None] = asyncio.Queue()
         self._changed = asyncio.Event()
         # Its own thread: a handler that blocks must stall neither the loop nor the loop's shared executor.
@@ -100,6 +111,7 @@ class Subscriber:
                 raise
             if self._retry(delivery, error):
                 return
+            await self._on_give_up(GivenUp(self.label, delivery.event, type(error).__name__))
         if delivery.acknowledge:
             await delivery.acknowledge()
         self.unfinished.remove(delivery)

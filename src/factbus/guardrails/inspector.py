@@ -1,20 +1,32 @@
-"""The bus subscriber that turns excerpts into findings."""
+"""Reads the excerpts in a tenant's log from a cursor, and reports findings.
 
+A finding's id follows from its excerpt and its rule, so reading an excerpt twice reports nothing twice.
+"""
+
+import asyncio
 from datetime import datetime
+from functools import partial
 from hashlib import sha256
 
-from factbus.errors import NotFoundError
 from factbus.events.admission import built_in
-from factbus.events.event import Event
+from factbus.events.event import Event, event_of
 from factbus.events.payloads import FindingReport, ObservedText
-from factbus.events.record import Context, Draft
+from factbus.events.record import Context, Draft, Record
 from factbus.guardrails.rules import Rule, broken_by, detail_hash
 from factbus.ids import derived_id
-from factbus.ledger.log import Ledger
-from factbus.store.failures import StoreUnavailableError
+from factbus.ledger.cursors import read_cursor, save_cursor
+from factbus.ledger.log import Ledger, growth_topic
+from factbus.ledger.queries import Selection, scan
+from factbus.ledger.tenants import Tenant
+from factbus.store.duties import Duty
+from factbus.store.transaction import Transaction
 
+BATCH_SIZE = 200
+LINGER_SECONDS = 0.25
 SOURCE = "factbus.guardrails"
 
+_CURSOR = "guardrails"
+_EXCERPTS = Selection(types=("guardrail.observed",))
 _SURFACES = {"input": "an agent's input", "output": "an agent's output", "tool_args": "a tool's arguments"}
 
 
@@ -22,20 +34,52 @@ class Inspector:
     def __init__(self, ledger: Ledger) -> None:
         self._ledger = ledger
 
-    async def inspect(self, event: Event) -> None:
-        if not (isinstance(event.payload, ObservedText) and event.tenant):
-            return
-        time = event.time or self._ledger.store.clock.now()
-        drafts = [_finding(rule, event, time) for rule in broken_by(event.payload.text)]
-        while drafts:  # the bus would give up on us after a few seconds, and the findings would be lost
-            try:
-                await self._ledger.append(await self._ledger.tenant(event.tenant), drafts)
-            except StoreUnavailableError as error:
-                await self._ledger.store.clock.sleep(error.retry_after_seconds)
-            except NotFoundError:  # a tenant of some other installation on the same broker
-                return
-            else:
-                return
+    async def follow(self, duty: Duty) -> None:
+        tenant, store = await self._ledger.tenant(duty.key), self._ledger.store
+        with store.signals.watch(growth_topic(tenant.id)) as grown:
+            while True:
+                grown.clear()
+                if not await self._inspect_next(tenant, duty):
+                    await store.clock.sleep(LINGER_SECONDS)
+                    await grown.wait()
+
+    async def _inspect_next(self, tenant: Tenant, duty: Duty) -> bool:
+        """Whether there may be more. The cursor moves only past excerpts, since the index skips all else."""
+        ledger, size = self._ledger, self._ledger.known_size(tenant)
+        cursor = await ledger.store.read(lambda tx: read_cursor(tx, tenant, _CURSOR))
+        if cursor >= size:
+            return False
+        redactions = ledger.redactions
+        step = partial(scan, tenant=tenant, first=cursor + 1, last=size, limit=BATCH_SIZE, selection=_EXCERPTS)
+        records, reached = await ledger.store.read(step)
+        if not records and reached == size:
+            return False
+        drafts = await asyncio.to_thread(_findings, records)
+
+        def report(tx: Transaction) -> None:
+            duty.check(tx)
+            change = ledger.begin(tx, tenant)
+            # A finding repeats its excerpt's subject, so it must not be made from one that was erased meanwhile.
+            if read_cursor(tx, tenant, _CURSOR) == cursor and redactions == ledger.redactions:
+                if drafts:
+                    change.append(drafts)
+                save_cursor(tx, tenant, _CURSOR, reached)
+
+        await ledger.store.write(report)
+        return True
+
+
+def inspect_again(tx: Transaction, tenant: Tenant, from_seq: int) -> None:
+    save_cursor(tx, tenant, _CURSOR, min(read_cursor(tx, tenant, _CURSOR), from_seq - 1))
+
+
+def _findings(records: list[Record]) -> list[Draft]:
+    return [
+        _finding(rule, event, record.header.event_time)
+        for record in records
+        if isinstance((event := event_of(record)).payload, ObservedText)
+        for rule in broken_by(event.payload.text)
+    ]
 
 
 def _finding(rule: Rule, event: Event, time: datetime) -> Draft:
@@ -54,8 +98,7 @@ def _finding(rule: Rule, event: Event, time: datetime) -> Draft:
         owasp_asi=list(rule.owasp_asi) or None,
         atlas=list(rule.atlas),
     )
-    # The bus delivers at least once, so the id is the same each time.
-    id = derived_id(time, sha256(f"{event.id or finding.detail_hash}\n{rule.title}".encode()).digest())
+    id = derived_id(time, sha256(f"{event.id}\n{rule.title}".encode()).digest())
     return built_in(
         "finding.reported", finding, source=SOURCE, now=time, id=id, context=Context(parent_event_id=event.id)
     )

@@ -108,7 +108,7 @@ RULES = (_CREDENTIAL, *_PERSONAL, *_INJECTIONS, _HIDDEN)
 
 
 def broken_by(text: str) -> list[Rule]:
-    """The rules that the text trips. It is masked and bounded again, because a bus may have other publishers."""
+    """The rules that the text trips. It is masked again, because it may have been sealed under older rules."""
     bounded = excerpt(text)
     plain = _plain(bounded)
     return [rule for rule in RULES if rule.matches(bounded if rule is _HIDDEN else plain)]

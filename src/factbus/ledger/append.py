@@ -39,12 +39,12 @@ Step = Callable[[Transaction, Tenant, list[Draft]], list[Draft]]
 
 
 def append(
-    tx: Transaction, tenant: Tenant, drafts: Sequence[Draft], steps: Iterable[Step] = ()
+    tx: Transaction, tenant: Tenant, drafts: Sequence[Draft], steps: Iterable[Step] = (), *, despite_halt: bool = False
 ) -> tuple[list[Outcome], list[Record]]:
     """Seal the drafts that are new. Returns an outcome for each draft, and the records that were added."""
     # Held until commit: otherwise a reader could pass position 8 while 7 is still unwritten.
     head = read_head(tx, tenant, lock=True)
-    if head.halted:
+    if head.halted and not despite_halt:
         raise LogHaltedError(head.halted)
     hashes = hash_ids(tenant, [draft.id for draft in drafts])
     known = find_hashed(tx, tenant, hashes)

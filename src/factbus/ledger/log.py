@@ -36,6 +36,7 @@ class Ledger:
     def __init__(self, store: Store) -> None:
         self.store = store
         self.steps: list[Step] = []
+        self.appends_despite_halt = False  # only before serving, to repeat the revocations that a restore undid
         self._tail = Tail()
         self._sizes: dict[int, int] = {}
         self._redactions = 0
@@ -132,7 +133,7 @@ class Ledger:
         return await self.store.write(lambda tx: self._append_in(tx, tenant, drafts))
 
     def _append_in(self, tx: Transaction, tenant: Tenant, drafts: Sequence[Draft]) -> list[Outcome]:
-        outcomes, added = append(tx, tenant, drafts, self.steps)
+        outcomes, added = append(tx, tenant, drafts, self.steps, despite_halt=self.appends_despite_halt)
         if added:
             tx.after_commit(partial(self._remember, tenant, added, self._redactions))
             tx.signal(_GREW, f"{tenant.id} {added[-1].seq}")

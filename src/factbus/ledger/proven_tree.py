@@ -126,7 +126,7 @@ class ProvenTree:
         wanted = nodes - self._proven.keys()
         for level in range(self.size.bit_length() - 1, LOWEST_STORED_LEVEL - 1, -1):
             path = {(level, position >> (level - low)) for low, position in wanted if low <= level}
-            path -= self._proven.keys()
+            path = {node for node in path - self._proven.keys() if node[1] < self.size >> level}
             stored = self._read_nodes(level, {position ^ side for _, position in path for side in (0, 1)})
             for top in path & self._tops.keys():
                 self._accept(top, self._tops[top], stored.get(top[1]))

@@ -44,7 +44,7 @@ class View(Protocol):
         """Fold in records of the view's types. They come once each, with payloads, and in order unless repaired."""
 
     def reset(self, tx: Transaction, tenant: Tenant) -> None:
-        """Delete what `apply` has written for this tenant."""
+        """Delete what `apply` will write again. What came from payloads that have since been removed must stay."""
 
 
 class Views:
@@ -82,7 +82,7 @@ class Views:
         return await self._store.write(write)
 
     async def rebuild(self, tenant: Tenant, name: str, *, by: str | None = None) -> None:
-        """Empty a view, which then fills again from the payloads that the log retains."""
+        """Fold a view again. It keeps what it had counted from payloads that are gone."""
         if name not in self._views:
             raise NotFoundError("There is no such view.", hint=f"The views are: {', '.join(self._views)}.")
 

@@ -89,6 +89,18 @@ def update_subscription(tx: Transaction, vault: Vault, stored: Stored) -> None:
     tx.execute(sa.update(subscriptions).filter_by(id=stored.id).values(_columns(vault, stored)))
 
 
+def enabled_names(tx: Transaction, tenant: Tenant) -> dict[str, str]:
+    """The name of each of the tenant's subscriptions that is enabled, by id."""
+    rows = tx.rows(sa.select(*subscriptions.c["id", "options"]).filter_by(tenant_id=tenant.id))
+    return {row.id: row.options.name for row in rows if row.options.enabled}
+
+
+def disable_subscription(tx: Transaction, id: str) -> None:
+    options = replace(tx.scalar(sa.select(subscriptions.c.options).filter_by(id=id)), enabled=False)
+    tx.execute(sa.update(subscriptions).filter_by(id=id).values(options=options, updated_at=tx.now))
+    tx.signal(changes_topic(id))
+
+
 def delete_subscription(tx: Transaction, id: str) -> None:
     tx.execute(sa.delete(progress).filter_by(subscription_id=id))
     tx.execute(sa.delete(replays).filter_by(subscription_id=id))

@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import Awaitable
 from contextlib import suppress
+from datetime import timedelta
 from typing import Any, TypeVar
 
 from nats.aio.client import Client
@@ -12,6 +13,7 @@ from nats.js.errors import APIError, NoStreamResponseError, NotFoundError
 
 from factbus.bus.jetstream.target import Target
 from factbus.bus.jetstream.wire import PREFIX, STREAM, Outgoing
+from factbus.bus.protocol import StreamMark
 
 BROKER_ERRORS = (Error, OSError)  # OSError includes timeouts and TLS failures
 REQUEST_SECONDS = 2
@@ -35,6 +37,7 @@ class Connection:
         self.client = _Client()
         self.jetstream = self.client.jetstream(timeout=REQUEST_SECONDS)
         self.lost: asyncio.Future[None] = asyncio.get_running_loop().create_future()
+        self.stream: StreamMark | None = None
         self._last_error: Exception | None = None
 
     async def open(self, target: Target) -> None:
@@ -78,9 +81,9 @@ class Connection:
     async def ensure_stream(self) -> StreamInfo:
         """Make the stream if it is missing. One that exists keeps the settings that its operator gave it."""
         try:
-            return await self.jetstream.stream_info(STREAM)
+            info = await self.jetstream.stream_info(STREAM)
         except NotFoundError:
-            return await self.jetstream.add_stream(
+            info = await self.jetstream.add_stream(
                 name=STREAM,
                 subjects=[f"{PREFIX}.>"],
                 storage=StorageType.FILE,
@@ -88,6 +91,11 @@ class Connection:
                 max_age=KEEP_SECONDS,
                 duplicate_window=DEDUPLICATE_SECONDS,
             )
+        created_micros = round(info.created.timestamp() * 1e6) if info.created else 0
+        self.stream = StreamMark(
+            created_micros, info.state.last_seq, timedelta(seconds=info.config.max_age or 0) or None
+        )
+        return info
 
     async def store(self, messages: list[Outgoing]) -> list[int | None]:
         """Each message's number in the stream, or None if it is too large. A repeat gets its first number."""

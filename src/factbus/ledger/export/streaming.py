@@ -11,9 +11,11 @@ from typing import Any
 from weakref import WeakValueDictionary
 
 import msgspec
+import sqlalchemy as sa
 from msgspec.structs import replace
 
 from factbus.errors import InvalidError, NotFoundError, RateLimitedError
+from factbus.events.field_rules import run_id_spellings
 from factbus.events.protection import token_for
 from factbus.events.record import Record
 from factbus.events.schemas import Schema
@@ -22,6 +24,7 @@ from factbus.ledger.damage import LedgerDamagedError, SeqRange, as_ranges, read_
 from factbus.ledger.export.subtrees import PagedSubtrees
 from factbus.ledger.log import Ledger
 from factbus.ledger.signing.checkpoints import Checkpoints, Signed
+from factbus.ledger.tables import identities
 from factbus.ledger.tenants import Tenant
 from factbus.proofs.manifest import Selection
 from factbus.proofs.ranges import ranges_text
@@ -158,9 +161,14 @@ class Exports:
             thread.shutdown(wait=False)
 
     async def _selected(self, exporter: Exporter, selection: Selection, size: int) -> AsyncGenerator[list[Record]]:
-        tenant, runs, actors = exporter.tenant, {selection.execution}, {selection.actor}
+        tenant, actors = exporter.tenant, {selection.actor}
+        runs = set(run_id_spellings(selection.execution, tenant.key)) if selection.execution else set()
         if selection.actor and exporter.may_name_people:
-            actors.add(token_for(selection.actor, tenant.key))
+            pseudonyms = sa.select(identities.c.token).filter_by(tenant_id=tenant.id, value=selection.actor)
+            actors |= {
+                token_for(selection.actor, tenant.key),
+                *await self._store.read(lambda tx: tx.scalars(pseudonyms)),
+            }
 
         def is_selected(record: Record) -> bool:
             header = record.header
