@@ -4,29 +4,30 @@ import asyncio
 from collections import deque
 from collections.abc import Awaitable, Callable, Sequence
 from itertools import islice
-from typing import NamedTuple
+from typing import Generic, NamedTuple, TypeVar
 
 from factbus.errors import UnavailableError
-from factbus.events.record import Draft
-from factbus.ledger.append import Outcome
 from factbus.ledger.tenants import Tenant
+
+Item = TypeVar("Item")
+Answer = TypeVar("Answer")
 
 MAX_GROUP_DRAFTS = 5000
 FEW_DRAFTS = 100  # a commit of fewer costs more than its drafts do
 TURNS_TO_ARRIVE = 3  # of the event loop, from a request's bytes being readable to its drafts being submitted
 
 
-class Request(NamedTuple):
-    drafts: Sequence[Draft]
-    answer: asyncio.Future[list[Outcome]]
+class Request(NamedTuple, Generic[Item, Answer]):
+    drafts: Sequence[Item]
+    answer: asyncio.Future[list[Answer]]
 
 
-class GroupCommit:
-    def __init__(self, commit: Callable[[Tenant, list[Draft]], Awaitable[list[Outcome]]]) -> None:
+class GroupCommit(Generic[Item, Answer]):
+    def __init__(self, commit: Callable[[Tenant, list[Item]], Awaitable[list[Answer]]]) -> None:
         self._commit = commit
-        self._waiting: dict[int, tuple[deque[Request], asyncio.Task[None]]] = {}
+        self._waiting: dict[int, tuple[deque[Request[Item, Answer]], asyncio.Task[None]]] = {}
 
-    def submit(self, tenant: Tenant, drafts: Sequence[Draft]) -> asyncio.Future[list[Outcome]]:
+    def submit(self, tenant: Tenant, drafts: Sequence[Item]) -> asyncio.Future[list[Answer]]:
         if tenant.id not in self._waiting:
             self._waiting[tenant.id] = deque(), asyncio.create_task(self._drain(tenant))
         request = Request(drafts, asyncio.get_running_loop().create_future())
@@ -44,7 +45,7 @@ class GroupCommit:
             await self._answer(tenant, group)
         del self._waiting[tenant.id]
 
-    async def _answer(self, tenant: Tenant, group: list[Request]) -> None:
+    async def _answer(self, tenant: Tenant, group: list[Request[Item, Answer]]) -> None:
         try:
             outcomes = await self._commit(tenant, [draft for request in group for draft in request.drafts])
         except Exception as error:
@@ -61,7 +62,7 @@ class GroupCommit:
             start += len(drafts)
 
 
-async def _let_stragglers_in(queue: deque[Request]) -> None:
+async def _let_stragglers_in(queue: deque[Request[Item, Answer]]) -> None:
     """Hold a small group back while more requests keep joining it. On an idle server this takes microseconds."""
     seen = 0
     while seen < len(queue) and sum(len(request.drafts) for request in islice(queue, FEW_DRAFTS)) < FEW_DRAFTS:
