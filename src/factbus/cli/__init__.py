@@ -45,6 +45,7 @@ SECTIONS = {
         "subscriptions": "Manage webhook subscriptions.",
         "deliveries": "Inspect and repeat webhook deliveries.",
         "listen": "Receive webhooks on this machine and check their signatures.",
+        "bus": "Inspect and repeat the events that a server module gave up on.",
     },
     "Prove": {
         "export": "Write the ledger, or part of it, to a zip with its proofs.",
