@@ -245,3 +245,12 @@ async def test_langchain_the_client_and_the_sdk_may_each_report_a_call_in_a_trac
 async def test_counting_tokens_is_no_model_call(owner):
     await send(owner, traces(hidden_output(None, None, name="messages.count_tokens")))
     assert await standing(owner) == []
+
+
+@pytest.mark.one_database
+async def test_reports_that_end_on_either_side_of_a_ten_second_boundary_count_once(server):
+    boundary = START_NS + 9 * 10**9
+    before = chat(430, 150, id="msg_1", scope=SDK, endTimeUnixNano=str(boundary - 10**6))
+    after, later = (hidden_output(430, 150, endTimeUnixNano=str(boundary + ns)) for ns in (10**6, 5 * 10**9))
+    async for owner in in_every_order(server, traces(before), traces(after), traces(later)):
+        assert await spend(owner) == (2, 2 * 430, 2 * 150)

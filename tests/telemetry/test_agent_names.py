@@ -1,0 +1,67 @@
+"""An agent's name comes from the nearest span above the call that has one, whenever that arrives."""
+
+import pytest
+
+from tests.support.facts import eventually
+from tests.support.otlp import chat, send, span, standing, traces
+from tests.telemetry.test_counting import in_every_order
+
+
+def agent(name, **fields):
+    return span({"gen_ai.operation.name": "invoke_agent", "gen_ai.agent.name": name}, **fields)
+
+
+def tool(**fields):
+    return span({"gen_ai.operation.name": "execute_tool", "gen_ai.tool.name": "lookup"}, **fields)
+
+
+async def origins(owner):
+    return [event["Payload"]["OriginRef"] for event in await owner.events("edge.observed")]
+
+
+async def test_calls_and_tools_take_the_nearest_name_in_any_order(server):
+    outer = agent("triage")
+    inner = agent("refunds", parent=outer)
+    turn = span({}, parent=inner)
+    calls = traces(chat(10, 1, parent=turn), chat(20, 1, parent=outer), tool(parent=turn))
+    async for owner in in_every_order(server, calls, traces(turn), traces(inner, outer)):
+        await send(owner, calls, traces(inner, outer))
+        assert {it["InputTokens"]: it["AgentRef"] for it in await standing(owner)} == {10: "refunds", 20: "triage"}
+        assert await origins(owner) == ["refunds"]
+
+
+@pytest.mark.one_database
+async def test_evidence_names_the_agent_whose_span_has_arrived(owner):
+    above = agent("triage")
+    await send(owner, traces(chat(10, 1, parent=above), tool(parent=above), above))
+    events = await owner.events(source="otel", form="long")
+    assert [(it["actor"]["id"], "Reverses" in it["payload"]) for it in events] == [("triage", False)] * 4
+
+
+@pytest.mark.one_database
+async def test_another_tokens_span_names_nothing(server):
+    above = agent("someone-else")
+    await send(await server.caller("producer"), traces(chat(10, 1, parent=above)))
+    await send(await server.caller("agent"), traces(above))
+    assert [it["AgentRef"] for it in await standing(server.owner)] == ["support"]
+
+
+async def test_an_edge_waits_for_the_root_of_its_trace_or_ten_minutes(owner, clock):
+    root = span({})
+    await send(owner, traces(tool(parent=root), tool(parent=span({}))))
+    assert await origins(owner) == []
+    await send(owner, traces(root))
+    assert await origins(owner) == ["support"]
+
+    async def is_recorded():
+        clock.advance(minutes=11)
+        return await origins(owner) == ["support"] * 2
+
+    await eventually(is_recorded)
+
+
+@pytest.mark.one_database
+async def test_a_trace_that_is_a_loop_still_counts(owner):
+    one = span({}, spanId="1" * 16, parentSpanId="2" * 16)
+    await send(owner, traces(one, span({}, spanId="2" * 16, parent=one), chat(10, 1, parent=one)))
+    assert [it["AgentRef"] for it in await standing(owner)] == ["support"]
