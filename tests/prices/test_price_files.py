@@ -24,7 +24,8 @@ def read(tmp_path, data, name="prices.csv"):
         HEADER + "vllm,3.10,2026-08-01,0.25,1.5,\nopenai,*,,,,12.5",
         "\ufeffOur prices;;\r\n\r\nProvider;Model;Since;Input (USD);Output USD;Discount %;Notes\r\n"
         "vllm;3.10;2026/8/1;0,25;1,50 $;;ours\r\n;;;;;;\r\nopenai;*;;;;12,5%;\r\n",
-        HEADER.replace(",", "\t") + '"vllm"\t3.10\u00a0\t2026-08-01 00:00:00\t$0.25\t1.5E0\t\nopenai\t*\t\t\t\t12.5\t\n',
+        HEADER.replace(",", "\t")
+        + '"vllm"\t3.10\u00a0\t2026-08-01 00:00:00\t$0.25\t1.5E0\t\nopenai\t*\t\t\t\t12.5\t\n',
     ],
 )
 def test_a_spreadsheets_csv_gives_the_same_prices(tmp_path, text):

@@ -55,10 +55,12 @@ async def test_sdk_calls_take_the_tenants_price_and_the_tokens_user_and_labels(s
     wanted = {"name": "bot", "role": "agent", "user": "dana", "labels": {"team": "search"}}
     token = (await server.owner.ok("POST", "/v1/tokens", wanted))["token"]
     async with AsyncClient(server.url, token, spool=tmp_path / "spool.db") as facts:
-        async with facts.execution(agent="bot") as run:
+        async with facts.execution(actor="agent:bot") as run:
             for cost in (None, 7000):
                 async with run.model(SONNET, provider="anthropic") as call:
-                    call.usage(input_tokens=1200, output_tokens=300, cost_micro_usd=cost, labels={"team": "x", "a": "b"})
+                    call.usage(
+                        input_tokens=1200, output_tokens=300, cost_micro_usd=cost, labels={"team": "x", "a": "b"}
+                    )
         await facts.flush()
     await send(server.using(token), traces(chat(1200, 300)))
     assert [(it["CostMicroUSD"], it["Actor"], it["Labels"]) for it in await standing(server.owner)] == [
@@ -99,7 +101,7 @@ async def test_repricing_changes_a_period_once_and_can_be_undone(owner):
     await put(owner)
     await reprice(owner)
     assert await costs(owner) == [8100, 8100, 8100, None]
-    actions = [event["Payload"]["Action"] for event in await owner.events("admin.recorded")]
+    actions = [event["Payload"]["action"] for event in await owner.events("admin.recorded")]
     assert (actions.count("prices.replaced"), actions.count("prices.applied")) == (2, 3)
 
 

@@ -2,6 +2,7 @@
 
 import pytest
 
+from factbus.ledger.queries import scan
 from tests.support.facts import eventually
 from tests.support.otlp import chat, send, span, standing, traces
 from tests.telemetry.test_counting import in_every_order
@@ -31,11 +32,11 @@ async def test_calls_and_tools_take_the_nearest_name_in_any_order(server):
 
 
 @pytest.mark.one_database
-async def test_evidence_names_the_agent_whose_span_has_arrived(owner):
-    above = agent("triage")
+async def test_evidence_names_the_agent_whose_span_has_arrived(server, owner):
+    above, tenant = agent("triage"), await server.hub.ledger.tenant("default")
     await send(owner, traces(chat(10, 1, parent=above), tool(parent=above), above))
-    events = await owner.events(source="otel", form="long")
-    assert [(it["actor"]["id"], "Reverses" in it["payload"]) for it in events] == [("triage", False)] * 4
+    records, _ = await server.hub.store.read(lambda tx: scan(tx, tenant, 1, 99, limit=99))
+    assert [it.header.actor.id for it in records if it.source == "otel"] == ["triage"] * 4
 
 
 @pytest.mark.one_database

@@ -15,7 +15,9 @@ GATEWAY = {"Actor": "dana", "AgentRef": "billing", "SessionRef": "s1", "Labels":
 
 
 def sample(cost, *, source=None, id=None, **fields):
-    return an_event(id=id, source=source, **{"ModelRef": SONNET, "CallRef": "c", **USAGE, "CostMicroUSD": cost} | fields)
+    return an_event(
+        id=id, source=source, **{"ModelRef": SONNET, "CallRef": "c", **USAGE, "CostMicroUSD": cost} | fields
+    )
 
 
 def spanned(input=100_000, output=10_000, *, id="c", **fields):

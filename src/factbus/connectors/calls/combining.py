@@ -26,6 +26,8 @@ from factbus.prices.rules import PriceList
 ATTRIBUTION = ("actor", "session_ref", "labels", "workspace_ref", "api_key_ref")
 LEAST_SHARE_OF_LIST_PRICE = 0.5
 
+_COST_FIELDS = ("cost_micro_usd", "unpriced", "price_source", "list_cost_micro_usd")
+
 
 def leading_first(call: list[Claim], tokens: Mapping[str, ReportingToken]) -> list[Claim]:
     """The token that reported first leads, but an `agent` token follows those of other roles."""
@@ -41,13 +43,15 @@ def combined_usage(call: list[Claim], prices: PriceList) -> CostSample:
         return claims[0].sample
     costliest = max(claims, key=lambda it: (it.sample.cost_micro_usd, sum(it.usage), not it.sample.unpriced))
     stated = max((it for it in claims if it.states_cost), key=lambda it: it.sample.cost_micro_usd, default=None)
-    sample = costliest.sample
+    sample, lead = costliest.sample, claims[0].sample
     if stated and not sample.unpriced:
         detailed = max((it for it in claims if it.usage == costliest.usage), key=credibility)
         cost = stated.sample.cost_micro_usd if _is_discount(stated, costliest) else sample.cost_micro_usd
         # Marked as stated either way, or repricing could take it below what a token stated.
         sample = _at_stated_cost(detailed, cost)
-    lead = claims[0].sample
+    elif any(claims[0].usage):
+        # Repricing goes by the kinds of token, so another token must not be able to call them all cached.
+        sample = replace(lead, **{name: getattr(sample, name) for name in _COST_FIELDS})
     return replace(
         sample,
         input_tokens=max(it.sample.input_tokens for it in claims),

@@ -3,7 +3,6 @@
 from collections import Counter
 from collections.abc import Iterable
 from datetime import timedelta
-from typing import Any
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -15,9 +14,10 @@ from factbus.connectors.calls.merging import ArrivingReport, merge
 from factbus.connectors.calls.reports import SpanLink, key_of, ref_of
 from factbus.connectors.calls.tables import MEMORY, MEMORY_OF_TOTALS, Tallies
 from factbus.connectors.calls.waiting_edges import hold_edges, take_edges
-from factbus.connectors.otlp.facts import SOURCE, Call, Fact, Options, Reading, Skipped, fact_id
+from factbus.connectors.otlp.facts import SOURCE, Call, Fact, Options, Reading, Skipped, UnnumberedCall, fact_id
 from factbus.connectors.otlp.items import Item, UnusableItemError
 from factbus.connectors.otlp.mapping import facts_of
+from factbus.connectors.otlp.numbering import numbered
 from factbus.connectors.otlp.tables import count_skipped
 from factbus.errors import FactbusError, ForbiddenError
 from factbus.events.admission import admit_event
@@ -48,16 +48,15 @@ class Level(Struct, array_like=True):
 
 
 class Batch:
-    def __init__(self, items: Iterable[Item], options: Options, admission: Any, sender: Any = None) -> None:
-        if sender:  # until the receiver passes its admission
-            admission = Admission(admission, [], sender.now)
+    def __init__(self, items: Iterable[Item], options: Options, admission: Admission) -> None:
         self.rejected: Counter[str] = Counter()
-        self._admission: Admission = admission
+        self._admission = admission
         self._skipped: Counter[Skipped] = Counter()
         self._links: list[SpanLink] = []
         self._drafts: list[tuple[str | None, Draft]] = []  # each with the key of its span
         self._reports: list[ArrivingReport] = []
         self._readings: list[tuple[Reading, CostEntry | None]] = []
+        self._unnumbered: list[tuple[UnnumberedCall, list[Draft]]] = []
         for item in items:
             self._take(item, options)
 
@@ -76,7 +75,7 @@ class Batch:
                 others.append(renamed_draft(draft, names.nearest(span)))
         hold_edges(change, waiting)
         # Ids come from the source's own, so one that is taken is a resend, or another report that came first.
-        if drafts := [*costs, *others, *self._metric_drafts(change, rises)]:
+        if drafts := [*costs, *others, *numbered(change, self._unnumbered), *self._metric_drafts(change, rises)]:
             change.append(drafts)
         count_skipped(tx, tenant, self._skipped)
 
@@ -113,6 +112,8 @@ class Batch:
                 report = replace(report, sample=admitted, ref=ref_of(admitted) or report.ref)
                 may_tell = self._admission.principal.may("ingest:write", evidence.type, SOURCE)
                 self._reports.append(ArrivingReport(report, draft, self._admit(evidence) if may_tell else None))
+            case UnnumberedCall():
+                self._unnumbered.append((fact, [self._admit(event) for event in fact.events]))
             case Reading():
                 if fact.metric:
                     self._admit(Event.of(fact.metric, source=SOURCE))  # now, so that it cannot fail in the transaction
@@ -134,8 +135,8 @@ class Batch:
             levels = Tallies(change.tx, change.tenant, Level, (reading.series for reading, _ in readings))
             for reading, like in readings:
                 if rise := levels.setdefault(reading.series, Level()).rise_to(reading):
-                    if reading.spend and like:
-                        metered.append(MeteredRise(reading.spend.account, reading.spend.kind, rise, like))
+                    if (spend := reading.spend) and like:
+                        metered.append(MeteredRise(spend.account, spend.kind, spend.sign * rise, like))
                     if reading.metric:
                         samples.append((key_of(reading.series, reading.value), replace(reading.metric, value=rise)))
             levels.save(memory=memory)
