@@ -52,7 +52,7 @@ def test_yaml_keeps_names_as_they_were_typed(tmp_path):
         (HEADER + "a,b,,1,1,5", "both rates and discount_percent"),
         (HEADER + "a,b,,0,25,1,5,", "column with no name"),
         (HEADER + "a,b,,,,120", "discount_percent"),
-        (HEADER + "a,b\u00a0*,,,,1", "plain ASCII"),
+        (HEADER + "a,b\u00a0*,,,,1", "unusual space"),
         (HEADER + "a,b,,,,1\nA,b,,,,2", "Line 3 repeats"),
         ("provider,model,input_eur\na,b,1", "input_eur"),
     ],

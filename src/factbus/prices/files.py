@@ -18,13 +18,13 @@ MAX_FILE_BYTES = 2**20
 
 _COLUMNS = TenantPrice.__struct_fields__
 _COLUMNS_HINT = f"The columns are {', '.join(_COLUMNS)}."
-_IGNORED_COLUMNS = {"note", "notes", "comment", "comments"}
+_NOTES = re.compile(r"(?:note|comment|remark|description)s?")
 _NUMBER = re.compile(r"(?:\d+[.,]?\d*|[.,]\d+)(?:[eE][-+]?\d{1,2})?", re.ASCII)
 _MAY_BE_THOUSANDS = re.compile(r"[1-9]\d{0,2}[.,]\d{3}")
 _YEAR_FIRST = re.compile(r"(\d{4})[-/.](\d\d?)[-/.](\d\d?)(?:[ T]0?0:00(?::00)?)?")
 
 # Where a price is in its file, and its cells by column.
-_PriceRow = tuple[str, Mapping[str, object]]
+_PriceRow = tuple[str, Mapping[str, str]]
 
 
 def read_price_file(path: Path) -> list[TenantPrice]:
@@ -109,13 +109,15 @@ def _yaml_rows(text: str, path: Path) -> Iterator[_PriceRow]:
         yield place, cells
 
 
-def _price(cells: Mapping[str, object], place: str, *, decimal_mark: str) -> TenantPrice:
+def _price(cells: Mapping[str, str], place: str, *, decimal_mark: str) -> TenantPrice:
     values: dict[str, object] = {}
     for name, cell in cells.items():
-        if name in _IGNORED_COLUMNS or not (text := str(cell).strip()):
+        if _NOTES.fullmatch(name) or not (text := cell.strip()):
             continue
         if name not in _COLUMNS:
-            raise InvalidError(f"{place} has a value under {name}, which is not a column.", hint=_COLUMNS_HINT)
+            if re.search(r"\d", text):  # it may be a rate or a date under a misspelt name
+                raise InvalidError(f"{place} has a number under {name}, which is not a column.", hint=_COLUMNS_HINT)
+            continue
         if name in (*RATES, "discount_percent"):
             values[name] = _number(text, f"{place}: {name}", "$" if name in RATES else "%", decimal_mark)
         elif name == "since" and (day := _YEAR_FIRST.fullmatch(text)):

@@ -23,7 +23,10 @@ from factbus.events.payloads import CostSample
 MAX_PRICES = 2000
 RATES = ("input_usd", "output_usd", "cache_read_usd", "cache_write_usd")
 
-NameGlob = Annotated[str, shaped(r"[!-~]+(?: [!-~]+)*", "a name or glob in plain ASCII", max_length=200)]
+_WORD = r"[^\s\x00-\x1f\x7f\u200b-\u200f\ufeff]+"
+NameGlob = Annotated[
+    str, shaped(rf"{_WORD}(?: {_WORD})*", "a name or glob with no invisible character or unusual space", max_length=200)
+]
 Rate = Annotated[float, Meta(ge=0, le=10**6, description="US dollars for a million tokens.")]
 
 
