@@ -24,10 +24,11 @@ _EDGES_AT_ONCE = 500
 
 
 def hold_edges(change: Change, edges: list[tuple[str, Draft]]) -> None:
-    """Each comes with the key of its span."""
+    """Each comes with the key of its span. An agent's report of an MCP call replaces the server's, under its id."""
     due = to_micros(change.now + LONGEST_WAIT)
     rows = [(change.tenant.id, draft.id, span, msgspec.json.encode(draft).decode(), due) for span, draft in edges]
-    change.tx.insert_rows(waiting_edges, rows, on_conflict="DO NOTHING")
+    update = "(tenant_id, id) DO UPDATE SET span = excluded.span, draft = excluded.draft"
+    change.tx.insert_rows(waiting_edges, list({row[1]: row for row in rows}.values()), on_conflict=update)
 
 
 def take_edges(change: Change, agents: Mapping[str, str | None]) -> list[Draft]:

@@ -14,11 +14,22 @@ from factbus.connectors.calls.merging import ArrivingReport, merge
 from factbus.connectors.calls.reports import SpanLink, key_of, ref_of
 from factbus.connectors.calls.tables import MEMORY, MEMORY_OF_TOTALS, Tallies
 from factbus.connectors.calls.waiting_edges import hold_edges, take_edges
-from factbus.connectors.otlp.facts import SOURCE, Call, Fact, Options, Reading, Skipped, UnnumberedCall, fact_id
+from factbus.connectors.otlp.facts import (
+    SOURCE,
+    Call,
+    Fact,
+    Options,
+    Reading,
+    Skipped,
+    ToolReport,
+    UnnumberedCall,
+    fact_id,
+)
 from factbus.connectors.otlp.items import Item, UnusableItemError
 from factbus.connectors.otlp.mapping import facts_of
 from factbus.connectors.otlp.numbering import numbered
 from factbus.connectors.otlp.tables import count_skipped
+from factbus.connectors.otlp.tool_calls import shared_ids
 from factbus.errors import FactbusError, ForbiddenError
 from factbus.events.admission import admit_event
 from factbus.events.event import Event
@@ -54,6 +65,7 @@ class Batch:
         self._skipped: Counter[Skipped] = Counter()
         self._links: list[SpanLink] = []
         self._drafts: list[tuple[str | None, Draft]] = []  # each with the key of its span
+        self._tools: list[ToolReport] = []
         self._reports: list[ArrivingReport] = []
         self._readings: list[tuple[Reading, CostEntry | None]] = []
         self._unnumbered: list[tuple[UnnumberedCall, list[Draft]]] = []
@@ -68,7 +80,11 @@ class Batch:
         reports = [_with_agent(arrival, names) for arrival in self._reports]
         costs = merge(tx, tenant, reports, by=change.token_id, renamed=names.renamed_reports(agents), metered=metered)
         others, waiting = take_edges(change, agents), []
-        for span, draft in self._drafts:
+        ids = shared_ids(change, self._tools)
+        for span, own in self._drafts:
+            if (id := ids.get(own.id, own.id)) is None:
+                continue
+            draft = replace(own, id=id)
             if span and draft.type == EDGE and not names.is_known(span):
                 waiting.append((span, draft))
             else:
@@ -104,6 +120,8 @@ class Batch:
                 self._skipped[fact] += 1
             case SpanLink():
                 self._links.append(fact._replace(agent=fact.agent and scrub(fact.agent)[:_MAX_AGENT_CHARS]))
+            case ToolReport():
+                self._tools.append(fact)
             case Event():
                 self._drafts.append((span, self._admit(fact)))
             case Call(report, cost, evidence):
