@@ -45,6 +45,8 @@ async def test_each_call_is_priced_in_full_or_not_at_all(owner):
         ("openai", "anthropic/claude-haiku-4.5", {}, 1500),
         ("openai", "deepseek-r1:7b", {}, None),
         ("ollama", "gpt-4o", {}, None),
+        ("gateway", "openai/gpt-4o", {}, 3500),
+        ("langchain", "gpt-4o", {}, 3500),
         ("azure.ai.openai", "gpt-4o", {}, 3500),
         ("gcp.vertex_ai", "publishers/google/models/gemini-2.5-flash", {}, 550),
         ("gcp.gemini", "gemini-2.5-flash", {AUDIO_IN: 500, CACHED: 300}, None),
@@ -69,8 +71,9 @@ async def test_a_stated_cost_that_is_only_the_list_price_stays_the_list_price(ow
 async def test_usage_in_another_form_is_counted_as_unread(owner):
     path, log = claude_event("", promptTokens=5)
     log["resourceLogs"][0]["scopeLogs"][0]["logRecords"][0]["body"] = {"stringValue": "answered"}
-    unread = span({"acme.usage.prompt_tokens": 5}), chat(more={"acme.token_count": 5})
+    remote_agent = span({"gen_ai.operation.name": "invoke_agent", "gen_ai.usage.input_tokens": 5}, kind=3)
+    unread = remote_agent, span({"acme.usage.prompt_tokens": 5}), chat(more={"acme.token_count": 5})
     harmless = span({"auth.token": "t", "max_output_tokens": 5}), chat(more={"gen_ai.request.max_tokens": 5})
     await send(owner, traces(*unread, *harmless), (path, log))
     skipped = (await owner.get("/v1/m/telemetry/skipped")).json()["items"]
-    assert {row["reason"]: row["count"] for row in skipped} == {"unread_usage": 3, "other_span": 1}
+    assert {row["reason"]: row["count"] for row in skipped} == {"unread_usage": 4, "other_span": 1}

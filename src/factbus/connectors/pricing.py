@@ -86,7 +86,7 @@ def _listings(provider: str, model: str) -> Iterator[tuple[str, str]]:
         yield from (("aws", name) for name in names)
     yield from ((provider, name) for name in names)
     # OpenAI's client is used to call many others, and its instrumentation says "openai" for all of them.
-    if provider in ("openai", "litellm", UNKNOWN):
+    if provider in ("openai", UNKNOWN):
         yield from ((provider_of_model(model), name) for name in names)
 
 

@@ -28,6 +28,11 @@ _SPELLINGS = {
     "x-ai": ("xai", "x_ai"),
 }
 _NAMES = {spelling: name for name, others in _SPELLINGS.items() for spelling in (name, *others)}
+# Frameworks and gateways that give their own name, and leave the model's to say who serves it.
+_INTERMEDIARIES = re.compile(
+    r"(?:autogen|crewai|gateway|gcp\.vertex\.agent|langchain|langgraph|litellm|litellm_proxy|llama_?index"
+    r"|microsoft\.agent_framework|pydantic[-_]ai|semantic[-_]kernel|spring_ai|strands-agents)(?:\..*)?"
+)
 _BEDROCK_MODEL = re.compile(
     r"arn:aws|(?:[a-z-]+\.)?(?:ai21|amazon|anthropic|cohere|deepseek|meta|mistral|openai|qwen)\."
 )
@@ -38,7 +43,7 @@ _LOCAL_MODEL = re.compile(r"(?!ft:)[^:]+:")
 def provider_name(reported: str) -> str:
     """Libraries add the API after a dot, as in `openai.responses` or `gcp.gemini`. Other names stay as they are."""
     name = reported.lower()
-    return _NAMES.get(name.partition(".")[0], name)
+    return UNKNOWN if _INTERMEDIARIES.fullmatch(name) else _NAMES.get(name.partition(".")[0], name)
 
 
 @lru_cache(maxsize=1024)

@@ -7,8 +7,9 @@ from typing import Any
 import msgspec
 from msgspec import Struct, field
 
-from factbus.connectors.otlp.items import Attributes, LogRecord, Point, Span, Value
+from factbus.connectors.otlp.items import CLIENT, SERVER, Attributes, LogRecord, Point, Span, Value
 
+_KINDS = {"SPAN_KIND_SERVER": SERVER, "SPAN_KIND_CLIENT": CLIENT}
 _ERROR = (2, "STATUS_CODE_ERROR")
 _CUMULATIVE = (2, "AGGREGATION_TEMPORALITY_CUMULATIVE")
 
@@ -120,7 +121,7 @@ def spans(body: bytes) -> Iterator[Span]:
                 yield Span(
                     scope=scoped.scope.name,
                     name=span.name,
-                    is_server=span.kind in (2, "SPAN_KIND_SERVER"),
+                    kind=span.kind if isinstance(span.kind, int) else _KINDS.get(span.kind, 0),
                     trace_id=span.trace_id.lower(),
                     span_id=span.span_id.lower(),
                     parent_id=span.parent_span_id.lower(),

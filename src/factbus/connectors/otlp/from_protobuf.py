@@ -20,7 +20,7 @@ def spans(body: bytes) -> Iterator[Span]:
                 yield Span(
                     scope=scoped.scope.name,
                     name=span.name,
-                    is_server=span.kind == span.SPAN_KIND_SERVER,
+                    kind=span.kind,
                     trace_id=span.trace_id.hex(),
                     span_id=span.span_id.hex(),
                     parent_id=span.parent_span_id.hex(),

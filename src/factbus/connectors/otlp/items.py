@@ -13,6 +13,7 @@ from factbus.events.masking import scrub_id
 
 Value = str | int | float | bool | list["Value"] | dict[str, "Value"] | None
 
+SERVER, CLIENT = 2, 3  # kinds of span, as OTLP numbers them
 MAX_NAME_CHARS = 200
 MAX_AMOUNT = 10**12
 # JavaScript cuts long strings between the halves of a surrogate pair, and the log takes no lone half.
@@ -78,7 +79,7 @@ class Span(Struct, kw_only=True):
 
     scope: str
     name: str
-    is_server: bool = False
+    kind: int = 0
     trace_id: str
     span_id: str
     parent_id: str

@@ -130,7 +130,7 @@ def _tool_call(reading: GenAiSpan, agent: str | None, options: Options) -> Itera
     time, duration_ms, context = as_time(span.end_ns or span.start_ns), _duration_ms(span), _context(span, agent)
     tool, operation = Tool(name=reading.tool()), reading.tool_call_id() or span.span_id
     outcome_id, edge_id = fact_id(time, key), fact_id(time, key_of(key, "edge"))
-    reporter = key_of(span.scope, span.is_server)[:8] if "mcp.method.name" in attributes.own else ""
+    reporter = key_of(span.scope, span.kind)[:8] if "mcp.method.name" in attributes.own else ""
     trace = key_of("tools", span.trace_id)
     yield ToolReport(trace, span.span_id, reporter, scrub(tool.name), span.end_ns, [outcome_id, edge_id])
     if reading.has_failed():

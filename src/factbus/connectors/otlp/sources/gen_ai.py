@@ -14,7 +14,7 @@ from decimal import Decimal
 from enum import Enum, auto
 
 from factbus.connectors.otlp.facts import code
-from factbus.connectors.otlp.items import Span, Value, member, members, one_line
+from factbus.connectors.otlp.items import CLIENT, Span, Value, member, members, one_line
 from factbus.connectors.otlp.usage import TokenUsage
 from factbus.connectors.pricing import MEDIA
 from factbus.connectors.providers import UNKNOWN, provider_name, provider_of_model
@@ -115,9 +115,11 @@ class GenAiSpan:
         return True
 
     def role(self) -> SpanRole:
-        if role := _ROLES.get((self.attributes.text(*_KIND) or "").lower()):
-            return role
-        return SpanRole.MODEL if self.attributes.text(*self.INPUT, *self.OUTPUT) else SpanRole.OTHER
+        role = _ROLES.get((self.attributes.text(*_KIND) or "").lower())
+        has_usage = self.attributes.text(*self.INPUT, *self.OUTPUT) is not None
+        if role is SpanRole.AGENT and has_usage and self.span.kind == CLIENT and not self.IS_FRAMEWORK:
+            return SpanRole.OTHER  # a remote agent, whose own model calls may or may not be sent here
+        return role or (SpanRole.MODEL if has_usage else SpanRole.OTHER)
 
     def agent(self) -> str | None:
         """The agent that this span names, for itself and for the spans below it."""
@@ -129,8 +131,8 @@ class GenAiSpan:
         return self.span.failed or self.attributes.text("error.type") is not None
 
     def provider(self) -> str:
-        reported = self.attributes.text(*self.PROVIDER)
-        return provider_name(reported) if reported else provider_of_model(self.model())
+        named = provider_name(self.attributes.text(*self.PROVIDER) or UNKNOWN)
+        return provider_of_model(self.model()) if named == UNKNOWN else named
 
     def model(self) -> str:
         return self.attributes.text(*self.MODEL) or self.requested_model()

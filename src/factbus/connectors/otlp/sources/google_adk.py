@@ -10,7 +10,6 @@
 from factbus.connectors.otlp.items import Span
 from factbus.connectors.otlp.sources.gen_ai import GenAiSpan, SpanRole
 from factbus.connectors.otlp.usage import TokenUsage
-from factbus.connectors.providers import provider_of_model
 
 _KIT = "gcp.vertex.agent"
 
@@ -24,9 +23,6 @@ class GoogleAdkSpan(GenAiSpan):
 
     def role(self) -> SpanRole:
         return SpanRole.REPEAT if self.span.name == "execute_tool (merged)" else super().role()
-
-    def provider(self) -> str:
-        return provider_of_model(self.model()) if self.attributes.text(*self.PROVIDER) == _KIT else super().provider()
 
     def _reported_usage(self) -> TokenUsage:
         usage = super()._reported_usage()

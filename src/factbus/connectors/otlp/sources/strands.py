@@ -11,7 +11,6 @@ from factbus.connectors.otlp.sources.gen_ai import GenAiSpan
 
 class StrandsSpan(GenAiSpan):
     IS_FRAMEWORK = True
-    PROVIDER = ()
 
     @staticmethod
     def claims(span: Span) -> bool:
