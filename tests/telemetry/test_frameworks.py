@@ -70,6 +70,13 @@ async def test_older_vercel_spans_have_each_providers_own_counts(owner, provider
     assert await counted(owner, call) == (right, 10, 50)
 
 
+async def test_a_vercel_stream_whose_counts_are_nan_is_an_unpriced_call(owner):
+    call = vercel("openai.chat", "gpt-4o", {})
+    call[1]["attributes"].append({"key": "ai.usage.promptTokens", "value": {"doubleValue": "NaN"}})
+    await send(owner, traces(call))
+    assert [it["Unpriced"] for it in await standing(owner)] == [True]
+
+
 async def test_vercel_keeps_googles_thinking_in_its_metadata(owner):
     added = {"google": {"usageMetadata": {"candidatesTokenCount": 10, "thoughtsTokenCount": 300}}}
     call = vercel("google.vertex.chat", "gemini-2.5-flash", added, promptTokens=900, completionTokens=10)

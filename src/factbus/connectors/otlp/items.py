@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from datetime import UTC, datetime, timedelta
 from decimal import Decimal, InvalidOperation
 from hashlib import sha256
+from math import isnan
 
 from msgspec import Struct
 
@@ -65,7 +66,9 @@ class Attributes(Struct, frozen=True):
 
     def amount(self, *names: str) -> Decimal | None:
         for name in names:
-            if (value := self.get(name)) not in (None, ""):
+            value = self.get(name)
+            # JavaScript libraries write NaN for a count that the provider did not give.
+            if value not in (None, "") and not (isinstance(value, float) and isnan(value)):
                 return as_amount(value, name)
         return None
 
