@@ -152,7 +152,7 @@ class _Merger:
             self.corrections.add(replace(evidence, context=arrived[0].draft.context))
         if not any(claim.best.is_billable for claim in call):
             return None
-        ids = self._standing_ids(reports)
+        ids = self._standing_ids(sorted(reports, key=lambda it: it.key in self._arrived))  # the oldest stay if right
         known = self._known(call, arrived)
         sample = reports[0].sample
         if len(reports) > 1:
