@@ -165,6 +165,14 @@ async def test_the_background_check_finds_what_nobody_reads(server, owner, clock
     assert "record 20" in (await cli("ledger", "checkpoint")).err
 
 
+async def test_a_row_past_the_end_is_set_aside_so_that_the_log_can_grow(server, owner):
+    await fill(server)
+    await edit(server, lambda tx: tx.execute(sa.text(f"UPDATE records SET seq = {SIZE + 1} WHERE seq = 20")))
+    assert (await check(owner))["damaged"] == [[20, 20]]
+    assert "set aside" in (await findings(owner))[-1]["title"]
+    await owner.publish(an_event())
+
+
 async def test_what_lies_around_damage_exports_and_verifies(server, cli, tmp_path):
     await fill(server)
     await edit(server, lambda tx: delete(tx, 20))

@@ -35,7 +35,7 @@ def check(*, json: Json = False) -> int:
     while answer["has_more"]:
         answer = http.post("/v1/ledger/check", query={"from_seq": answer["next_seq"]})
     problems = damage_in(answer, most=1000)
-    cure = "Put the rows back from a backup, then check again."
+    cure = "Put the rows back from a backup, as docs/damage.md describes, then check again."
     sentences = [*problems, cure] if problems else [f"No damage in {counted(answer['size'], 'record')}."]
     show(answer, *sentences, json=json)
     return 1 if problems else 0

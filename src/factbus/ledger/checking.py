@@ -51,8 +51,10 @@ _removals: WeakKeyDictionary[sa.Engine, dict[int, _Removals]] = WeakKeyDictionar
 
 def sound_records(tx: Transaction, tenant: Tenant, tree: ProvenTree, rows: Sequence[Row]) -> dict[int, Record]:
     """The records of those `ROWS` that are sound, in the same order. The others are reported."""
-    wrong = tree.wrong_headers({row[0]: row[1] for row in rows if 1 <= row[0] <= tree.size})
-    sound = {row[0]: record for row in rows if row[0] not in wrong and row[0] <= tree.size and (record := _intact(row))}
+    headers = {row[0]: row[1] for row in rows if 1 <= row[0] <= tree.size}
+    wrong = tree.wrong_headers(headers)
+    proven = headers.keys() - wrong
+    sound = {row[0]: record for row in rows if row[0] in proven and (record := _intact(row))}
     for seq in _unexplained(tx, tenant, [seq for seq, record in sound.items() if record.payload is None]):
         del sound[seq]
     if wrong or len(sound) < len(rows):

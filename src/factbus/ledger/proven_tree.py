@@ -27,6 +27,7 @@ from factbus.store.transaction import Transaction
 KEYS_PER_QUERY = 10_000
 
 _MAX_GUESSES = 256
+_MAX_REMEMBERED = 32_768  # about 10 MB, and the nodes over half a million records
 _REWRITTEN = b""  # in place of a node whose stored subtree agrees with itself, and not with the head
 
 Node = tuple[int, int]
@@ -43,6 +44,10 @@ _NODES = sa.select(tree_nodes.c.position, as_stored(tree_nodes.c.hash)).where(
 )
 
 
+# What hashes to what is true of every log, for ever, so this never needs to be invalidated.
+_children_of_hash: dict[bytes, list[bytes]] = {}
+
+
 class Block(NamedTuple):
     """`leaves` are the true hashes of its records, if they can be proven. `wrong` headers are changed or missing."""
 
@@ -51,10 +56,11 @@ class Block(NamedTuple):
 
 
 class ProvenTree:
-    """For use within one transaction."""
+    """For use within one transaction. With `afresh` it reads every node that it needs, and so notices their damage."""
 
-    def __init__(self, tx: Transaction, tenant: Tenant) -> None:
+    def __init__(self, tx: Transaction, tenant: Tenant, *, afresh: bool = False) -> None:
         self._tx = tx
+        self._afresh = afresh
         self._tenant = tenant
         self._head = read_head(tx, tenant)
         self.size = self._head.size
@@ -62,7 +68,9 @@ class ProvenTree:
         levels = [level for level in reversed(range(self.size.bit_length())) if self.size >> level & 1]
         tops = [(level, (self.size >> level) - 1) for level in levels]
         self._tops = dict(zip(tops, self._head.frontier.hashes, strict=True))
-        self._proven: dict[Node, bytes | None] = {top: hash for top, hash in self._tops.items() if not _is_stored(top)}
+        self._proven: dict[Node, bytes | None] = {
+            top: hash for top, hash in self._tops.items() if not (afresh and _is_stored(top))
+        }
         self._headers: dict[int, bytes | None] = {}
 
     def wrong_headers(self, headers: dict[int, bytes]) -> set[int]:
@@ -123,7 +131,11 @@ class ProvenTree:
 
     def _prove(self, nodes: set[Node]) -> None:
         """From the head down to these nodes, with one query for each level."""
-        wanted = nodes - self._proven.keys()
+        if not self._afresh:
+            for node in nodes:
+                self._recall(node)
+        if not (wanted := nodes - self._proven.keys()):
+            return
         for level in range(self.size.bit_length() - 1, LOWEST_STORED_LEVEL - 1, -1):
             path = {(level, position >> (level - low)) for low, position in wanted if low <= level}
             path = {node for node in path - self._proven.keys() if node[1] < self.size >> level}
@@ -133,6 +145,14 @@ class ProvenTree:
             for parent in {position >> 1 for _, position in path - self._tops.keys()}:
                 self._prove_children((level + 1, parent), stored)
 
+    def _recall(self, node: Node) -> bytes | None:
+        if node not in self._proven:
+            parent = self._recall((node[0] + 1, node[1] >> 1))
+            if not (parent and (children := _children_of_hash.get(parent))):
+                return None
+            self._proven[node] = children[node[1] & 1]
+        return self._proven[node]
+
     def _prove_children(self, parent: Node, stored: dict[int, bytes]) -> None:
         children, expected = _children(parent), self._proven[parent]
         pair = [stored.get(position, b"") for _, position in children]
@@ -140,7 +160,11 @@ class ProvenTree:
             self._proven |= dict.fromkeys(children, expected)
             return
         proven: Sequence[bytes | None] = pair
-        if node_hash(*pair) != expected:
+        if node_hash(*pair) == expected:
+            if len(_children_of_hash) >= _MAX_REMEMBERED:
+                _children_of_hash.clear()
+            _children_of_hash[expected] = pair
+        else:
             recomputed = [self._recompute(child) for child in children]
             guesses = product(*zip(pair, recomputed, strict=True))
             neither = [_REWRITTEN if pair == recomputed else None] * 2

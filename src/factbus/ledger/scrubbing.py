@@ -22,6 +22,7 @@ from factbus.ledger.log import Ledger
 from factbus.ledger.proven_tree import ProvenTree
 from factbus.ledger.tables import ledger_damage, records
 from factbus.ledger.tenants import Tenant, tenant_names
+from factbus.ledger.tree import read_head
 from factbus.proofs.ranges import Ranges
 from factbus.store.duties import Duty
 from factbus.store.transaction import Transaction
@@ -48,6 +49,8 @@ class Scrubber:
 
     async def check(self, tenant: Tenant, from_seq: int, *, pause_seconds: float = 0) -> int | None:
         """Check one turn's worth of the log. Returns where to go on, or None after the last record."""
+        if await self._store.read(lambda tx: _has_stray_rows(tx, tenant)):
+            await self._ledger.change(tenant, _set_stray_rows_aside)
         end = section_of(await self._ledger.size(tenant)) + 1
         sections = range(section_of(from_seq), end)[:SECTIONS_PER_TURN]
         for section in sections:
@@ -133,7 +136,7 @@ class Scrubber:
                 damage = read_damage(change.tx, tenant)
                 change.tx.execute(sa.update(ledger_damage).filter_by(tenant_id=tenant.id).values(reported=True))
                 log.error("ledger_damaged", tenant=tenant.name, records=damage.records[:20], tree=damage.tree[:20])
-                change.record("finding.reported", _finding(damage, change), source="factbus.ledger")
+                change.record("finding.reported", _finding(str(damage), change), source="factbus.ledger")
 
         if await self._store.read(is_due):
             with suppress(LogHaltedError):  # It is raised once the log may grow again.
@@ -141,7 +144,7 @@ class Scrubber:
 
 
 def _examine(tx: Transaction, tenant: Tenant, section: int) -> Damage:
-    tree = ProvenTree(tx, tenant)
+    tree = ProvenTree(tx, tenant, afresh=True)
     first, last = section * SECTION_SIZE + 1, min((section + 1) * SECTION_SIZE, tree.size)
     unsound: list[int] = []
     for start in range(first, last + 1, 128):  # a few at a time, since payloads can be large
@@ -152,17 +155,33 @@ def _examine(tx: Transaction, tenant: Tenant, section: int) -> Damage:
     return Damage(as_ranges(unsound), tree.damaged).within(first, last)
 
 
+def _has_stray_rows(tx: Transaction, tenant: Tenant) -> bool:
+    head = read_head(tx, tenant)
+    past_the_end = sa.select(records.c.seq).filter_by(tenant_id=tenant.id).where(records.c.seq > head.size)
+    return not head.halted and tx.row(past_the_end.limit(1)) is not None
+
+
+def _set_stray_rows_aside(change: Change) -> None:
+    """Rows past the head were never sealed there, and would stop the log from growing. They move below zero."""
+    tx, tenant = change.tx, change.tenant
+    lowest = min(tx.scalar(sa.select(sa.func.min(records.c.seq)).where(records.c.tenant_id == tenant.id)), 0)
+    strays = sa.update(records).filter_by(tenant_id=tenant.id).where(records.c.seq > read_head(tx, tenant).size)
+    if count := tx.execute(strays.values(seq=lowest - records.c.seq)).rowcount:
+        title = f"Rows past the end of the log were set aside ({count:,})"
+        change.record("finding.reported", _finding(title, change), source="factbus.ledger")
+
+
 def _stored(tx: Transaction, tenant: Tenant, section: int) -> Damage:
     row = tx.row(sa.select(*ledger_damage.c["records", "tree"]).filter_by(tenant_id=tenant.id, section=section))
     return Damage(*row) if row else Damage([], [])
 
 
-def _finding(damage: Damage, change: Change) -> FindingReport:
+def _finding(title: str, change: Change) -> FindingReport:
     return FindingReport(
         kind="ledger_damaged",
         severity="critical",
         subject_kind="ledger",
         subject_ref=change.tenant.name,
-        title=str(damage),
+        title=title,
         occurred_at=change.now,
     )
