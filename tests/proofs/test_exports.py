@@ -174,7 +174,8 @@ async def test_an_erased_payload_is_only_withheld_to_one_who_may_not_read_of_era
 async def test_a_payload_blanked_in_the_database_fails_the_export(server, auditor):
     await auditor.publish(20)
     await remove_payloads(server, 9, 9, None)
-    assert verify_export(await auditor.export()).first_bad_seq == 9
+    refusal = (await server.owner.get("/v1/ledger/export")).json()["error"]
+    assert (refusal["code"], refusal["message"]) == ("ledger_damaged", "The log is damaged at record 9.")
 
 
 @pytest.mark.one_database
