@@ -1,6 +1,8 @@
 """`factbus access`."""
 
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
+
+from cyclopts import Parameter
 
 from factbus.cli.operator import connect
 from factbus.cli.options import Csv, Json, new_app
@@ -8,6 +10,11 @@ from factbus.cli.output import Columns, note, print_json, say, show_table
 from factbus.cli.views import view_items, warn_if_stale
 
 app = new_app("access")
+
+GroupBy = Annotated[
+    Literal["person", "agent"] | None,
+    Parameter(name=("--group-by", "--by"), help="Show each session as its person or its agent, where that is known."),
+]
 
 _NAMES: Columns = {"Origin": "origin", "Mode": "mode", "Resource": "resource", "Kind": "resource_kind"}
 _SIGHTINGS: Columns = {"Count": "count", "Last seen": "last_seen", "Sources": "sources"}
@@ -39,6 +46,7 @@ def edges(
     basis: Literal["observed", "declared", "permitted"] = "observed",
     origin: str | None = None,
     resource: str | None = None,
+    group_by: GroupBy = None,
     json: Json = False,
     csv: Csv = False,
 ) -> None:
@@ -49,20 +57,27 @@ def edges(
         origin: Only this agent, identity or session. A final `*` matches any ending.
         resource: Only this resource. A final `*` matches any ending.
     """
-    found = view_items("/v1/m/accessgraph/edges", basis=basis, origin=origin, resource=resource)
+    found = view_items("/v1/m/accessgraph/edges", basis=basis, origin=origin, resource=resource, group_by=group_by)
     columns = {**_NAMES, **_SIGHTINGS, "Confidence": "confidence"} if basis == "observed" else _NAMES
     show_table(found, _CSV if csv else columns, json=json, csv=csv, empty=f"No access has been {basis}.")
 
 
 @app.command
-def drift(*, origin: str | None = None, resource: str | None = None, json: Json = False, csv: Csv = False) -> None:
+def drift(
+    *,
+    origin: str | None = None,
+    resource: str | None = None,
+    group_by: GroupBy = None,
+    json: Json = False,
+    csv: Csv = False,
+) -> None:
     """Show where what was observed differs from what is permitted or declared.
 
     Args:
         origin: Only this agent, identity or session. A final `*` matches any ending.
         resource: Only this resource. A final `*` matches any ending.
     """
-    report = connect().get("/v1/m/accessgraph/drift", origin=origin, resource=resource)
+    report = connect().get("/v1/m/accessgraph/drift", origin=origin, resource=resource, group_by=group_by)
     if json:
         print_json(report)
     elif csv:

@@ -22,6 +22,7 @@ _COLUMNS: Columns = {
     "Name": "name",
     "Scope": lambda budget: [f"{name}={value}" for name, value in budget["scope"].items()] or "all spend",
     "Period": "period",
+    "Time zone": "timezone",
     "Limit": lambda budget: dollars(budget["limit_micro_usd"]),
     "Spent": lambda budget: dollars(budget["spent_micro_usd"]),
     "Crossed": "crossed",
@@ -47,6 +48,7 @@ def create(
     *,
     limit: Dollars,
     period: Literal["day", "week", "month", "total"] = "month",
+    timezone: str = "UTC",
     scope: tuple[str, ...] = (),
     provenance: Literal["estimated", "billed"] = "estimated",
     json: Json = False,
@@ -56,13 +58,14 @@ def create(
     Args:
         name: What findings will call it.
         limit: In US dollars.
-        period: In UTC. A week starts on Monday.
+        period: A week starts on Monday.
+        timezone: Where periods begin: an IANA name, such as America/Denver.
         scope: Count only some spend, as in agent=invoice-reviewer or label:team=billing. Repeat it to narrow further.
         provenance: Whether estimates or bills count.
     """
     if not all("=" in each for each in scope):
         raise UsageError("--scope takes NAME=VALUE.", hint="Write, say, --scope label:team=billing.")
-    wanted = {"name": name, "limit_micro_usd": limit, "period": period, "provenance": provenance}
+    wanted = {"name": name, "limit_micro_usd": limit, "period": period, "timezone": timezone, "provenance": provenance}
     budget = connect().post(PATH, wanted | {"scope": dict(each.split("=", 1) for each in scope)})
     show(budget, f"Created budget {budget['id']}.", _standing(budget), json=json)
 
@@ -86,7 +89,7 @@ def update(id: str, *, limit: Dollars, json: Json = False) -> None:
     """
     http, path = connect(), f"{PATH}/{segment(id)}"
     before = http.get(path)
-    kept = {name: before[name] for name in ("name", "period", "scope", "provenance")}
+    kept = {name: before[name] for name in ("name", "period", "timezone", "scope", "provenance")}
     budget = http.put(path, kept | {"limit_micro_usd": limit})
     show(budget, _standing(budget), json=json)
 

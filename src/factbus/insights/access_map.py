@@ -10,14 +10,17 @@ from msgspec import Meta, Struct
 from msgspec.structs import asdict
 
 from factbus.access.principal import Principal
-from factbus.insights.access_view import Basis, storable
+from factbus.insights.access_view import Basis
 from factbus.insights.drift import Drift, find_drift
-from factbus.insights.edges import ORDER, PERMISSION, Edge, edge_from, select_edges, visible
+from factbus.insights.edges import ORDER, PERMISSION, Edge, edge_from, select_edges, visible_rows
 from factbus.insights.expiry import EXPIRED
+from factbus.insights.names import storable
+from factbus.insights.session_owners import OwnerKind
 from factbus.insights.tables import access_edges
-from factbus.insights.visibility import BadCursorError, ViewPage
+from factbus.insights.visibility import BadCursorError, FoldedPage, ViewPage
+from factbus.ledger.damage import damaged_ranges
 from factbus.ledger.views import Views
-from factbus.store.paging import PageRequest
+from factbus.store.paging import PageRequest, read_page
 from factbus.store.store import Store
 from factbus.store.transaction import Transaction
 
@@ -26,10 +29,11 @@ _Position = Annotated[list[Annotated[str, Meta(pattern=r"^[^\x00]*$")]], Meta(mi
 
 
 class EdgeFilter(Struct, frozen=True, kw_only=True):
-    """A name is matched whole, or by its beginning if it ends in `*`."""
+    """A name is matched whole, or by its beginning if it ends in `*`. Sessions are grouped before they are matched."""
 
     origin: str | None = None
     resource: str | None = None
+    group_by: OwnerKind | None = None
 
 
 class DriftReport(Drift):
@@ -37,6 +41,7 @@ class DriftReport(Drift):
 
     counts: dict[str, int]
     stale: bool
+    damaged: list[tuple[int, int]]
 
 
 class GrantSet(Struct):
@@ -52,62 +57,72 @@ class AccessMap:
         self._store = store
         self._views = views
 
-    async def edges(self, principal: Principal, basis: Basis, only: EdgeFilter, page: PageRequest) -> ViewPage[Edge]:
+    async def edges(self, principal: Principal, basis: Basis, only: EdgeFilter, page: PageRequest) -> FoldedPage[Edge]:
         principal.require_role(PERMISSION)
-        conditions = [_edge.basis == basis, *_conditions(only)]
-        if page.cursor:
-            conditions.append(sa.tuple_(*ORDER) > sa.tuple_(*_position(page.cursor)))
+        position = _position(page.cursor) if page.cursor else None
         is_current = await self._views.catch_up(principal.tenant, "access")
-        rows = await self._store.read(
-            lambda tx: tx.rows(select_edges([*visible(tx, principal), *conditions]).limit(page.limit + 1))
-        )
-        shown, has_more = [edge_from(row) for row in rows[: page.limit]], len(rows) > page.limit
-        return ViewPage(shown, _cursor(shown[-1]) if has_more else None, has_more, not is_current)
+
+        def read(tx: Transaction) -> FoldedPage[Edge]:
+            rows = visible_rows(tx, principal, only.group_by)
+            after = [sa.tuple_(*rows.c[ORDER]) > sa.tuple_(*position)] if position else []
+            query = select_edges(rows, rows.c.basis == basis, *_conditions(rows, only), *after)
+            found = [edge_from(row) for row in tx.rows(query.limit(page.limit + 1))]
+            shown, has_more = found[: page.limit], len(found) > page.limit
+            cursor = _cursor(shown[-1]) if has_more else None
+            return FoldedPage(shown, cursor, has_more, not is_current, damaged_ranges(tx, principal.tenant))
+
+        return await self._store.read(read)
 
     async def drift(self, principal: Principal, only: EdgeFilter, limit: int) -> DriftReport:
         principal.require_role(PERMISSION)
         is_current = await self._views.catch_up(principal.tenant, "access")
-        drift = await self._store.read(lambda tx: _drift(tx, principal))
+        drift = await self._store.read(lambda tx: _drift(tx, visible_rows(tx, principal, only.group_by)))
+        damaged = await self._store.read(lambda tx: damaged_ranges(tx, principal.tenant))
         lists = {name: [edge for edge in edges if _passes(edge, only)] for name, edges in asdict(drift).items()}
         counts = {name: len(edges) for name, edges in lists.items()}
         return DriftReport(
-            **{name: edges[:limit] for name, edges in lists.items()}, counts=counts, stale=not is_current
+            **{name: edges[:limit] for name, edges in lists.items()},
+            counts=counts,
+            stale=not is_current,
+            damaged=damaged,
         )
 
-    async def grant_sets(self, principal: Principal) -> ViewPage[GrantSet]:
+    async def grant_sets(self, principal: Principal, page: PageRequest) -> ViewPage[GrantSet]:
         """For whoever imports grants, who must know which revision they are replacing."""
         principal.require("ingest:admin")
         is_current = await self._views.catch_up(principal.tenant, "access")
         named = _edge.grant_set, _edge.grant_revision
         query = sa.select(*named, sa.func.count()).filter_by(tenant_id=principal.tenant.id, basis="permitted")
-        query = query.where(_edge.grant_set != "").group_by(*named).order_by(*named)
-        rows = await self._store.read(lambda tx: tx.rows(query))
-        return ViewPage([GrantSet(*row) for row in rows], None, False, not is_current)
+        query = query.where(_edge.grant_set != "").group_by(*named)
+        found = await self._store.read(
+            lambda tx: read_page(tx, query, page, by=_edge.grant_set, build=lambda row: GrantSet(*row))
+        )
+        return ViewPage(found.items, found.cursor, found.has_more, not is_current)
 
 
-def _drift(tx: Transaction, principal: Principal) -> Drift:
-    seen = [*visible(tx, principal), _edge.resource != EXPIRED]
+def _drift(tx: Transaction, rows: sa.Subquery) -> Drift:
+    unexpired = rows.c.resource != EXPIRED
     observed, permitted, declared = (
-        [edge_from(row) for row in tx.rows(select_edges([*seen, _edge.basis == basis]))]
+        [edge_from(row) for row in tx.rows(select_edges(rows, unexpired, rows.c.basis == basis))]
         for basis in ("observed", "permitted", "declared")
     )
     writes_by_tool: defaultdict[str, list[Edge]] = defaultdict(list)
     if declared:
-        writes = select_edges([*seen, _edge.basis == "observed", _edge.writing_tool != ""])
-        for *row, tool in tx.rows(writes.add_columns(_edge.writing_tool).group_by(_edge.writing_tool)):
+        writes = select_edges(rows, unexpired, rows.c.basis == "observed", rows.c.writing_tool != "")
+        for *row, tool in tx.rows(writes.add_columns(rows.c.writing_tool).group_by(rows.c.writing_tool)):
             writes_by_tool[tool].append(edge_from(row))
     return find_drift(observed, permitted, declared, writes_by_tool)
 
 
 def _wanted(only: EdgeFilter) -> dict[str, str]:
-    return {column: storable(name, column) for column, name in asdict(only).items() if name}
+    return {column: storable(name, column) for column in ("origin", "resource") if (name := getattr(only, column))}
 
 
-def _conditions(only: EdgeFilter) -> list[sa.ColumnElement[bool]]:
+def _conditions(rows: sa.Subquery, only: EdgeFilter) -> list[sa.ColumnElement[bool]]:
     return [
-        sa.and_(_edge[column] >= name[:-1], _edge[column] < name[:-1] + "\U0010ffff")
+        sa.and_(rows.c[column] >= name[:-1], rows.c[column] < name[:-1] + "\U0010ffff")
         if name.endswith("*")
-        else _edge[column] == name
+        else rows.c[column] == name
         for column, name in _wanted(only).items()
     ]
 
@@ -120,7 +135,7 @@ def _passes(edge: Edge, only: EdgeFilter) -> bool:
 
 
 def _cursor(edge: Edge) -> str:
-    return urlsafe_b64encode(msgspec.json.encode([getattr(edge, column.name) for column in ORDER])).decode()
+    return urlsafe_b64encode(msgspec.json.encode([getattr(edge, column) for column in ORDER])).decode()
 
 
 def _position(cursor: str) -> list[sa.BindParameter[str]]:

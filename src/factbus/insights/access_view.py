@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Iterable
 from datetime import datetime
-from hashlib import sha256
 from operator import attrgetter, le
 from typing import Literal, NamedTuple
 
@@ -12,21 +11,27 @@ import sqlalchemy as sa
 from factbus.events.mentions import Mentions
 from factbus.events.payloads import EdgeObservation
 from factbus.events.record import Record
+from factbus.insights import tool_edges
 from factbus.insights.expiry import EXPIRED, REDACTED, split_expiry
+from factbus.insights.names import MAX_BYTES, storable
+from factbus.insights.removed import any_removed
+from factbus.insights.session_owners import erase_owners, expire_owners, note_owners
 from factbus.insights.sums import key_columns
-from factbus.insights.tables import access_edges
+from factbus.insights.tables import access_edges, access_sessions
 from factbus.ledger.change import Change
+from factbus.ledger.cursors import read_cursor, save_cursor
 from factbus.ledger.tenants import Tenant
 from factbus.store.columns import to_micros
 from factbus.store.transaction import Transaction
 
 Basis = Literal["observed", "declared", "permitted"]
+_Seen = dict[tuple[str, ...], list[tuple[datetime, int]]]  # the time and position of each sighting of a key
 
 BASIS_OF_SIGNAL: dict[str, Basis] = {"mcp_annotation": "declared", "policy": "permitted"}
 WRITING_MODES = ("write", "readwrite")
-# Together with the event's source these must fit a PostgreSQL index entry, which holds 2,700 bytes.
-MAX_BYTES = {"origin": 360, "resource": 800, "resource_kind": 100, "signal": 60, "writing_tool": 160, "grant_set": 150}
 
+_EDGE, _COST = "edge.observed", "cost.sampled"
+_KEPT_THROUGH = "kept/access"  # a cursor: how far the map had got when it was rebuilt with its rows kept
 _LIMITED = attrgetter(*MAX_BYTES)
 _decode = msgspec.json.Decoder(EdgeObservation).decode
 _KEEP = ", ".join(
@@ -61,33 +66,31 @@ class _Sightings(NamedTuple):
         return _Sightings(self.times + other.times, first, last, max(self.last_seq, other.last_seq))
 
 
-def storable(text: str, column: str) -> str:
-    """The text as the map keeps it: without NUL, and if it is too long, cut and marked with a hash of the whole."""
-    limit = MAX_BYTES[column]
-    encoded = text.replace("\x00", "\N{SYMBOL FOR NULL}").encode(errors="replace")
-    if len(encoded) <= limit:
-        return encoded.decode()
-    return f"{encoded[: limit - 19].decode(errors='ignore')}…{sha256(encoded).hexdigest()[:16]}"
-
-
 class AccessView:
     name = "access"
-    types = frozenset({"edge.observed", REDACTED})
+    types = frozenset({_EDGE, *tool_edges.TYPES, _COST, REDACTED})
 
     def apply(self, tx: Transaction, tenant: Tenant, records: list[Record]) -> None:
-        edges, expired_through = split_expiry(records)
-        self._add(tx, tenant, edges)
+        own, expired_through = split_expiry(records)
+        edges = [
+            (record, _decode(record.payload or b"") if record.type == _EDGE else tool_edges.implied_edge(record))
+            for record in own
+            if record.type != _COST
+        ]
+        if edges:
+            self._add(tx, tenant, edges)
+        note_owners(tx, tenant, [record for record in own if record.type == _COST], edges)
         if expired_through:
+            expire_owners(tx, tenant, expired_through)
             # Grants and declarations stay in force however old they are, and importing them again adds nothing.
             due = sa.and_(access_edges.c.basis == "observed", access_edges.c.last_seq.between(1, expired_through))
             _rename(tx, tenant, due, _expired)
             tx.execute(sa.update(access_edges).filter_by(tenant_id=tenant.id).where(due).values(last_seq=0))
 
-    def _add(self, tx: Transaction, tenant: Tenant, records: list[Record]) -> None:
-        seen: dict[tuple[str, ...], list[tuple[datetime, int]]] = {}
+    def _add(self, tx: Transaction, tenant: Tenant, edges: list[tuple[Record, EdgeObservation]]) -> None:
+        seen: _Seen = {}
         revisions: dict[str, str] = {}
-        for record in records:
-            edge = _decode(record.payload or b"")
+        for record, edge in edges:
             basis, grant_set = BASIS_OF_SIGNAL.get(edge.source, "observed"), ""
             if basis == "permitted" and edge.labels and (name := edge.labels.get("grant_set")):
                 grant_set = storable(name, "grant_set")
@@ -110,17 +113,34 @@ class AccessView:
                 grant_set,
             )
             seen.setdefault(key, []).append((edge.observed_at, record.header.sequence))
+        if edges[0][0].seq <= read_cursor(tx, tenant, _KEPT_THROUGH):
+            seen = _not_yet_counted(tx, tenant, seen, from_seq=edges[0][0].seq)
         sightings = ((_Key(*key), _Sightings(len(at), min(at)[0], max(at)[0], at[-1][1])) for key, at in seen.items())
         _merge(tx, tenant, sightings, revisions)
 
     def reset(self, tx: Transaction, tenant: Tenant) -> None:
-        tx.execute(sa.delete(access_edges).filter_by(tenant_id=tenant.id))
+        """A row does not say how much of its count came from payloads that are gone, so then all rows are kept."""
+        if any_removed(tx, tenant, self.types):
+            folded = max(read_cursor(tx, tenant, name) for name in (f"view/{self.name}", _KEPT_THROUGH))
+            save_cursor(tx, tenant, _KEPT_THROUGH, folded)
+            return
+        for table in (access_edges, access_sessions):
+            tx.execute(sa.delete(table).filter_by(tenant_id=tenant.id))
 
     def erase(self, change: Change, person: Mentions) -> None:
         def without(key: _Key) -> _Key:
             return key._replace(**{name: person.removed_from(getattr(key, name)) for name in MAX_BYTES})
 
         _rename(change.tx, change.tenant, sa.true(), without)
+        erase_owners(change.tx, change.tenant, person)
+
+
+def _not_yet_counted(tx: Transaction, tenant: Tenant, seen: _Seen, *, from_seq: int) -> _Seen:
+    """Leave out the sightings that the rows kept through a rebuild already hold."""
+    kept = sa.select(*access_edges.c[_Key._fields], access_edges.c.last_seq).filter_by(tenant_id=tenant.id)
+    counted = {tuple(key): seq for *key, seq in tx.rows(kept.where(access_edges.c.last_seq >= from_seq))}
+    through = {key: counted.get(_stored(_Key(*key)), 0) for key in seen}
+    return {key: new for key, at in seen.items() if (new := [(time, seq) for time, seq in at if seq > through[key]])}
 
 
 def _expired(key: _Key) -> _Key:

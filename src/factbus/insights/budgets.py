@@ -1,25 +1,27 @@
 """Budgets: a limit on some part of spend, and one finding in each period that goes over it."""
 
-from calendar import monthrange
-from collections.abc import Callable, Collection, Iterator
+from collections import defaultdict
+from collections.abc import Callable, Collection, Iterable, Iterator
 from datetime import datetime
 from functools import cache
 from hashlib import sha256
 from typing import Annotated, Literal
+from zoneinfo import ZoneInfo
 
 import sqlalchemy as sa
-from msgspec import Meta, Struct, field
+from msgspec import Meta, Struct, field, structs
 from msgspec.structs import asdict
 
 from factbus.access.principal import Principal
 from factbus.access.requests import Body, Name
 from factbus.errors import ConflictError, ForbiddenError, NotFoundError
 from factbus.events.canonical import MAX_INTEGER
-from factbus.events.masking import scrub
+from factbus.events.masking import scrub, without_addresses
 from factbus.events.mentions import Mentions
 from factbus.events.payloads import FindingReport
 from factbus.ids import new_id
-from factbus.insights.charges import CHARGES, DAY, Charge, Provenance, dimension
+from factbus.insights.charges import CHARGES, Charge, Provenance, dimension
+from factbus.insights.periods import HOUR, period_at, period_name, read_zone
 from factbus.insights.spend import PERMISSION
 from factbus.insights.spend_ranges import EARLIEST, LATEST, Share, shares
 from factbus.insights.tables import AMOUNTS, budget_crossings, budgets
@@ -37,17 +39,19 @@ WRITE_PERMISSION = "finops:budget:write"
 
 Period = Literal["day", "week", "month", "total"]
 
+_QUARTER_HOUR = HOUR // 4  # the day of every time zone starts on one
 _COST = AMOUNTS.index("cost_micro_usd")
 
 
 class NewBudget(Body, frozen=True, kw_only=True):
-    """`scope` narrows it, as in `{"agent": "invoice-reviewer", "label:team": "billing"}`. Periods are in UTC."""
+    """`scope` narrows it, as in `{"agent": "invoice-reviewer", "label:team": "billing"}`."""
 
     name: Name
     limit_micro_usd: Annotated[int, Meta(ge=0, le=MAX_INTEGER)]
     period: Period = "month"
     scope: Annotated[dict[Name, Name], Meta(max_length=20)] = field(default_factory=dict)
     provenance: Provenance = "estimated"
+    timezone: Annotated[Name, Meta(description="The IANA time zone in which periods begin.")] = "UTC"
 
 
 class StoredBudget(Struct, kw_only=True):
@@ -57,7 +61,13 @@ class StoredBudget(Struct, kw_only=True):
     period: Period
     scope: dict[str, str]
     provenance: Provenance
+    timezone: str
     created_at: datetime
+
+    def period_around(self, time: int) -> tuple[int, int]:
+        return (
+            (EARLIEST, LATEST) if self.period == "total" else period_at(self.period, time, ZoneInfo(self.timezone))[:2]
+        )
 
     def covers(self, charge: Charge) -> bool:
         in_scope = all(dimension(name, field="scope")(charge) == value for name, value in self.scope.items())
@@ -70,19 +80,6 @@ class Budget(StoredBudget, kw_only=True):
     period_start: datetime | None
     spent_micro_usd: int
     crossed: bool
-
-
-def period_around(period: Period, time: int) -> tuple[int, int]:
-    if period == "total":
-        return EARLIEST, LATEST
-    day = from_micros(time).date()
-    past, length = {
-        "day": (0, 1),
-        "week": (day.weekday(), 7),
-        "month": (day.day - 1, monthrange(day.year, day.month)[1]),
-    }[period]
-    start = time - time % DAY - past * DAY
-    return start, start + length * DAY
 
 
 class _Meter:
@@ -106,7 +103,7 @@ class _Meter:
         return not self._tx.row(known) and self.spent(budget, period) > budget.limit_micro_usd
 
     def standing(self, budget: StoredBudget) -> Budget:
-        period = period_around(budget.period, to_micros(self._tx.now))
+        period = budget.period_around(to_micros(self._tx.now))
         spent, start = self.spent(budget, period), None if budget.period == "total" else from_micros(period[0])
         return Budget(
             **asdict(budget), period_start=start, spent_micro_usd=spent, crossed=spent > budget.limit_micro_usd
@@ -119,6 +116,8 @@ class Budgets:
         self._views = views
 
     async def create(self, principal: Principal, wanted: NewBudget) -> Budget:
+        wanted = _checked(principal, wanted)
+
         def create(change: Change) -> str:
             tx, tenant, id_ = change.tx, change.tenant, new_id()
             if tx.scalar(sa.select(sa.func.count()).where(budgets.c.tenant_id == tenant.id)) >= MAX_BUDGETS:
@@ -127,10 +126,12 @@ class Budgets:
             change.record_admin("budget.created", id_, limit_micro_usd=wanted.limit_micro_usd, period=wanted.period)
             return id_
 
-        return await self._save(principal, wanted, create)
+        return await self._save(principal, create)
 
     async def replace(self, principal: Principal, id: str, wanted: NewBudget) -> Budget:
         """A change to anything but the name makes it a new limit, which can be crossed anew."""
+
+        wanted = _checked(principal, wanted)
 
         def replace(change: Change) -> str:
             before = _find(change.tx, change.tenant, id)
@@ -140,7 +141,7 @@ class Budgets:
             change.record_admin("budget.updated", id, limit_micro_usd=wanted.limit_micro_usd, period=wanted.period)
             return id
 
-        return await self._save(principal, wanted, replace)
+        return await self._save(principal, replace)
 
     async def delete(self, principal: Principal, id: str) -> None:
         principal.require(WRITE_PERMISSION)
@@ -162,10 +163,7 @@ class Budgets:
 
         return await self._ledger.store.read(read)
 
-    async def _save(self, principal: Principal, wanted: NewBudget, write: Callable[[Change], str]) -> Budget:
-        principal.require(WRITE_PERMISSION)
-        for name in wanted.scope:
-            dimension(name, field="scope")
+    async def _save(self, principal: Principal, write: Callable[[Change], str]) -> Budget:
         await self._views.catch_up(principal.tenant, "spend")
 
         def save(change: Change) -> Budget:
@@ -175,7 +173,7 @@ class Budgets:
                     hint="Ask someone who may read every source to set it.",
                 )
             budget, meter = _find(change.tx, change.tenant, write(change)), _Meter(change.tx, change.tenant)
-            if meter.is_newly_over(budget, period := period_around(budget.period, to_micros(change.now))):
+            if meter.is_newly_over(budget, period := budget.period_around(to_micros(change.now))):
                 report_crossing(change, budget, period)
             return meter.standing(budget)
 
@@ -183,17 +181,18 @@ class Budgets:
 
 
 def new_crossings(
-    tx: Transaction, tenant: Tenant, touched: Collection[tuple[Charge, int]], *, arrived_at: datetime
+    tx: Transaction, tenant: Tenant, touched: Iterable[tuple[Charge, int]], *, arrived_at: datetime
 ) -> Iterator[tuple[StoredBudget, tuple[int, int]]]:
-    """Look at each period in which one of these charges, on its day, counts against a budget."""
+    """Look at each period in which one of these charges, at its time, counts against a budget."""
     # A budget does not judge what arrived before it was set, though a rebuild folds that again.
     watching = [budget for budget in _all(tx, tenant) if budget.created_at <= arrived_at]
     meter = _Meter(tx, tenant)
-    charges = {charge for charge, _ in touched} if watching else ()
+    quarters: defaultdict[Charge, set[int]] = defaultdict(set)
+    for charge, time in touched if watching else ():
+        quarters[charge].add(time - time % _QUARTER_HOUR)
     for budget in watching:
-        covered = set(filter(budget.covers, charges))
-        days = {day for charge, day in touched if charge in covered} if covered else ()
-        for period in sorted({period_around(budget.period, day) for day in days}):
+        times = set[int]().union(*(times for charge, times in quarters.items() if budget.covers(charge)))
+        for period in sorted(set(map(budget.period_around, times))):
             if meter.is_newly_over(budget, period):
                 yield budget, period
 
@@ -211,7 +210,8 @@ def report_crossing(change: Change, budget: StoredBudget, period: tuple[int, int
     change.tx.execute(
         sa.insert(budget_crossings).values(tenant_id=change.tenant.id, budget_id=budget.id, start=period[0])
     )
-    when = "" if budget.period == "total" else f" in the {budget.period} of {from_micros(period[0]).date()}"
+    first_day = period_name("day", period[0], ZoneInfo(budget.timezone))
+    when = "" if budget.period == "total" else f" in the {budget.period} of {first_day}"
     dollars = f"{budget.limit_micro_usd / 1e6:,.6f}".removesuffix("0000")
     title = scrub(f"Spend went over the budget {budget.name} (${dollars}){when}")
     finding = FindingReport(
@@ -224,6 +224,18 @@ def report_crossing(change: Change, budget: StoredBudget, period: tuple[int, int
         occurred_at=change.now,
     )
     change.record("finding.reported", finding, source="factbus.finops")
+
+
+def _checked(principal: Principal, wanted: NewBudget) -> NewBudget:
+    principal.require(WRITE_PERMISSION)
+    for name in wanted.scope:
+        dimension(name, field="scope")
+    # An address in a session's id is stored masked.
+    scope = {
+        name: without_addresses(it, principal.tenant.key) if name == "session" else it
+        for name, it in wanted.scope.items()
+    }
+    return structs.replace(wanted, scope=scope, timezone=read_zone(wanted.timezone).key)
 
 
 def _hidden(tx: Transaction, principal: Principal) -> set[str]:

@@ -12,8 +12,6 @@ from factbus.events.mentions import Mentions
 from factbus.insights.expiry import EXPIRED, without_addresses
 from factbus.insights.series import Series, without_mentions
 
-HOUR = 3_600_000_000
-DAY = 24 * HOUR
 DIMENSIONS = ("model", "provider", "agent", "actor", "session")
 
 Provenance = Literal["estimated", "billed"]

@@ -15,11 +15,13 @@ from factbus.events.mentions import Mentions
 from factbus.events.payloads import MetricSample
 from factbus.events.record import Record
 from factbus.insights.expiry import EXPIRED, REDACTED, split_expiry, without_addresses
+from factbus.insights.removed import any_removed
 from factbus.insights.series import Series, without_mentions
 from factbus.insights.sums import halves, key_columns, wholes
 from factbus.insights.tables import metric_samples, series
-from factbus.insights.visibility import ViewPage, hidden_sources, numeric_cursor
+from factbus.insights.visibility import FoldedPage, hidden_sources, numeric_cursor
 from factbus.ledger.change import Change
+from factbus.ledger.damage import damaged_ranges
 from factbus.ledger.tenants import Tenant
 from factbus.ledger.views import Views
 from factbus.store.columns import from_micros, to_micros
@@ -101,8 +103,10 @@ class MetricsView:
         _MEASURES.expire(tx, tenant, expired_through)
 
     def reset(self, tx: Transaction, tenant: Tenant) -> None:
-        _MEASURES.reset(tx, tenant)
-        tx.execute(sa.delete(metric_samples).filter_by(tenant_id=tenant.id))
+        """Folding a sample again replaces it, so the rows can stay where some could not be written again."""
+        if not any_removed(tx, tenant, self.types):
+            _MEASURES.reset(tx, tenant)
+            tx.execute(sa.delete(metric_samples).filter_by(tenant_id=tenant.id))
 
     def erase(self, change: Change, person: Mentions) -> None:
         _MEASURES.erase(change.tx, change.tenant, person)
@@ -113,7 +117,7 @@ class Metrics:
         self._store = store
         self._views = views
 
-    async def list(self, principal: Principal, query: MetricQuery, page: PageRequest) -> ViewPage[Metric]:
+    async def list(self, principal: Principal, query: MetricQuery, page: PageRequest) -> FoldedPage[Metric]:
         principal.require_role(PERMISSION)
         if query.subject:
             principal.require_role(PER_PERSON_PERMISSION)
@@ -121,7 +125,9 @@ class Metrics:
         end = start + page.limit
         is_current = await self._views.catch_up(principal.tenant, "metrics")
         found = await self._store.read(lambda tx: _gather(tx, principal, query))
-        return ViewPage(found[start:end], str(end) if end < len(found) else None, end < len(found), not is_current)
+        damaged = await self._store.read(lambda tx: damaged_ranges(tx, principal.tenant))
+        has_more = end < len(found)
+        return FoldedPage(found[start:end], str(end) if has_more else None, has_more, not is_current, damaged)
 
 
 def _gather(tx: Transaction, principal: Principal, query: MetricQuery) -> list[Metric]:

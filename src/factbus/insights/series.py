@@ -1,6 +1,6 @@
 """Numbering the combinations of names that a view meets, so that its many rows hold only numbers."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from hashlib import blake2b
 from typing import Any, Generic, Protocol, Self, TypeVar
 
@@ -72,8 +72,10 @@ class Series(Generic[Names]):
             self._rename(tx, due, lambda names: names.expired())
             tx.execute(sa.update(series).where(due).values(last_seq=0))
 
-    def reset(self, tx: Transaction, tenant: Tenant) -> None:
-        tx.execute(sa.delete(series).where(self.of(tenant)))
+    def reset(self, tx: Transaction, tenant: Tenant, *, keeping: Sequence[sa.Select[Any]] = ()) -> None:
+        """Delete every series but those whose ids the queries in `keeping` give."""
+        unused = sa.select(series.c.id).where(self.of(tenant)).except_(*keeping) if keeping else None
+        tx.execute(sa.delete(series).where(self.of(tenant), *([] if unused is None else [series.c.id.in_(unused)])))
 
     def _rename(self, tx: Transaction, which: sa.ColumnElement[bool], change: Callable[[Names], Names]) -> None:
         """For good: a later event under the old names starts a new series."""

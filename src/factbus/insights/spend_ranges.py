@@ -1,12 +1,14 @@
 """Spend between any two instants: whole days, then whole hours, and single calls only for what is left at the ends."""
 
 from collections.abc import Iterator, Sequence
-from functools import cache
+from functools import cache, partial
 from typing import Any, NamedTuple
+from zoneinfo import ZoneInfo
 
 import sqlalchemy as sa
 
-from factbus.insights.charges import CHARGES, DAY, HOUR, Charge
+from factbus.insights.charges import CHARGES, Charge
+from factbus.insights.periods import DAY, HOUR, CalendarUnit, period_at
 from factbus.insights.sums import halves, wholes
 from factbus.insights.tables import AMOUNTS, spend_calls, spend_totals
 from factbus.ledger.tenants import Tenant
@@ -23,7 +25,7 @@ _SESSION_GRAINS = (("session", DAY),)
 class Share(NamedTuple):
     source: str
     charge: Charge
-    day: int  # its start, if days were asked for
+    period: int  # a time within it, if periods were asked for
     numbers: list[int]
 
 
@@ -52,6 +54,31 @@ def shares(
         named = sa.select(*(CHARGES.look_up(tenant, it, summed.c.series) for it in ("source", "names")), summed)
         for source, names, _, day, *parts in tx.rows(named):
             yield Share(source, decode(names), EARLIEST + day * DAY, wholes(parts))
+
+
+def shares_by_period(
+    tx: Transaction,
+    tenant: Tenant,
+    since: int,
+    until: int,
+    unit: CalendarUnit,
+    zone: ZoneInfo,
+    *,
+    by_session: bool,
+    as_of_seq: int | None,
+) -> Iterator[Share]:
+    """The same, with each part inside one day, week or month of the zone."""
+    read = partial(shares, tx, tenant, by_session=by_session, as_of_seq=as_of_seq)
+    if zone.key == "UTC":
+        yield from read(since, until, by_day=True)
+        return
+    hours = sa.select(sa.func.min(spend_totals.c.start)).filter_by(tenant_id=tenant.id, grain="hour")
+    # From one period with spend straight to the next, however many years lie between them.
+    while (hour := tx.scalar(hours.where(spend_totals.c.start > since - HOUR))) is not None:
+        if (start := max(hour, since)) >= until:
+            return
+        since = min(period_at(unit, start, zone).end, until)
+        yield from (share._replace(period=start) for share in read(start, since))
 
 
 def _cover(start: int, end: int, grains: Sequence[tuple[str, int]]) -> Iterator[tuple[str | None, int, int]]:

@@ -1,6 +1,7 @@
 """Folding cost samples into totals by hour, by day and by session, beside one narrow row for each call."""
 
 from collections import defaultdict
+from collections.abc import Iterable
 
 import msgspec
 import sqlalchemy as sa
@@ -10,9 +11,12 @@ from factbus.events.mentions import Mentions
 from factbus.events.payloads import CostSample
 from factbus.events.record import Record
 from factbus.insights.budgets import new_crossings, report_crossing
-from factbus.insights.charges import CHARGES, DAY, HOUR, Charge
+from factbus.insights.charges import CHARGES, Charge
 from factbus.insights.expiry import REDACTED, split_expiry
-from factbus.insights.sums import add_on_conflict, capped
+from factbus.insights.periods import DAY, HOUR
+from factbus.insights.removed import has_payload
+from factbus.insights.spend_ranges import EARLIEST
+from factbus.insights.sums import add_on_conflict, capped, halves, wholes
 from factbus.insights.tables import AMOUNTS, spend_calls, spend_totals
 from factbus.ledger.change import Change
 from factbus.ledger.log import Ledger
@@ -55,31 +59,69 @@ class SpendView:
                 last_met[pair] = max(last_met.get(pair, 0), samples[-1][0])
         ids = CHARGES.number(tx, tenant, last_met)
         calls = []
-        totals: defaultdict[tuple[str, int, int], list[Numbers]] = defaultdict(list)
+        hours = []
         for (source, charge, hour), samples in by_hour.items():
-            series, coarse_series, day = ids[source, charge], ids[coarse[source, charge]], hour - hour % DAY
+            series = ids[source, charge]
             calls += [(tenant.id, hour, seq, time, series, *numbers) for seq, time, numbers in samples]
-            total = _sum([numbers for _, _, numbers in samples])
-            totals["hour", hour, coarse_series].append(total)
-            totals["day", day, coarse_series].append(total)
-            totals["session", day, series].append(total)
+            hours.append((hour, series, ids[coarse[source, charge]], _sum([numbers for _, _, numbers in samples])))
         tx.insert_rows(spend_calls, sorted(calls))
-        tx.insert_rows(
-            spend_totals, [(tenant.id, *key, *_sum(totals[key])) for key in sorted(totals)], on_conflict=_ADD
-        )
+        _add_totals(tx, tenant, hours)
 
         # Only now, because a sample and the reversal that cancels it come one after the other.
-        touched = {(charge, hour - hour % DAY) for _, charge, hour in by_hour}
+        touched = ((charge, time) for (_, charge, _), samples in by_hour.items() for _, time, _ in samples)
         for budget, period in new_crossings(tx, tenant, touched, arrived_at=records[-1].header.observed_at):
             report_crossing(self._ledger.begin(tx, tenant), budget, period)
 
     def reset(self, tx: Transaction, tenant: Tenant) -> None:
-        CHARGES.reset(tx, tenant)
-        for table in (spend_totals, spend_calls):
-            tx.execute(sa.delete(table).filter_by(tenant_id=tenant.id))
+        """Keep the calls whose payloads are gone, and the totals of the days that have only such calls."""
+        calls, totals = spend_calls.c, spend_totals.c
+        own, is_live = calls.tenant_id == tenant.id, has_payload(tenant, calls.seq)
+        days = sa.select(_day_of(calls.start)).where(own)
+        settled = days.except_(days.where(is_live))
+        tx.execute(sa.delete(spend_totals).filter_by(tenant_id=tenant.id).where(_day_of(totals.start).not_in(settled)))
+        tx.execute(sa.delete(spend_calls).where(own, is_live))
+        in_totals = sa.select(totals.series).filter_by(tenant_id=tenant.id)
+        CHARGES.reset(tx, tenant, keeping=[sa.select(calls.series).where(own), in_totals])
+        _total_kept_calls(tx, tenant)
 
     def erase(self, change: Change, person: Mentions) -> None:
         CHARGES.erase(change.tx, change.tenant, person)
+
+
+def _add_totals(tx: Transaction, tenant: Tenant, hours: Iterable[tuple[int, int, int, Numbers]]) -> None:
+    """Each of `hours` is its start, a series, the same series without its session, and their numbers."""
+    totals: defaultdict[tuple[str, int, int], list[Numbers]] = defaultdict(list)
+    for hour, series, coarse_series, numbers in hours:
+        day = hour - hour % DAY
+        totals["hour", hour, coarse_series].append(numbers)
+        totals["day", day, coarse_series].append(numbers)
+        totals["session", day, series].append(numbers)
+    tx.insert_rows(spend_totals, [(tenant.id, *key, *_sum(totals[key])) for key in sorted(totals)], on_conflict=_ADD)
+
+
+def _total_kept_calls(tx: Transaction, tenant: Tenant) -> None:
+    """Add up the calls of each day that has no totals."""
+    calls = spend_calls.c
+    totalled = sa.select(spend_totals.c.start).filter_by(tenant_id=tenant.id, grain="day")
+    summed = (
+        sa.select(calls.start, calls.series, *(half for name in AMOUNTS for half in halves(calls[name])))
+        .where(calls.tenant_id == tenant.id, _day_of(calls.start).not_in(totalled))
+        .group_by(calls.start, calls.series)
+        .subquery()
+    )
+    about = (CHARGES.look_up(tenant, column, summed.c.series) for column in ("source", "names", "last_seq"))
+    hours = []
+    last_met: dict[tuple[str, Charge], int] = {}
+    for source, names, last_seq, hour, series, *parts in tx.rows(sa.select(*about, summed)):
+        coarse = source, replace(CHARGES.decode(names), session=None)
+        last_met[coarse] = max(last_met.get(coarse, 0), last_seq)
+        hours.append((hour, series, coarse, tuple(map(capped, wholes(parts)))))
+    ids = CHARGES.number(tx, tenant, last_met)
+    _add_totals(tx, tenant, ((hour, series, ids[coarse], numbers) for hour, series, coarse, numbers in hours))
+
+
+def _day_of(time: sa.ColumnElement[int]) -> sa.ColumnElement[int]:
+    return time - (time - EARLIEST) % DAY  # SQL's remainder is negative before 1970
 
 
 def _charge(sample: CostSample) -> Charge:

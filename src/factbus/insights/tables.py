@@ -1,6 +1,6 @@
-"""The views' tables, which can all be folded again from the log, and the budgets."""
+"""The views' tables, which are folded from the log, and the budgets."""
 
-from sqlalchemy import Index, Table
+from sqlalchemy import Column, Index, Table
 
 from factbus.store.columns import Bytes, Document, Flag, Instant, Number, Text, key, metadata, optional, required
 
@@ -15,7 +15,7 @@ AMOUNTS = (
     "calls_without_usage",
 )
 
-# Each combination of names that a view has met, under a number. Only here and in `access_edges` is a person named.
+# Each combination of names that a view has met, under a number. Only here and in the access map is a person named.
 series = Table(
     "view_series",
     metadata,
@@ -65,6 +65,7 @@ budgets = Table(
     required("scope", Document(dict[str, str])),
     required("provenance", Text),
     required("created_at", Instant),
+    Column("timezone", Text, nullable=False, server_default="UTC"),
 )
 
 budget_crossings = Table(
@@ -95,6 +96,19 @@ access_edges = Table(
     required("first_seen", Instant),
     required("last_seen", Instant),
     required("last_seq", Number),  # 0 once that event has expired
+    sqlite_with_rowid=False,
+)
+
+access_sessions = Table(
+    "access_sessions",
+    metadata,
+    key("tenant_id", Number),
+    key("session", Text),
+    key("kind", Text),  # person or agent
+    required("name", Text),
+    required("doubt", Number),  # a report with less replaces the name
+    required("source", Text),
+    required("last_seq", Number),
     sqlite_with_rowid=False,
 )
 

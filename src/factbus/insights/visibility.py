@@ -4,6 +4,7 @@ from collections.abc import Iterable
 from typing import Any, Generic, TypeVar
 
 import sqlalchemy as sa
+from msgspec import field
 
 from factbus.access.principal import Principal
 from factbus.errors import InvalidError
@@ -17,6 +18,12 @@ class ViewPage(Page[T], Generic[T]):
     """`stale` says that the view had not yet caught up with everything accepted before the request."""
 
     stale: bool = False
+
+
+class FoldedPage(ViewPage[T], Generic[T]):
+    """`damaged` lists the first and last of each run of damaged records, which the answer may lack."""
+
+    damaged: list[tuple[int, int]] = field(default_factory=list)
 
 
 class BadCursorError(InvalidError):

@@ -94,7 +94,7 @@ class Door:
         self.checks: list[IntakeCheck] = []
         self._ledger = ledger
         self._schemas = schemas
-        self._checked_commits = GroupCommit(self._commit)  # type: ignore[arg-type]
+        self._checked_commits = GroupCommit(self._commit)
         received = Counter("factbus_events", "Events received, by outcome.", ["status"], registry=metrics)
         self._received = {status: received.labels(status) for status in _STATUSES}
 
@@ -136,7 +136,7 @@ class Door:
             return await self._ledger.append(principal.tenant, drafts) if drafts else []
         arrivals = [Arrival(draft, principal) for draft in drafts]
         if not stop_at_refusal:
-            return await self._checked_commits.submit(principal.tenant, arrivals)  # type: ignore[arg-type]
+            return await self._checked_commits.submit(principal.tenant, arrivals)
 
         def append_until_refusal(change: Change) -> list[Receipt | FactbusError]:
             refused = self._refusals(change, arrivals)

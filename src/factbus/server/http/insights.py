@@ -12,15 +12,20 @@ from factbus.insights.charges import Provenance
 from factbus.insights.edges import Edge
 from factbus.insights.findings import Finding, FindingQuery, Findings, Severity
 from factbus.insights.metrics import Metric, MetricQuery, Metrics
+from factbus.insights.periods import read_zone
+from factbus.insights.session_owners import OwnerKind
 from factbus.insights.spend import Spend, SpendQuery, SpendReport
-from factbus.insights.visibility import ViewPage
+from factbus.insights.visibility import FoldedPage, ViewPage
 from factbus.server.http.call import Call
 from factbus.server.http.parameters import MAX_SEQ, Cursor, Limit, Since, Until, read_names, read_time
 from factbus.store.paging import MAX_LIMIT, PageRequest
 
 GroupBy = Annotated[
-    list[str] | None, QueryParameter(description="model, provider, agent, actor, session, day or label:NAME.")
+    list[str] | None,
+    QueryParameter(description="model, provider, agent, actor, session, day, week, month or label:NAME."),
 ]
+Timezone = Annotated[str, QueryParameter(description="The IANA time zone of periods, and of days in the range.")]
+GroupSessions = Annotated[OwnerKind | None, QueryParameter(description="Show each session as its person or agent.")]
 AsOfSeq = Annotated[int | None, QueryParameter(ge=0, le=MAX_SEQ, description="Leave out what was recorded later.")]
 NameOrPrefix = Annotated[str | None, QueryParameter(description="A whole name, or its beginning followed by `*`.")]
 LeastSeverity = Annotated[Severity, QueryParameter(description="This severity and those above it.")]
@@ -34,12 +39,15 @@ async def get_spend(
     until: Until = None,
     provenance: FromQuery[Provenance] = "estimated",
     as_of_seq: AsOfSeq = None,
+    timezone: Timezone = "UTC",
 ) -> SpendReport:
     """What model calls cost. Estimated and billed costs are never added together."""
+    zone = read_zone(timezone)
     query = SpendQuery(
         group_by=read_names(group_by),
-        since=read_time(since, "since"),
-        until=read_time(until, "until"),
+        since=read_time(since, "since", zone),
+        until=read_time(until, "until", zone),
+        timezone=zone.key,
         provenance=provenance,
         as_of_seq=as_of_seq,
     )
@@ -82,26 +90,32 @@ async def list_edges(
     basis: FromQuery[Basis] = "observed",
     origin: NameOrPrefix = None,
     resource: NameOrPrefix = None,
+    group_by: GroupSessions = None,
     limit: Limit = 100,
     cursor: Cursor = None,
-) -> ViewPage[Edge]:
+) -> FoldedPage[Edge]:
     """Who touched what; or what tools declare; or what is permitted."""
-    only = EdgeFilter(origin=origin, resource=resource)
+    only = EdgeFilter(origin=origin, resource=resource, group_by=group_by)
     return await request.hub[AccessMap].edges(request.principal, basis, only, PageRequest(limit, cursor))
 
 
 @get("/drift")
 async def get_drift(
-    request: Call, origin: NameOrPrefix = None, resource: NameOrPrefix = None, limit: Limit = MAX_LIMIT
+    request: Call,
+    origin: NameOrPrefix = None,
+    resource: NameOrPrefix = None,
+    group_by: GroupSessions = None,
+    limit: Limit = MAX_LIMIT,
 ) -> DriftReport:
     """Where what was observed differs from what is permitted or declared."""
-    return await request.hub[AccessMap].drift(request.principal, EdgeFilter(origin=origin, resource=resource), limit)
+    only = EdgeFilter(origin=origin, resource=resource, group_by=group_by)
+    return await request.hub[AccessMap].drift(request.principal, only, limit)
 
 
 @get("/grant-sets")
-async def list_grant_sets(request: Call) -> ViewPage[GrantSet]:
+async def list_grant_sets(request: Call, limit: Limit = MAX_LIMIT, cursor: Cursor = None) -> ViewPage[GrantSet]:
     """The files of grants that have been imported, each at its present revision."""
-    return await request.hub[AccessMap].grant_sets(request.principal)
+    return await request.hub[AccessMap].grant_sets(request.principal, PageRequest(limit, cursor))
 
 
 @get("/metrics")
@@ -113,7 +127,7 @@ async def list_metrics(
     until: Until = None,
     limit: Limit = 100,
     cursor: Cursor = None,
-) -> ViewPage[Metric]:
+) -> FoldedPage[Metric]:
     """Sums of deltas and latest snapshots. People are summed together unless the caller may see them apart."""
     query = MetricQuery(name=name, subject=subject, since=read_time(since, "since"), until=read_time(until, "until"))
     return await request.hub[Metrics].list(request.principal, query, PageRequest(limit, cursor))

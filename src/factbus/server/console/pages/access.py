@@ -5,6 +5,7 @@ from typing import get_args
 
 from factbus.insights.access_map import AccessMap, DriftReport, EdgeFilter
 from factbus.insights.edges import Edge
+from factbus.insights.session_owners import OwnerKind
 from factbus.server.console.graph import Access, Side, draw, importance, others
 from factbus.server.console.rendering import Html
 from factbus.server.console.routing import Pages
@@ -26,7 +27,8 @@ pages = Pages("/console/access")
 @pages.show()
 async def show_access_map(visit: Visit) -> Html:
     service, principal = visit.hub[AccessMap], visit.principal
-    only = EdgeFilter(origin=visit.query.get("origin"), resource=visit.query.get("resource"))
+    group_by = visit.choice("group_by", get_args(OwnerKind), None)
+    only = EdgeFilter(origin=visit.query.get("origin"), resource=visit.query.get("resource"), group_by=group_by)
     observed = await service.edges(principal, "observed", only, PageRequest(MAX_EDGES))
     has_grants = bool((await service.edges(principal, "permitted", EdgeFilter(), PageRequest(1))).items)
     report = await service.drift(principal, only, MAX_EDGES)
@@ -46,6 +48,7 @@ async def show_access_map(visit: Visit) -> Html:
         has_grants=has_grants,
         report=report,
         view=view,
+        group_by=group_by,
         turns=turns,
         counts={name: sum(map(wanted, accesses.values())) for name, wanted in VIEWS.items()},
         graph=draw(shown),
