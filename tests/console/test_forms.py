@@ -82,7 +82,7 @@ async def test_two_people_decide_a_critical_request_and_a_latecomer_is_told_so(s
     dana, eli, fay = [await visit((await server.caller("approver", user=name)).token) for name in "def"]
     decide = f"/console/approvals/{approval['id']}/decide"
     assert "needs someone else" in (await dana.submit(decide, decision="approve")).text
-    assert "Nothing to decide" in (await eli.submit(decide, decision="reject", note="Not on a Friday")).text
+    assert "Not on a Friday" in (await eli.submit(decide, decision="reject", note="Not on a Friday")).text
     late = await fay.submit(decide, decision="approve")
     assert (late.status_code, "Not on a Friday" in late.text) == (409, True)
     assert (await read(agent, approval))["status"] == "rejected"

@@ -124,6 +124,29 @@ async def test_a_blocked_tool_call_is_approved_from_a_phone(page, server, owner,
     assert (await held).code == 0
 
 
+async def test_a_second_click_on_approve_cannot_reach_the_next_request(page, server, owner):
+    agent = await server.caller("agent", agent="deployer")
+    waiting, first = [await ask(agent, subject_ref=ref, preview="git push") for ref in ("a", "b")]
+    await follow_link(page, await server.caller("approver", user="dana"))
+    await press(page, "Approvals", "link")
+    box = await page.get_by_role("button", name="Approve").first.bounding_box()
+    await page.mouse.dblclick(box["x"] + 5, box["y"] + 5)
+    await expect(page.get_by_text("The agent may go ahead")).to_be_visible()
+    await expect(page.get_by_role("button", name="Approve")).to_have_count(0)
+    await page.mouse.click(box["x"] + 5, box["y"] + 5)
+    assert [(await read(owner, each))["status"] for each in (first, waiting)] == ["approved", "pending"]
+
+
+async def test_nothing_in_a_preview_is_out_of_sight(page, server):
+    preview = f"body: {'word ' * 300}\nto: eve@example.net\u202e\ntoken: {'x' * 300}"
+    await ask(await server.caller("agent", agent="mailer"), preview=preview)
+    await follow_link(page, await server.caller("approver", user="dana"))
+    await press(page, "Approvals", "link")
+    await expect(page.get_by_text("to: eve@example.net\\u202e", exact=True)).to_be_visible()
+    fits = "box => box.scrollWidth <= box.clientWidth && box.scrollHeight <= box.clientHeight"
+    assert await page.locator(".preview").evaluate(fits)
+
+
 async def test_a_viewer_is_offered_no_controls_and_is_refused_anyway(page, server, owner):
     approval = await ask(await server.caller("agent", agent="deployer"), preview="the private input")
     await follow_link(page, await server.caller("viewer", user="vic"))

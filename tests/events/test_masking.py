@@ -2,7 +2,8 @@
 
 import pytest
 
-from factbus.events.masking import excerpt, is_clean, scrub
+from benchmarks.masking import texts_of
+from factbus.events.masking import excerpt, is_clean, scrub, scrub_for_approver, scrub_id
 from factbus.events.secret_names import is_secret_field
 
 # Put together here, so that no scanner takes this file for a leak.
@@ -78,6 +79,29 @@ def test_a_long_key_in_a_url_is_masked(url):
     assert scrub(url.format(BODY)) == url.format("[redacted:credential]")
 
 
+def test_the_corpus_that_the_rules_were_tuned_on_is_masked_as_it_is_labelled():
+    texts = list(texts_of("tuning"))
+    assert {each.line for each in texts if each.is_masked_wrongly()} == set()
+    for each in texts[::7]:
+        masked, tagged = excerpt(each.text), scrub_id(each.text, b"key")
+        assert (excerpt(masked), scrub_id(tagged, b"key")) == (masked, tagged)
+        assert scrub(each.text) == each.text or not is_clean(["before", each.text, "after"])
+
+
+@pytest.mark.parametrize(
+    "command",
+    [
+        'PASSWORD="a$(rm -r data)" make',
+        """echo 'password="' ; rm -r data ; echo '"'""",
+        "curl -H Cookie:a=b; rm -r data",
+        "echo -----BEGIN " + "PRIVATE KEY-----\nrm -r data",
+    ],
+)
+def test_masking_hides_no_command_from_an_approver(command):
+    assert "rm -r data" in scrub_for_approver(command)
+    assert "hunter22" not in scrub_for_approver(f"DB_PASS=hunter22 {command}")
+
+
 def test_a_field_called_token_is_a_secret_only_if_its_value_looks_like_one():
     assert [is_secret_field("token", value) for value in (BODY, "USDC", "input")] == [True, False, False]
     assert not any(map(is_clean, [{"token": BODY}, {"a": [{"db_password": "x"}]}, {SECRETS[0]: 1}, [[SECRETS[0]]]]))
@@ -131,7 +155,7 @@ def test_an_excerpt_holds_no_card_number_but_keeps_a_number_that_only_looks_like
 
 @pytest.mark.parametrize(
     "unit",
-    ["eyJ", "sk-", "a.", "://a:", "token=", "bearer ", "-----BEGIN ", "password: ", "a@", "curl ", "-", "cookie:"],
+    ["eyJ", "sk-", "a.", "://a:", "token=", "bearer ", "-----BEGIN ", "password: ", "a@", "curl ", "token=a(", "-", "cookie:"],
 )
 def test_long_text_made_to_make_patterns_backtrack_is_got_through(unit):
     assert excerpt(unit * (300_000 // len(unit)))

@@ -62,8 +62,8 @@ def _value(ends: str) -> str:
 
 # Between two arguments: on a command line, in a JSON array, or one to a line.
 _GAP = r"""(?:\\?["'], ?(?=\\?["'])|(?:[ \t\n]|\\\n){1,16}+)"""
-_SAME_COMMAND = r"(?:[^\n|;&]|(?<=\\)\n|\n(?=\S{1,80}+(?:\n|\Z))){0,300}?"
-_OPTION = r"""(?<=[\s"'])"""
+# A word and what ends it, unless that also ends the command.
+_OTHER_WORD = r"""[^\s"']*+(?:["']++ ?|(?<![|;&])(?:[ \t]++|(?<=\\)\n|\n(?=\S{1,80}+(?:\n|\Z))))"""
 _ARGUMENT = "(?!-)" + _value(";&|")
 _BARE_ARGUMENT = r"""(?P<secret>(?:\$\(|[^\s"'\\;|])++)"""
 _SKIPPED = r"[^\s|;&]{1,128}+ "
@@ -71,7 +71,7 @@ _SKIPPED = r"[^\s|;&]{1,128}+ "
 
 def _command(clues: str, command: str, before: str, secret: str = _ARGUMENT) -> CredentialRule:
     """A password that follows `before` among a command's arguments. To other commands, `-p` is a port or a path."""
-    pattern = rf"""\b(?:{command})(?:\.exe)?(?=[\s"'\\]){_SAME_COMMAND}{_OPTION}(?:{before}){secret}"""
+    pattern = rf"""\b(?:{command})(?:\.exe)?(?=[\s"'\\])(?:{_OTHER_WORD}){{1,48}}?(?:{before}){secret}"""
     return _rule("password", clues, pattern, _is_literal)
 
 
@@ -123,7 +123,7 @@ BY_FORM = (
 _REGISTRY_LOGIN = r"(?:docker|podman|buildah|skopeo|nerdctl|oras|registry|auth|az|acr|oc|cf)\W{1,4}login"
 _USER = r"""["']?[^\s:"']{0,64}+"""
 BY_COMMAND = (
-    _command("mysql mariadb 7z rar", r"mysql[a-z]{0,8}|mariadb(?:-[a-z]{1,8})?|7z[az]?|(?:un)?rar", "-p"),
+    _command("mysql mariadb 7z rar", r"mysql[a-z]{0,8}|mariadb(?:-[a-z]{1,8})?|7z[az]?|(?:un)?rar", r"-p(?!\d{2,5}:\d)"),
     _command("mysqladmin", "mysqladmin", "password "),
     _command(
         "login mongo cqlsh",

@@ -17,6 +17,7 @@ from factbus.events.secret_names import secrecy_of
 
 MAX_EXCERPT_BYTES = 8 * 1024
 
+_MAY_RUN = re.compile(r"\$[({]|`|[;|&<>] |[ '\"][;|&<>]")
 _RULES = (*BY_FORM, *BY_COMMAND, *BY_CONTEXT)
 _RULES_BY_CLUE = tuple((clue, rule) for rule in _RULES for clue in rule.clues)
 # Every string of every event meets this pattern, and grouping the clues by first letter nearly halves its cost.
@@ -58,6 +59,11 @@ def scrub_id(text: str, key: bytes | None = None) -> str:
     return _without_credentials(
         text, lambda rule, secret: tagged_marker(rule.kind, secret, b"" if rule in BY_FORM else key)
     )
+
+
+def scrub_for_approver(text: str) -> str:
+    """As `scrub`, but what might run a command stays in sight, or `password="$(rm -r ~)"` would hide one."""
+    return _without_credentials(text, lambda rule, secret: secret if _MAY_RUN.search(secret) else marker(rule.kind))
 
 
 def without_addresses(text: str, key: bytes | None = None) -> str:

@@ -88,6 +88,8 @@ def is_secret_value(name: str, sign: str, value: str, *, quoted: bool) -> bool:
         return False
     # After a colon or a space there may be a sentence: "Leaked secret: rotated afterwards".
     may_be_prose = not quoted and "=" not in sign and not (name.isupper() and "_" in name) and not name.startswith("--")
+    if may_be_prose and name == "PASS":  # a test's result
+        return False
     if secrecy == "doubtful" and is_shell_variable and not name.endswith("_KEY"):
         return True
     if secrecy == "doubtful" or may_be_prose:

@@ -28,4 +28,6 @@ async def show_approval(visit: Visit, id: str) -> Html:
 @pages.act("/{id:str}/decide", on=show_approval)
 async def decide(visit: Visit, id: str) -> Html:
     approval = await visit.hub[Commands].run(visit.principal, decide_approval, id, visit.read(NewVote))
-    return redirect(f"/console/approvals?done={'voted' if approval.status == 'pending' else approval.status}")
+    # Not to the inbox, where the next request's Approve would be under the pointer, and a second click would press it.
+    done = "voted" if approval.status == "pending" else approval.status
+    return redirect(f"/console/approvals/{approval.id}?done={done}")

@@ -17,6 +17,11 @@ document.addEventListener("submit", (event) => {
   if (question && !confirm(question)) event.preventDefault();
 });
 
+// A double click would send a decision twice, and show the second one's refusal in place of the first one's outcome.
+for (const form of all("form.verdict")) {
+  form.addEventListener("submit", () => setTimeout(() => all("button", form).forEach((each) => (each.disabled = true))));
+}
+
 for (const button of navigator.clipboard ? all("[data-copy]") : []) {
   button.hidden = false;
   button.addEventListener("click", async () => {
