@@ -124,6 +124,7 @@ _EVIDENCE = [
     _audited("tool.rejected", p.ToolRejected, "A tool was refused before it ran."),
     _audited("tool.failed", p.ToolFailed, "An attempt failed."),
     _audited("tool.outcome_unknown", p.ToolOutcomeUnknown, "An attempt's end was not seen."),
+    _audited("gap.reported", p.GapReported, "Part of a run was not recorded."),
 ]
 
 _LEDGER = [

@@ -17,7 +17,15 @@ Kind = Literal[
     "duplicate_effect",
     "late_arrival",
     "unreadable_step",
+    "unrecorded_steps",
 ]
+
+_REPORTED = {
+    "hook_failed": "A {subject} hook failed {times}, so calls may be unrecorded or unchecked.",
+    "hook_timed_out": "A {subject} hook timed out {times}, so calls may be unrecorded or unchecked.",
+    "model_calls_lost": "Calls to {subject} are missing: the agent counted {tokens:,} more tokens than are here.",
+}
+_REPORTED_OTHERWISE = "Part of the run was not recorded: {reason}."
 
 
 class Gap(Struct, omit_defaults=True, kw_only=True):
@@ -40,6 +48,7 @@ def gaps_of(
         *_late_arrivals(steps),
         *_unreadable(sorted(missing), "withheld, expired, erased or damaged"),
         *_unreadable([step.seq for step in steps if not step.is_readable], "not in a form that this version knows"),
+        *_reported(steps),
     ]
 
 
@@ -110,6 +119,19 @@ def _unreadable(seqs: list[int], reason: str) -> Iterator[Gap]:
 
 def _counted(steps: int) -> str:
     return "1 step" if steps == 1 else f"{steps:,} steps"
+
+
+def _reported(steps: list[Evidence]) -> Iterator[Gap]:
+    reports: dict[tuple[str, str | None], list[Evidence]] = defaultdict(list)
+    for step in sorted(steps, key=lambda step: step.seq):
+        if step.type == "gap.reported":
+            reports[step.get("reason_code"), step.get("subject")].append(step)
+    for (reason, subject), own in reports.items():
+        if (tokens := own[-1].get("missing_tokens")) != 0:
+            times = "once" if len(own) == 1 else f"{len(own):,} times"
+            template = _REPORTED.get(reason, _REPORTED_OTHERWISE) if subject else _REPORTED_OTHERWISE
+            message = template.format(reason=reason, subject=subject, times=times, tokens=tokens or 0)
+            yield Gap(kind="unrecorded_steps", message=message, seqs=[step.seq for step in own])
 
 
 def _named(reference: ExternalReference) -> str:

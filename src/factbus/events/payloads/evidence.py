@@ -75,6 +75,14 @@ class ModelCalled(Evidence, frozen=True, kw_only=True):
     duration_ms: Count | None = None
 
 
+class GapReported(Evidence, frozen=True, kw_only=True):
+    """Part of a run was not recorded."""
+
+    reason_code: Annotated[ReasonCode, usually("hook_failed", "hook_timed_out", "model_calls_lost")]
+    subject: Annotated[Name, about("The hook or the model.")] | None = None
+    missing_tokens: Annotated[Count, about("Replaces the subject's earlier figure. 0 closes the gap.")] | None = None
+
+
 class Step(Evidence, frozen=True, kw_only=True):
     """What ties a step to its operation, its authority and its input."""
 
