@@ -79,7 +79,7 @@ def test_our_own_types_are_beta_stay_off_the_bus_and_are_read_by_auditors():
     assert {(entry.stability, entry.transport, entry.permission) for entry in own} == {
         ("beta", "durable", "audit:read")
     }
-    assert (len(own), len(EVIDENCE_TYPES), len(LIVE_TYPES)) == (14, 11, 9)
+    assert (len(own), len(EVIDENCE_TYPES), len(LIVE_TYPES)) == (15, 12, 9)
     assert read_permission("custom.invoice.sent") == "audit:read"
 
 

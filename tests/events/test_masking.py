@@ -155,7 +155,21 @@ def test_an_excerpt_holds_no_card_number_but_keeps_a_number_that_only_looks_like
 
 @pytest.mark.parametrize(
     "unit",
-    ["eyJ", "sk-", "a.", "://a:", "token=", "bearer ", "-----BEGIN ", "password: ", "a@", "curl ", "token=a(", "-", "cookie:"],
+    [
+        "eyJ",
+        "sk-",
+        "a.",
+        "://a:",
+        "token=",
+        "bearer ",
+        "-----BEGIN ",
+        "password: ",
+        "a@",
+        "curl ",
+        "token=a(",
+        "-",
+        "cookie:",
+    ],
 )
 def test_long_text_made_to_make_patterns_backtrack_is_got_through(unit):
     assert excerpt(unit * (300_000 // len(unit)))

@@ -123,7 +123,9 @@ BY_FORM = (
 _REGISTRY_LOGIN = r"(?:docker|podman|buildah|skopeo|nerdctl|oras|registry|auth|az|acr|oc|cf)\W{1,4}login"
 _USER = r"""["']?[^\s:"']{0,64}+"""
 BY_COMMAND = (
-    _command("mysql mariadb 7z rar", r"mysql[a-z]{0,8}|mariadb(?:-[a-z]{1,8})?|7z[az]?|(?:un)?rar", r"-p(?!\d{2,5}:\d)"),
+    _command(
+        "mysql mariadb 7z rar", r"mysql[a-z]{0,8}|mariadb(?:-[a-z]{1,8})?|7z[az]?|(?:un)?rar", r"-p(?!\d{2,5}:\d)"
+    ),
     _command("mysqladmin", "mysqladmin", "password "),
     _command(
         "login mongo cqlsh",
@@ -177,7 +179,7 @@ _TYPE = r"(?:: ?(?:str|string|String|&str))?"
 BY_CONTEXT = (
     # A port with a query after it, or an image's tag and digest, is no password.
     _after("password", "://", r"://[^\s/:@]{0,128}+:(?!\d{1,5}\?)(?P<secret>[^\s/]{1,256})(?=@(?!sha256:))"),
-    _after("password", "@tcp(", r"(?<=\w):(?P<secret>[^\s:@]{1,128}+)@tcp\("),
+    _after("password", "@tcp(", r"(?<=\w)(?<!\[redacted):(?P<secret>[^\s:@]{1,128}+)@tcp\("),
     _after("credential", "://", r"https?://(?P<secret>[\w-]{32,256}+)(?=@)"),
     _after("credential", "bearer", rf"(?i)\bbearer(?: {{1,3}}|%20){_NO_WORD}(?P<secret>[\w.~+/=-]{{12,}})"),
     _after(
