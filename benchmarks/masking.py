@@ -52,7 +52,7 @@ def made_up(kind: str, chance: random.Random) -> str:
 
 
 def texts_of(part: str) -> Iterator[LabelledText]:
-    chance, label = random.Random(1), ""  # noqa: S311
+    chance, label = random.Random(1), ""
     for line in (CORPUS / f"{part}.txt").read_text("utf-8").splitlines():
         if line.startswith("## "):
             label = line.removeprefix("## ")

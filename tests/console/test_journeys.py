@@ -138,11 +138,11 @@ async def test_a_second_click_on_approve_cannot_reach_the_next_request(page, ser
 
 
 async def test_nothing_in_a_preview_is_out_of_sight(page, server):
-    preview = f"body: {'word ' * 300}\nto: eve@example.net\u202e\ntoken: {'x' * 300}"
+    preview = f"body: {'word ' * 300}\nto: eve@example.net\u202e\U000e0041\ntoken: {'x' * 300}"
     await ask(await server.caller("agent", agent="mailer"), preview=preview)
     await follow_link(page, await server.caller("approver", user="dana"))
     await press(page, "Approvals", "link")
-    await expect(page.get_by_text("to: eve@example.net\\u202e", exact=True)).to_be_visible()
+    await expect(page.get_by_text("to: eve@example.net\\u202e\\udb40\\udc41", exact=True)).to_be_visible()
     fits = "box => box.scrollWidth <= box.clientWidth && box.scrollHeight <= box.clientHeight"
     assert await page.locator(".preview").evaluate(fits)
 

@@ -5,9 +5,11 @@ from itertools import count
 from urllib.parse import quote
 
 import pytest
+import sqlalchemy as sa
 
 from factbus.events.payloads import ApprovalRecorded, ApprovalResolution
 from factbus.events.record import Actor, Context
+from factbus.ledger.tables import records
 
 one_database = pytest.mark.one_database
 
@@ -99,7 +101,40 @@ async def test_one_command_traces_an_effect_to_its_attempt_approval_decision_and
     viewer = await server.caller("viewer")
     shown = (await cli("executions", "show", "run-1", token=viewer.token)).out
     assert "approve by dana" in shown
-    assert "dana" not in shown
+    assert "tok_" not in shown
+
+
+async def test_a_viewer_cannot_tie_a_deciders_name_to_their_pseudonym(server):
+    await server.owner.publish(step("request.accepted", actor={"type": "human", "id": "dana"}))
+    await govern(server)
+    viewer = await server.caller("viewer")
+    own, vote = (each["actor"]["id"] for each in (await timeline(viewer))["steps"])
+    assert (own[:4], vote) == ("tok_", "dana")
+    assert own not in json.dumps(await viewer.ok("GET", "/v1/events", type="approval.recorded"))
+    erased = await server.owner.ok("POST", "/v1/privacy/erasures", {"subject": "dana", "vacuum": False})
+    assert erased["types"] == {"request.accepted": 1, "approval.recorded": 1}
+    assert "dana" not in json.dumps(await timeline(viewer))
+    assert await gaps(viewer) == ["unreadable_step"]
+
+
+async def test_runs_named_by_addresses_stay_apart_and_are_found_by_those_names(owner):
+    await owner.publish(*(step("request.accepted", f"{who}@example.com", name=who) for who in ("ana", "ben")))
+    run = await timeline(owner, "ben@example.com")
+    assert (run["name"], run["step_count"], run["id"][:17]) == ("ben", 1, "[redacted:email]#")
+    assert await timeline(owner, run["id"]) == run
+
+
+async def test_a_step_stays_in_its_run_when_masking_lengthens_a_field(owner):
+    await owner.publish(step("tool.attempted", tool={"name": "x" * 495 + " password=hunter2"}))
+    assert await gaps(owner) == ["attempt_without_outcome"]
+
+
+async def test_a_damaged_step_is_a_gap_and_hides_no_run(server, owner, cli):
+    first, *_ = await owner.publish(*a_clean_run())
+    assert await gaps(owner) == []
+    await server.hub.store.write(lambda tx: tx.execute(sa.delete(records).filter_by(seq=first["seq"])))
+    assert await gaps(owner) == ["damaged_records"]
+    assert "No gaps" not in (await cli("executions", "show", "run-1")).out
 
 
 @one_database

@@ -6,8 +6,9 @@ from typing import Any
 from factbus.cli.event_lines import joined, key_name, ruling, step_summary, tool_name
 from factbus.cli.operator import connect
 from factbus.cli.options import Csv, Json, Limit, Since, Until, new_app
-from factbus.cli.output import Columns, cell, note, print_json, say, show_fields, show_table
+from factbus.cli.output import Columns, cell, print_json, say, show_fields, show_table
 from factbus.cli.text import counted
+from factbus.cli.views import warn_if_stale
 from factbus.client.http import segment
 from factbus.errors import NotFoundError
 
@@ -74,11 +75,9 @@ def show(id: str, *, json: Json = False) -> None:
         _heading("Child runs")
         show_table(run["children"], _RUN_COLUMNS)
     say("")
-    _show_gaps(run["gaps"])
-    if run["missing_steps"]:
-        note(f"{counted(run['missing_steps'], 'step')} cannot be shown (withheld, removed or past the limit).")
-    if run["stale"]:
-        note("The index is still catching up, so later steps may be missing.")
+    if run["gaps"] or not (run["stale"] or run["damaged"]):
+        _show_gaps(run["gaps"])
+    warn_if_stale(run)
 
 
 @app.command

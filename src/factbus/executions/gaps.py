@@ -17,6 +17,7 @@ Kind = Literal[
     "duplicate_effect",
     "late_arrival",
     "unreadable_step",
+    "damaged_records",
     "unrecorded_steps",
 ]
 
@@ -36,17 +37,18 @@ class Gap(Struct, omit_defaults=True, kw_only=True):
 
 
 def gaps_of(
-    steps: list[Evidence], operations: list[Operation], same_keys: list[Evidence], missing: set[int]
+    steps: list[Evidence], operations: list[Operation], same_keys: list[Evidence], missing: set[int], damaged: set[int]
 ) -> list[Gap]:
     """`same_keys` are the effects, in any run, that carry one of these operations' idempotency keys.
 
-    `missing` are the records that belong with the steps, and that the reader cannot be shown.
+    `missing` and `damaged` are the records that belong with the steps, and that the reader cannot be shown.
     """
     return [
         *(gap for operation in operations for gap in _of_operation(operation)),
         *_duplicate_effects(steps, operations, same_keys),
         *_late_arrivals(steps),
-        *_unreadable(sorted(missing), "withheld, expired, erased or damaged"),
+        *_unreadable(sorted(missing), "withheld, expired or erased"),
+        *_damaged(sorted(damaged)),
         *_unreadable([step.seq for step in steps if not step.is_readable], "not in a form that this version knows"),
         *_reported(steps),
     ]
@@ -115,6 +117,12 @@ def _late_arrivals(steps: list[Evidence]) -> Iterator[Gap]:
 def _unreadable(seqs: list[int], reason: str) -> Iterator[Gap]:
     if seqs:
         yield Gap(kind="unreadable_step", message=f"{_counted(len(seqs))} cannot be read: {reason}.", seqs=seqs)
+
+
+def _damaged(seqs: list[int]) -> Iterator[Gap]:
+    if seqs:
+        message = f"{_counted(len(seqs))} cannot be read, because the log is damaged. Run `factbus ledger check`."
+        yield Gap(kind="damaged_records", message=message, seqs=seqs)
 
 
 def _counted(steps: int) -> str:

@@ -20,10 +20,11 @@ MAX_STEPS = 10_000
 
 
 class Lookup:
-    """`missing` gathers the records that were found but cannot be shown: withheld, expired or erased."""
+    """The index may list records that cannot be shown: `missing` are withheld, expired or erased, `damaged` lost."""
 
     def __init__(self, tx: Transaction, principal: Principal) -> None:
         self.missing: set[int] = set()
+        self.damaged: set[int] = set()
         self._tx = tx
         self._principal = principal
         self._tenant = principal.tenant
@@ -38,20 +39,25 @@ class Lookup:
         return self.steps_at(self._tx.scalars(self.linked(*subjects).order_by("seq").limit(MAX_STEPS)))
 
     def steps_at(self, seqs: Sequence[int]) -> list[Evidence]:
-        shown = {seq: record for seq, record in self.readable(seqs).items() if record.payload}
-        self.missing.update(seq for seq in seqs if seq not in shown)
+        sound = self.records(seqs)
+        shown = {seq: record for seq, record in sound.items() if record.payload and self.may_read(record)}
+        self.missing |= sound.keys() - shown.keys()
+        self.damaged |= set(seqs) - sound.keys()
         return in_order([self._evidence(record) for record in shown.values()])
 
-    def readable(self, seqs: Iterable[int]) -> dict[int, Record]:
-        records = records_at(self._tx, self._tenant, list(seqs))
-        return {seq: record for seq, record in records.items() if self._principal.may_read(record.type, record.source)}
+    def records(self, seqs: Iterable[int]) -> dict[int, Record]:
+        """Those that are not damaged."""
+        return records_at(self._tx, self._tenant, list(seqs))
+
+    def may_read(self, record: Record) -> bool:
+        return self._principal.may_read(record.type, record.source)
 
     def examine(self, steps: list[Evidence]) -> tuple[list[Operation], list[Gap]]:
         approvals = {("approval", step.approval_id) for step in steps if step.approval_id}
         operations = operations_of(steps, self.steps(*approvals))
         keys = {("idempotency_key", each.idempotency_key) for each in operations if each.idempotency_key}
         same_keys = self.steps(*keys)
-        return operations, gaps_of(steps, operations, same_keys, self.missing)
+        return operations, gaps_of(steps, operations, same_keys, self.missing, self.damaged)
 
     def name_of(self, actor_id: str, permission: str = "privacy:admin") -> str:
         """The person behind a pseudonym, for a reader who has the permission."""

@@ -20,6 +20,7 @@ from factbus.executions.operations import Attempt, Operation
 from factbus.executions.steps import Evidence, Step
 from factbus.executions.tables import execution_links, executions
 from factbus.executions.view import ExecutionIndex
+from factbus.ledger.damage import SeqRange, damaged_ranges
 from factbus.ledger.views import Views
 from factbus.store.paging import MAX_LIMIT, PageRequest, read_page
 from factbus.store.store import Store
@@ -39,7 +40,10 @@ class Execution(Struct, kw_only=True):
 
 
 class Timeline(Execution, kw_only=True):
-    """`missing_steps` were withheld, expired, erased or past the limit, and may be what a gap lacks."""
+    """`missing_steps` were withheld, expired, erased or past the limit, and may be what a gap lacks.
+
+    `damaged` is the whole log's damage, since a record that was lost before it was indexed may be of any run.
+    """
 
     steps: list[Step]
     operations: list[Operation]
@@ -47,6 +51,7 @@ class Timeline(Execution, kw_only=True):
     gaps: list[Gap]
     missing_steps: int
     stale: bool
+    damaged: list[SeqRange]
 
 
 class Effect(Attempt, kw_only=True):
@@ -66,6 +71,7 @@ class ExecutionPage(Struct):
     cursor: str | None
     has_more: bool
     stale: bool
+    damaged: list[SeqRange]
 
 
 class EffectPage(Struct):
@@ -73,6 +79,7 @@ class EffectPage(Struct):
     cursor: str | None
     has_more: bool
     stale: bool
+    damaged: list[SeqRange]
 
 
 class Executions:
@@ -101,7 +108,8 @@ class Executions:
 
         def read(tx: Transaction, stale: bool) -> ExecutionPage:
             rows = read_page(tx, query, page, by=executions.c.first_seq, build=lambda row: row, newest_first=True)
-            return ExecutionPage(_summaries(Lookup(tx, principal), rows.items), rows.cursor, rows.has_more, stale)
+            runs = _summaries(Lookup(tx, principal), rows.items)
+            return ExecutionPage(runs, rows.cursor, rows.has_more, stale, damaged_ranges(tx, principal.tenant))
 
         return await self._read(principal, read)
 
@@ -130,6 +138,7 @@ class Executions:
                 gaps=gaps,
                 missing_steps=len(lookup.missing) + max(unread, 0),
                 stale=stale,
+                damaged=damaged_ranges(tx, principal.tenant),
             )
 
         return await self._read(principal, read)
@@ -142,7 +151,7 @@ class Executions:
             )
             seqs = read_page(tx, query, page, by=execution_links.c.seq, build=lambda row: row.seq)
             effects = [effect for step in lookup.steps_at(seqs.items) for effect in _traced(lookup, step)]
-            return EffectPage(effects, seqs.cursor, seqs.has_more, stale)
+            return EffectPage(effects, seqs.cursor, seqs.has_more, stale, damaged_ranges(tx, principal.tenant))
 
         return await self._read(principal, read)
 
@@ -153,12 +162,12 @@ class Executions:
 
 
 def _summaries(lookup: Lookup, rows: Sequence[Row]) -> list[Execution]:
-    """A run is shown to those who may read its first record."""
-    firsts = lookup.readable(row.first_seq for row in rows)
+    """A run is shown to those who may read its first record. Damage to that record must not hide the run."""
+    firsts = lookup.records(row.first_seq for row in rows)
     return [
         Execution(
             id=row.id,
-            name=Evidence(firsts[row.first_seq]).get("name"),
+            name=Evidence(firsts[row.first_seq]).get("name") if row.first_seq in firsts else None,
             actor_id=row.actor_id and lookup.name_of(row.actor_id),
             parent_execution_id=row.parent_id,
             started_at=row.started_at,
@@ -166,13 +175,13 @@ def _summaries(lookup: Lookup, rows: Sequence[Row]) -> list[Execution]:
             step_count=row.step_count,
         )
         for row in rows
-        if row.first_seq in firsts
+        if row.first_seq not in firsts or lookup.may_read(firsts[row.first_seq])
     ]
 
 
 def _traced(lookup: Lookup, step: Evidence) -> Iterator[Effect]:
     """The step's attempt, unless an earlier step of it has named the same thing."""
-    lookup.missing.clear()  # or one effect's unreadable steps would be gaps of the next
+    lookup.missing, lookup.damaged = set(), set()  # or one effect's unreadable steps would be gaps of the next
     steps = lookup.steps(("operation", step.step.execution_id, step.operation_id))
     operations, gaps = lookup.examine(steps)
     naming = {each.seq for each in steps if each.effect == step.effect}

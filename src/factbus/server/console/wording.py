@@ -10,7 +10,8 @@ _UNITS = ((86_400, "d"), (3600, "h"), (60, "min"), (1, "s"))
 _MAGNITUDES = ((10**12, "T"), (10**9, "B"), (10**6, "M"), (10**3, "k"))
 # Characters that are invisible or reorder a line, with which a command could pose as another.
 _DECEPTIVE = re.compile(
-    r"[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f\u061c\u200b\u200e\u200f\u2028-\u202e\u2066-\u2069]|\r(?!\n)"
+    r"[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f\xad\u061c\u200b\u200e\u200f\u2028-\u202e\u2060-\u2069\ufeff"
+    r"\U000e0000-\U000e007f]|\r(?!\n)"
 )
 # The members that say most about an event, in the order in which they read best.
 _TELLING = (
@@ -23,7 +24,9 @@ _TELLING = (
 
 def spelt_out(text: str) -> str:
     """Escaped as JSON would, so that a record copied from a page still means the same."""
-    return _DECEPTIVE.sub(lambda found: f"\\u{ord(found[0]):04x}", text)
+    return _DECEPTIVE.sub(
+        lambda found: "".join(f"\\u{unit}" for unit in found[0].encode("utf-16-be").hex(" ", 2).split()), text
+    )
 
 
 def number(value: int) -> str:
