@@ -1,7 +1,9 @@
 """An agent's name comes from the nearest span above the call that has one, whenever that arrives."""
 
 import pytest
+import sqlalchemy as sa
 
+from factbus.connectors.calls.tables import span_links, waiting_edges
 from factbus.ledger.queries import scan
 from tests.support.facts import eventually
 from tests.support.otlp import chat, send, span, standing, traces
@@ -59,6 +61,13 @@ async def test_an_edge_waits_for_the_root_of_its_trace_or_ten_minutes(owner, clo
         return await origins(owner) == ["support"] * 2
 
     await eventually(is_recorded)
+
+
+async def test_erasure_reaches_the_spans_and_edges_that_wait(server, owner, cli):
+    await send(owner, traces(agent("Émile's helper"), tool(parent=span({})), resource={"service.name": "émile"}))
+    assert (await cli("erase", "émile")).code == 0
+    left = await server.hub.store.read(lambda tx: [tx.rows(sa.select(it)) for it in (span_links, waiting_edges)])
+    assert ([row.agent for row in left[0]], left[1]) == ([None], [])
 
 
 @pytest.mark.one_database

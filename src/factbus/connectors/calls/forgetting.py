@@ -2,8 +2,10 @@
 
 from datetime import timedelta
 
+import msgspec
 import sqlalchemy as sa
 
+from factbus.commands.erasure import may_mention
 from factbus.connectors.calls.tables import MEMORY, call_reports, call_tallies, span_links
 from factbus.events.mentions import Mentions
 from factbus.events.record import Record
@@ -26,16 +28,16 @@ def forget_old(tx: Transaction) -> int:
 
 
 def forget_person(change: Change, subject: str) -> None:
-    """Reports keep no actor, but an agent can be named after its owner."""
+    """Reports keep no actor, but an agent, a workspace or a model can be named after its owner."""
     mentions, ours = Mentions(subject), call_reports.c.tenant_id == change.tenant.id
-    near = sa.type_coerce(call_reports.c.twin, sa.Text).icontains(subject, autoescape=True)
+    near = may_mention([call_reports.c.twin], subject)
     reports = change.tx.scalars(sa.select(call_reports.c.twin).where(ours, near))
-    keys = [report.key for report in reports if mentions.found_in(report.sample.agent_ref)]
+    keys = [report.key for report in reports if mentions.found_in(msgspec.to_builtins(report))]
     if keys:
         delete = sa.delete(call_reports).where(ours, call_reports.c.key == sa.bindparam("named"))
         change.tx.execute(delete, [{"named": key} for key in keys])
     links = span_links.c.tenant_id == change.tenant.id
-    agents = sa.select(span_links.c.agent).where(links, span_links.c.agent.icontains(subject, autoescape=True))
+    agents = sa.select(span_links.c.agent).where(links, may_mention([span_links.c.agent], subject))
     named = [agent for agent in change.tx.scalars(agents.distinct()) if mentions.found_in(agent)]
     change.tx.execute(sa.delete(span_links).where(links, span_links.c.agent.in_(named)))
 

@@ -49,7 +49,8 @@ async def record_overdue_edges(ledger: Ledger) -> int:
 def forget_edges_of(change: Change, subject: str) -> None:
     mentions = Mentions(subject)
     drafts = change.tx.scalars(sa.select(waiting_edges.c.draft).filter_by(tenant_id=change.tenant.id))
-    _delete(change, [draft for draft in drafts if mentions.found_in(msgspec.json.decode(draft.payload))])
+    texts = ((draft, [msgspec.json.decode(draft.payload), msgspec.to_builtins(draft.context)]) for draft in drafts)
+    _delete(change, [draft for draft, text in texts if mentions.found_in(text)])
 
 
 def _record_overdue(change: Change) -> int:
