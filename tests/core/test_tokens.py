@@ -102,3 +102,24 @@ async def test_a_token_over_its_rate_is_told_when_to_return(server, clock):
     assert refused.status_code == 429
     clock.advance(seconds=int(refused.headers["retry-after"]))
     assert (await viewer.get("/v1/events")).status_code == 200
+
+
+async def test_revoking_lists_what_a_token_made_and_cascade_stops_it(server, cli, receiver):
+    leaver, bystander = await server.caller("admin"), await server.caller("viewer")
+    child = await leaver.ok("POST", "/v1/tokens", {"name": "child", "role": "admin"})
+    as_child = server.using(child["token"])
+    grandchild = await as_child.ok("POST", "/v1/tokens", {"name": "grandchild", "role": "viewer"})
+    wanted = {"name": "out", "endpoint": receiver.url, "event_types": ["cost.sampled"]}
+    subscription = await as_child.ok("POST", "/v1/m/eventing/subscriptions", wanted)
+    assert (await as_child.delete(f"/v1/tokens/{leaver.token_id}?cascade=true")).status_code == 409
+    await server.owner.ok("DELETE", f"/v1/tokens/{child['id']}")
+
+    listed = (await cli("tokens", "revoke", leaver.token_id)).out
+    assert all(text in listed for text in ("still works", grandchild["id"], subscription["id"], "--cascade"))
+    assert (await server.using(grandchild["token"]).get("/v1/events")).status_code == 200
+
+    stopped = (await cli("tokens", "revoke", leaver.token_id, "--cascade", "--json")).json
+    assert {each["name"] for each in stopped["made"]} == {"grandchild", "out"}
+    assert (await server.using(grandchild["token"]).get("/v1/events")).status_code == 401
+    assert not (await server.owner.ok("GET", f"/v1/m/eventing/subscriptions/{subscription['id']}"))["enabled"]
+    assert (await bystander.get("/v1/events")).status_code == 200

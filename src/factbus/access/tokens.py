@@ -1,21 +1,23 @@
 """Making, listing and revoking tokens."""
 
 import secrets
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable, Sequence
+from contextlib import suppress
 from datetime import datetime, timedelta
 from hashlib import sha256
-from typing import Annotated
+from typing import Annotated, Literal
 
 import sqlalchemy as sa
 from msgspec import Meta, Struct, field
 from msgspec.structs import asdict
 
+from factbus.access.admin_acts import AdminAct, admin_acts
 from factbus.access.cedar import Identity
 from factbus.access.principal import Principal
 from factbus.access.requests import Body, Name, Seconds
 from factbus.access.roles import Role, SystemPermission
 from factbus.access.tables import tokens
-from factbus.errors import ForbiddenError, InvalidError, NotFoundError
+from factbus.errors import ConflictError, ForbiddenError, InvalidError, NotFoundError
 from factbus.events.protection import Protector
 from factbus.ids import new_id
 from factbus.ledger.change import Change
@@ -29,6 +31,11 @@ MAX_LABELS = 16
 TokenLabels = Annotated[
     dict[Name, Name], Meta(max_length=MAX_LABELS, description="Put on every cost that the token reports.")
 ]
+
+
+MadeKind = Literal["token", "subscription"]
+
+_KINDS_MADE: dict[str, MadeKind] = {"token.created": "token", "subscription.created": "subscription"}
 
 
 class NewToken(Body, frozen=True, kw_only=True):
@@ -57,6 +64,12 @@ class Token(Struct, kw_only=True):
 
 class IssuedToken(Token, kw_only=True):
     token: str
+
+
+class Made(Struct):
+    kind: MadeKind
+    id: str
+    name: str
 
 
 def hash_token(secret: str) -> bytes:
@@ -115,6 +128,10 @@ def _check_labels(labels: dict[str, str], maker: Principal) -> None:
 class Tokens:
     def __init__(self, ledger: Ledger) -> None:
         self.on_revoke: list[Callable[[Change, str], object]] = []
+        self.after_revoke: list[Callable[[], Awaitable[object]]] = []
+        # Set by the webhooks feature, which this package cannot import.
+        self.enabled_subscriptions: Callable[[Transaction, Tenant], dict[str, str]] = lambda tx, tenant: {}
+        self.disable_subscription: Callable[[Transaction, str], object] = lambda tx, id: None
         self._ledger = ledger
         self._store = ledger.store
 
@@ -143,7 +160,14 @@ class Tokens:
             lambda tx: read_page(tx, query, page, by=tokens.c.id, build=lambda row: from_row(Token, row))
         )
 
-    async def revoke(self, principal: Principal, id: str) -> None:
+    async def made_by(self, principal: Principal, id: str, page: PageRequest) -> Page[Made]:
+        principal.require("tokens:admin")
+        made = await self._store.read(lambda tx: self._made_by(tx, principal.tenant, id))
+        rest = sorted((each for each in made if each.id > (page.cursor or "")), key=lambda each: each.id)
+        has_more = len(rest) > page.limit
+        return Page(rest[: page.limit], rest[page.limit - 1].id if has_more else None, has_more)
+
+    async def revoke(self, principal: Principal, id: str, *, cascade: bool = False) -> None:
         principal.require("tokens:admin")
 
         def revoke(change: Change) -> None:
@@ -151,12 +175,58 @@ class Tokens:
             principal.require_covers(token.role, field="id")
             for permission in token.system_permissions:
                 principal.require(permission)
-            if token.revoked_at:
-                return
-            change.tx.execute(sa.update(tokens).filter_by(id=id).values(revoked_at=change.now))
-            change.record_admin("token.revoked", id)
-            for hook in self.on_revoke:
-                hook(change, id)
-            self._store.revise(change.tx)
+            made = self._made_by(change.tx, change.tenant, id) if cascade else []
+            if principal.id in {each.id for each in made}:
+                raise ConflictError(
+                    "That token made yours, so this would revoke yours too.",
+                    code="revoking_oneself",
+                    hint="Use a token that it did not make, such as one from `factbus tokens recover`.",
+                )
+            if made or not token.revoked_at:
+                self.revoke_in(change, id, **({"cascade": True} if cascade else {}))
+                self._cascade(change, made)
 
         await self._ledger.change(principal.tenant, revoke, by=principal.id)
+        for hook in self.after_revoke:
+            await hook()
+
+    def revoke_in(self, change: Change, id: str, **details: str | bool) -> bool:
+        """Without asking who may. Returns whether there was such a token still to revoke."""
+        live = sa.update(tokens).filter_by(tenant_id=change.tenant.id, id=id, revoked_at=None)
+        was_live = bool(change.tx.execute(live.values(revoked_at=change.now)).rowcount)
+        change.record_admin("token.revoked", id, **details)
+        for hook in self.on_revoke:
+            hook(change, id)
+        self._store.revise(change.tx)
+        return was_live
+
+    def repeat(self, revocation: AdminAct, change: Change) -> bool:
+        """Do again a revocation that a restore has undone. The token may be younger than the backup."""
+        id = revocation.subject_id
+        if revocation.details.get("cascade"):
+            with suppress(NotFoundError):
+                made = self._made_by(change.tx, change.tenant, id)
+                self._cascade(change, [each for each in made if each.kind == "subscription"])  # tokens have their own
+        return self.revoke_in(change, id, repeats=revocation.id)
+
+    def _made_by(self, tx: Transaction, tenant: Tenant, id: str) -> Sequence[Made]:
+        """What still works of all that the token made, directly or through tokens that it made."""
+        find_token(tx, tenant, id)
+        live = sa.select(*tokens.c["id", "name"]).filter_by(tenant_id=tenant.id, revoked_at=None)
+        unexpired = sa.or_(tokens.c.expires_at.is_(None), tokens.c.expires_at > tx.now)
+        names = {row.id: row.name for row in tx.rows(live.where(unexpired))} | self.enabled_subscriptions(tx, tenant)
+        makers, made = {id}, []
+        for act in admin_acts(tx, tenant.id, *_KINDS_MADE):
+            if act.by in makers:
+                makers.add(act.subject_id)
+                if act.subject_id in names:
+                    made.append(Made(_KINDS_MADE[act.action], act.subject_id, names[act.subject_id]))
+        return made
+
+    def _cascade(self, change: Change, made: Sequence[Made]) -> None:
+        for each in made:
+            if each.kind == "token":
+                self.revoke_in(change, each.id)
+            else:
+                self.disable_subscription(change.tx, each.id)
+                change.record_admin("subscription.updated", each.id, changed="enabled")

@@ -37,6 +37,10 @@ def _sentences(report: dict[str, Any]) -> Iterator[str]:
         yield f"{erased} {counted(report['quarantined'], 'quarantined event')}."
     if report["tokens_revoked"]:
         yield f"{revoked} {counted(report['tokens_revoked'], 'token')} of theirs."
+    if agents := ", ".join(report["agents"]):
+        yield f"These agents {'would stop' if report['dry_run'] else 'stop'} until they are given new tokens: {agents}."
+    if copies := ", ".join(report["copies"]):
+        yield f"{'Would delete' if report['dry_run'] else 'Deleted'} these copies in the data folder: {copies}."
     if report["headers"]:
         yield f"The name stays in {counted(report['headers'], 'header')}, as an id, a source or a machine actor."
     if report["policies"]:

@@ -1,5 +1,6 @@
 """`factbus restore`."""
 
+import asyncio
 from pathlib import Path
 
 from factbus.cli.evidence_files import read_checkpoint
@@ -8,7 +9,10 @@ from factbus.cli.output import print_json, progress, say
 from factbus.cli.place import DEFAULT_PLACE, Place
 from factbus.cli.text import counted
 from factbus.ledger.backup import restoring
+from factbus.privacy.revocations import UNKNOWN_REVOCATIONS
 from factbus.server.logs import configure_logs
+from factbus.server.restoring import note_revocations, repeat_revocations
+from factbus.server.settings import Settings
 
 app = new_app("restore")
 
@@ -35,7 +39,10 @@ def restore(
     configure_logs("warning")
     data, database, key_file = place.resolve()
     checkpoints = [read_checkpoint(file) for file in checkpoint or ()]
+    settings = Settings(data=data, database=database, key_file=key_file)
     with progress("Restoring") as advance:
+        if replace:
+            note_revocations(settings)
         backup, halted, unchecked, accepted, set_aside = restoring.restore(
             path,
             data=data,
@@ -46,16 +53,25 @@ def restore(
             accept=accept,
             advance=advance,
         )
+        repeated, is_known = asyncio.run(repeat_revocations(settings, backup))
     if json:
         outcomes = {"halted": halted, "unchecked": unchecked, "accepted": accepted}
-        print_json({"backup": backup, **outcomes, "set_aside": set_aside and str(set_aside)})
+        revocations = {"repeated": repeated, "warning": None if is_known else UNKNOWN_REVOCATIONS}
+        print_json({"backup": backup, **outcomes, **revocations, "set_aside": set_aside and str(set_aside)})
         return
     say(
         f"Restored {counted(sum(backup.sizes.values()), 'record')} of {counted(len(backup.sizes), 'tenant')},"
         f" as they were at {backup.created_at:%Y-%m-%d %H:%M:%S}Z."
     )
     if set_aside:
-        say(f"What it replaced is in {set_aside}. Delete that once you are sure: no erasure reaches it.")
+        say(f"What it replaced is in {set_aside}. An erasure of anyone whom it names will delete it.")
+    if repeated.revocations or repeated.erasures:
+        say(
+            f"Repeated what was done since the backup: {counted(repeated.revocations, 'revocation')}"
+            f" and {counted(repeated.erasures, 'erasure')}."
+        )
+    if not is_known:
+        say(("Warning:", "bold yellow"), f" {UNKNOWN_REVOCATIONS}")
     for tenant, reason in halted.items():
         say((f"{tenant}:", "bold yellow"), f" {reason}")
     if unchecked:
@@ -66,4 +82,4 @@ def restore(
     if accepted:
         say(f"A new epoch begins for: {', '.join(accepted)}. Tell whoever watches or audits them.")
     say("Start `factbus serve` with the same --data, --database and --key-file.")
-    say("Tokens are as they were then. For a new owner's token, run `factbus tokens recover`.")
+    say("Tokens made since the backup are gone. For a new owner's token, run `factbus tokens recover`.")

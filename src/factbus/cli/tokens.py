@@ -14,6 +14,7 @@ from factbus.cli.output import Columns, note, print_json, say, show, show_table
 from factbus.cli.picking import pick
 from factbus.cli.place import DEFAULT_PLACE, Place
 from factbus.client.http import segment
+from factbus.errors import NotFoundError
 
 app = new_app("tokens")
 
@@ -63,16 +64,28 @@ def list_(*, json: Json = False, csv: Csv = False) -> None:
 
 
 @app.command
-def revoke(token: str, *, json: Json = False) -> None:
-    """Revoke a token, at once and for good.
+def revoke(token: str, *, cascade: bool = False, json: Json = False) -> None:
+    """Revoke a token, at once and for good, and list the tokens and subscriptions that it made.
 
     Args:
-        token: Its id, or its name if no other has it.
+        token: Its id, or its name if no other has it. One that is already revoked needs its id.
+        cascade: Also revoke the tokens, and disable the subscriptions, that it made, directly or through others.
     """
     http = connect()
-    found = pick(http.items("/v1/tokens"), token, noun="token", command="tokens")
-    http.delete(f"/v1/tokens/{segment(found['id'])}")
-    show({"id": found["id"], "revoked": True}, f"Revoked {found['name']} ({found['id']}).", json=json)
+    try:
+        found = pick(http.items("/v1/tokens"), token, noun="token", command="tokens")
+    except NotFoundError:
+        found = http.get(f"/v1/tokens/{segment(token)}")
+    path = f"/v1/tokens/{segment(found['id'])}"
+    made = list(http.items(f"{path}/made"))  # first, as a token that revokes itself can ask nothing afterwards
+    http.delete(f"{path}?cascade=true" if cascade else path)
+    answer = {"id": found["id"], "revoked": True, "made": made, "cascade": cascade}
+    show(answer, f"Revoked {found['name']} ({found['id']}).", json=json)
+    if made and not json:
+        say("What it made is revoked or disabled too:" if cascade else "What it made still works:")
+        show_table(made, {"Kind": "kind", "ID": "id", "Name": "name"})
+        if not cascade:
+            say(f"To stop those as well: factbus tokens revoke {found['id']} --cascade")
 
 
 @app.command

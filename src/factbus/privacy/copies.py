@@ -51,6 +51,9 @@ class DatabaseCopies:
 
         return list(filter(may_name, self.all()))
 
+    def name_of(self, copy: Path) -> str:
+        return str(copy.relative_to(self._data))
+
     def delete(self, copies: list[Path]) -> None:
         for path in copies:
             for suffix in ("-wal", "-shm", "-journal", ""):

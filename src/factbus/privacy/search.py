@@ -1,6 +1,7 @@
 """Finding the records that concern one person."""
 
 from collections import Counter
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 import msgspec
@@ -41,7 +42,8 @@ class Search:
 
     def __post_init__(self) -> None:
         tag = masked_address(self.name, self.tenant.key).partition("#")[2]  # the marker may be joined to other text
-        stand_ins = {*self.tokens, keyed_hash(self.name, self.tenant.key), tag}
+        self.hashes = keyed_hash(self.name, self.tenant.key), tag
+        stand_ins = {*self.tokens, *self.hashes}
         self.person = Mentions(self.name)
         self.spellings = {self.name}
         self._stand_ins = Mentions(*stand_ins)
@@ -75,11 +77,11 @@ class Search:
         self.types[row.type] += 1
 
 
-def start_search(tx: Transaction, tenant: Tenant, subject: str) -> Search:
+def start_search(tx: Transaction, tenant: Tenant, subject: str, stand_ins: Iterable[str] = ()) -> Search:
     """The subject is a name, or a pseudonym from the log."""
     known = sa.select(*identities.c["token", "value"]).filter_by(tenant_id=tenant.id)
     resolved = tx.row(known.filter_by(token=subject))
     name = resolved.value if resolved else subject
     person = Mentions(name)
     tokens = {token for token, value in tx.execute(known) if person.found_in(value)}
-    return Search(tenant, name, {token_for(subject, tenant.key), *tokens})
+    return Search(tenant, name, {token_for(subject, tenant.key), *tokens, *stand_ins})

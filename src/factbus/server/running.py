@@ -11,6 +11,7 @@ from factbus.bus.nats import NatsBus
 from factbus.bus.protocol import Bus
 from factbus.clock import Clock
 from factbus.errors import UnavailableError
+from factbus.privacy.revocations import Revocations
 from factbus.server import features, grpc
 from factbus.server.http import listener
 from factbus.server.hub import Hub
@@ -36,6 +37,8 @@ async def run_server(settings: Settings, clock: Clock | None = None) -> AsyncIte
         hub.url = listener.url_of(socket, settings)
         await _start_core(hub)
         await features.install(hub)
+        await hub[Revocations].repeat_undone()
+        hub[Revocations].warn_once_if_unknown()
         await hub.exits.enter_async_context(hub.bus)  # last, so that it drains while its handlers can still write
         stack.push_async_callback(hub.duties.resign)
         await stack.enter_async_context(running(hub.duties.run))

@@ -1,15 +1,25 @@
-"""Wires erasure and retention."""
+"""Wires erasure, retention, and the journal that carries revocations and erasures over a restore."""
 
 from factbus.privacy.copies import DatabaseCopies
 from factbus.privacy.erasure import Privacy
+from factbus.privacy.journal import RevocationJournal
 from factbus.privacy.retention import Retention
+from factbus.privacy.revocations import Revocations
 from factbus.server.hub import Hub
 
 
 async def install(hub: Hub) -> None:
-    copies = DatabaseCopies(hub.settings.folder, hub.store)
-    hub.provide(Privacy(hub.ledger, hub.views, hub.tokens, hub.intake.quarantine, hub.erasers))
+    folder, quarantine = hub.settings.folder, hub.intake.quarantine
+    copies = DatabaseCopies(folder, hub.store)
+    copies.delete_abandoned()
+    privacy = hub.provide(Privacy(hub.ledger, hub.views, hub.tokens, quarantine, copies, hub.erasers))
+    journal = RevocationJournal(folder, hub.store.installation_id)
+    revocations = hub.provide(Revocations(hub.ledger, journal, hub.tokens, privacy, copies))
+    hub.tokens.after_revoke.append(revocations.note_new)
+    privacy.after_erase.append(revocations.note_new)
+    if hub.store.is_shared:
+        await hub.run_in_background(revocations.follow_other_servers)
     if age := hub.settings.retention:
-        retention = Retention(hub.ledger, hub.views, hub.intake.quarantine, copies, age)
+        retention = Retention(hub.ledger, hub.views, quarantine, copies, age)
         await retention.start()
         hub.duties.add("retention", retention.run)

@@ -10,7 +10,7 @@ from factbus.webhooks.metrics import Metrics
 from factbus.webhooks.plan import Outbound
 from factbus.webhooks.resending import Resending
 from factbus.webhooks.sender import Sender
-from factbus.webhooks.subscription_store import duty_keys, remove_mentions
+from factbus.webhooks.subscription_store import disable_subscription, duty_keys, enabled_names, remove_mentions
 from factbus.webhooks.subscriptions import Subscriptions
 from factbus.webhooks.worker import Workers
 
@@ -39,4 +39,5 @@ async def install(hub: Hub) -> None:
     hub.provide(Resending(subscriptions, hub.provide(History(hub.store))))
     hub.duties.add("webhook", Workers(outbound).serve, duty_keys)
     hub.erasers.append(erase)
+    hub.tokens.enabled_subscriptions, hub.tokens.disable_subscription = enabled_names, disable_subscription
     hub.before_scrape.append(outbound.metrics.refresh)

@@ -1,11 +1,11 @@
 """Tenants, tokens and policies."""
 
 from litestar import Router, delete, get, post, put
-from litestar.params import FromPath, JSONBody
+from litestar.params import FromPath, FromQuery, JSONBody
 
 from factbus.access.policies import NewPolicy, Policy
 from factbus.access.tenants import CreatedTenant, ListedTenant, NewTenant
-from factbus.access.tokens import IssuedToken, NewToken, Token
+from factbus.access.tokens import IssuedToken, Made, NewToken, Token
 from factbus.server.http.call import Call
 from factbus.server.http.parameters import Cursor, Limit
 from factbus.server.recovery import require_master_key
@@ -43,10 +43,16 @@ async def get_token(request: Call, id: FromPath[str]) -> Token:
     return await request.hub.tokens.get(request.principal, id)
 
 
+@get("/{id:str}/made")
+async def list_made(request: Call, id: FromPath[str], limit: Limit = 100, cursor: Cursor = None) -> Page[Made]:
+    """The tokens and subscriptions that a token made, directly or through other tokens, and that still work."""
+    return await request.hub.tokens.made_by(request.principal, id, PageRequest(limit, cursor))
+
+
 @delete("/{id:str}")
-async def revoke_token(request: Call, id: FromPath[str]) -> None:
-    """Revoke a token, on every server at once."""
-    await request.hub.tokens.revoke(request.principal, id)
+async def revoke_token(request: Call, id: FromPath[str], cascade: FromQuery[bool] = False) -> None:
+    """Revoke a token, on every server at once. With `cascade`, what it made is revoked or disabled too."""
+    await request.hub.tokens.revoke(request.principal, id, cascade=cascade)
 
 
 @post("/recover", include_in_schema=False)
@@ -90,7 +96,7 @@ ROUTES = [
     Router(
         "/v1/tokens",
         tags=["tokens"],
-        route_handlers=[create_token, list_tokens, get_token, revoke_token, recover_owner],
+        route_handlers=[create_token, list_tokens, get_token, list_made, revoke_token, recover_owner],
     ),
     Router(
         "/v1/m/governance/policies",
