@@ -110,7 +110,9 @@ async def test_the_copies_that_we_leave_behind_go_with_the_person(server, cli, t
 
 
 @pytest.mark.one_database
-async def test_the_file_that_was_copied_to_postgres_goes_whichever_server_erases(server, start_server, postgres, tmp_path):
+async def test_the_file_that_was_copied_to_postgres_goes_whichever_server_erases(
+    server, start_server, postgres, tmp_path
+):
     await server.owner.publish(an_event(Actor=ADDRESS))
     await server.stop()
     url = postgres.create_database()
@@ -133,9 +135,15 @@ async def test_a_dry_run_names_the_agents_that_would_stop(server, cli):
 async def undone(server, cli, receiver, tmp_path):
     """A backup, after which a token was revoked with what it made and two names were erased. Returns both."""
     leaver = await server.caller("admin")
-    await leaver.ok("POST", "/v1/m/eventing/subscriptions", {"name": "out", "endpoint": receiver.url, "event_types": ["metric.sampled"]})
+    await leaver.ok(
+        "POST",
+        "/v1/m/eventing/subscriptions",
+        {"name": "out", "endpoint": receiver.url, "event_types": ["metric.sampled"]},
+    )
     await server.owner.publish(
-        an_event(Actor=f"user:{KIM.upper()}"), an_event("finding.reported", Title=f"From {ADDRESS}"), an_event(id="stays")
+        an_event(Actor=f"user:{KIM.upper()}"),
+        an_event("finding.reported", Title=f"From {ADDRESS}"),
+        an_event(id="stays"),
     )
     await cli("backup", tmp_path / "backup.zip", "--include-key", *place(server))
     await server.owner.ok("DELETE", f"/v1/tokens/{leaver.token_id}", cascade=True)
@@ -156,7 +164,7 @@ async def assert_repeated(server, leaver):
 async def test_a_restore_repeats_revocations_and_erasures_though_the_log_is_halted(server, cli, undone, tmp_path):
     backup, leaver = undone
     restored = (await cli("restore", backup, "--replace", "--json", *place(server))).json
-    assert (restored["repeated"], restored["warning"]) == ({"revocations": 1, "erasures": 2}, None)
+    assert (restored["repeated"], restored["warning"]) == ({"revocations": 2, "erasures": 2}, None)
     assert await files_holding(KIM.upper(), server.data) == []
     await server.restart()
     await assert_repeated(server, leaver)
@@ -184,7 +192,7 @@ async def test_so_does_a_server_whose_database_was_put_back_by_hand(server, undo
 async def test_a_folder_without_a_journal_learns_from_the_database_that_is_replaced(server, cli, undone):
     backup, leaver = undone
     shutil.rmtree(server.data / "revocations")
-    assert "1 revocation and 2 erasures" in (await cli("restore", backup, "--replace", *place(server))).out
+    assert "2 revocations and 2 erasures" in (await cli("restore", backup, "--replace", *place(server))).out
     await server.restart()
     await assert_repeated(server, leaver)
 
@@ -193,7 +201,10 @@ async def test_a_folder_without_a_journal_learns_from_the_database_that_is_repla
 async def test_an_erasure_by_release_1_is_repeated_from_its_pseudonym(server, cli, tmp_path):
     await server.owner.publish(an_event(Actor=f"user:{ADDRESS}"))
     await cli("backup", tmp_path / "backup.zip", *place(server))
-    tenant, pseudonym = await server.hub.ledger.tenant("default"), (await erase(server, ADDRESS, dry_run=True))["pseudonym"]
+    tenant, pseudonym = (
+        await server.hub.ledger.tenant("default"),
+        (await erase(server, ADDRESS, dry_run=True))["pseudonym"],
+    )
     await server.hub.ledger.change(tenant, lambda change: change.record_admin("person.erased", pseudonym, records=1))
     await server.stop()
     await cli("restore", tmp_path / "backup.zip", "--replace", *place(server))

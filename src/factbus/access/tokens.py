@@ -2,7 +2,6 @@
 
 import secrets
 from collections.abc import Awaitable, Callable, Sequence
-from contextlib import suppress
 from datetime import datetime, timedelta
 from hashlib import sha256
 from typing import Annotated, Literal
@@ -11,7 +10,7 @@ import sqlalchemy as sa
 from msgspec import Meta, Struct, field
 from msgspec.structs import asdict
 
-from factbus.access.admin_acts import AdminAct, admin_acts
+from factbus.access.admin_acts import admin_acts
 from factbus.access.cedar import Identity
 from factbus.access.principal import Principal
 from factbus.access.requests import Body, Name, Seconds
@@ -182,15 +181,16 @@ class Tokens:
                     code="revoking_oneself",
                     hint="Use a token that it did not make, such as one from `factbus tokens recover`.",
                 )
-            if made or not token.revoked_at:
-                self.revoke_in(change, id, **({"cascade": True} if cascade else {}))
-                self._cascade(change, made)
+            if not token.revoked_at:
+                self.revoke_in(change, id)
+            for each in made:
+                (self.revoke_in if each.kind == "token" else self.disable_in)(change, each.id)
 
         await self._ledger.change(principal.tenant, revoke, by=principal.id)
         for hook in self.after_revoke:
             await hook()
 
-    def revoke_in(self, change: Change, id: str, **details: str | bool) -> bool:
+    def revoke_in(self, change: Change, id: str, **details: str) -> bool:
         """Without asking who may. Returns whether there was such a token still to revoke."""
         live = sa.update(tokens).filter_by(tenant_id=change.tenant.id, id=id, revoked_at=None)
         was_live = bool(change.tx.execute(live.values(revoked_at=change.now)).rowcount)
@@ -200,14 +200,13 @@ class Tokens:
         self._store.revise(change.tx)
         return was_live
 
-    def repeat(self, revocation: AdminAct, change: Change) -> bool:
-        """Do again a revocation that a restore has undone. The token may be younger than the backup."""
-        id = revocation.subject_id
-        if revocation.details.get("cascade"):
-            with suppress(NotFoundError):
-                made = self._made_by(change.tx, change.tenant, id)
-                self._cascade(change, [each for each in made if each.kind == "subscription"])  # tokens have their own
-        return self.revoke_in(change, id, repeats=revocation.id)
+    def disable_in(self, change: Change, id: str, **details: str) -> bool:
+        """The same for a subscription, which is disabled."""
+        if was_enabled := id in self.enabled_subscriptions(change.tx, change.tenant):
+            self.disable_subscription(change.tx, id)
+        change.record_admin("subscription.disabled", id, **details)
+        self._store.revise(change.tx)
+        return was_enabled
 
     def _made_by(self, tx: Transaction, tenant: Tenant, id: str) -> Sequence[Made]:
         """What still works of all that the token made, directly or through tokens that it made."""
@@ -222,11 +221,3 @@ class Tokens:
                 if act.subject_id in names:
                     made.append(Made(_KINDS_MADE[act.action], act.subject_id, names[act.subject_id]))
         return made
-
-    def _cascade(self, change: Change, made: Sequence[Made]) -> None:
-        for each in made:
-            if each.kind == "token":
-                self.revoke_in(change, each.id)
-            else:
-                self.disable_subscription(change.tx, each.id)
-                change.record_admin("subscription.updated", each.id, changed="enabled")

@@ -1,6 +1,7 @@
 """A file in the data folder that lists each revocation and erasure, so that they outlive a restore of the database.
 
-It copies their `admin.recorded` events, which hold no name and no secret.
+A subscription that was deleted, or disabled with its maker's token, counts as revoked.
+The file copies their `admin.recorded` events, which hold no name and no secret.
 """
 
 import fcntl
@@ -21,6 +22,7 @@ from factbus.store.transaction import Transaction
 
 JOURNAL_FOLDER = "revocations"
 REVOKED, ERASED = "token.revoked", "person.erased"
+UNSUBSCRIBED = "subscription.deleted", "subscription.disabled"
 
 ActsByTenant = dict[str, list[AdminAct]]
 
@@ -79,7 +81,7 @@ def read_acts(tx: Transaction, sizes: Mapping[str, int]) -> tuple[ActsByTenant, 
     """Each log's revocations and erasures since it had these sizes, and the sizes that they have reached."""
     logs = tx.rows(_LOGS)
     acts = {
-        name: list(admin_acts(tx, id, REVOKED, ERASED, after=sizes.get(name, 0)))
+        name: list(admin_acts(tx, id, REVOKED, ERASED, *UNSUBSCRIBED, after=sizes.get(name, 0)))
         for id, name, size in logs
         if size != sizes.get(name)
     }

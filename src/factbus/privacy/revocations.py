@@ -56,7 +56,8 @@ class Revocations:
                     stale = await asyncio.to_thread(self._copies.naming, tenant, NameFinder(tenant.key, fingerprints))
                     await asyncio.to_thread(self._copies.delete, stale)
 
-    async def follow_other_servers(self) -> None:
+    async def keep_current(self) -> None:
+        """For what other servers and other features do, each of which changes the revision."""
         with self._store.signals.watch(REVISED) as bell:
             noted = None
             while True:
@@ -80,8 +81,10 @@ class Revocations:
             for name, acts in (await self._store.read(partial(undone_acts, journal=journal))).items():
                 tenant = await self._ledger.tenant(name)
                 for act in acts:
-                    if act.action == REVOKED:
-                        repeated.revocations += await self._ledger.change(tenant, partial(self._tokens.repeat, act))
+                    if act.action != ERASED:
+                        stop = self._tokens.revoke_in if act.action == REVOKED else self._tokens.disable_in
+                        again = partial(stop, id=act.subject_id, repeats=act.id)
+                        repeated.revocations += await self._ledger.change(tenant, again)
                 if erasures := [act for act in acts if act.action == ERASED]:
                     await self._erase_again(tenant, erasures)
                     repeated.erasures += len(erasures)

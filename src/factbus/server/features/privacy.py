@@ -17,8 +17,7 @@ async def install(hub: Hub) -> None:
     revocations = hub.provide(Revocations(hub.ledger, journal, hub.tokens, privacy, copies))
     hub.tokens.after_revoke.append(revocations.note_new)
     privacy.after_erase.append(revocations.note_new)
-    if hub.store.is_shared:
-        await hub.run_in_background(revocations.follow_other_servers)
+    await hub.run_in_background(revocations.keep_current)
     if age := hub.settings.retention:
         retention = Retention(hub.ledger, hub.views, quarantine, copies, age)
         await retention.start()
