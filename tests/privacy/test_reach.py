@@ -1,6 +1,7 @@
 """Erasure and revocation reach everything that we keep, and outlast a restore."""
 
 import asyncio
+import re
 import shutil
 import subprocess
 import sys
@@ -13,7 +14,7 @@ from factbus.events.schemas import schema_of
 from factbus.ledger.backup.scratch import scratch_folder
 from factbus.privacy.stored_text import rows_of
 from factbus.store.copying import copy_to_postgres
-from tests.support.facts import TIME, an_event, eventually
+from tests.support.facts import PAYLOADS, TIME, an_event, eventually
 
 KIM = "Kim Cañary"
 ADDRESS = "kim.canary@example.test"
@@ -21,7 +22,7 @@ ADDRESS = "kim.canary@example.test"
 KILLED_BACKUP = """
 import os, sys, zipfile
 from factbus.cli import main
-zipfile.ZipFile.close = lambda self: os._exit(9)
+zipfile.ZipFile.write = lambda *_: os._exit(9)
 main(sys.argv[1:])
 """
 
@@ -47,6 +48,8 @@ async def erase(server, subject, **options):
 
 def filled(schema, name):
     """A value of this schema with the name wherever free text may stand."""
+    if "const" in schema:
+        return schema["const"]
     if choices := schema.get("enum"):
         return choices[-1]
     if options := schema.get("anyOf"):
@@ -62,20 +65,33 @@ def filled(schema, name):
             return 0 if schema.get("minimum", 0) <= 0 else 1
         case "boolean":
             return False
+    if schema.get("format") == "uuid":
+        return "0190a0a0-0000-7000-8000-000000000000"
+    if "pattern" in schema:
+        return next(text for text in ("0" * 64, "sha256:" + "0" * 64) if re.search(schema["pattern"], text))
     return TIME if schema.get("format") == "date-time" else name
 
 
 @pytest.mark.parametrize("name", [KIM, ADDRESS])
 async def test_a_name_in_every_field_of_every_type_is_in_no_table_or_file_afterwards(server, name):
     agent = await server.caller("admin", labels={"owner": name, f"for {name}": "yes"})
-    refused = {}
-    for type, entry in CATALOG.items():
-        for shape in entry.payloads:
-            event = {"Type": type, "Payload": filled(schema_of(shape), name)}
-            answer = await agent.post("/v1/events", json=event)
-            if not answer.is_success:
-                refused[type] = answer.text[:300]
-    print(refused)
+    events = [
+        {"Type": type, "Time": TIME, "Payload": filled(schema_of(shape), name)}
+        for type, entry in CATALOG.items()
+        for shape in entry.payloads
+    ]
+    # Each field alone too, since a row that is dropped for one field would hide that another is missed.
+    alone = [
+        an_event(event["Type"], **({"CallRef": field} if event["Type"] == "cost.sampled" else {}) | {field: value})
+        for event in events
+        if event["Type"] in PAYLOADS
+        for field, value in event["Payload"].items()
+        if name in str(value)
+    ]
+    numbered = [event | {"ID": f"event-{number}"} for number, event in enumerate(events + alone)]
+    results = (await agent.post("/v1/events", json=numbered)).json()["results"]
+    refusals = {result["error"]["message"] for result in results if "error" in result}
+    assert not {message for message in refusals if not message.startswith("Only the server")}
     await server.hub.views.catch_up(await server.hub.ledger.tenant("default"))
     assert len(await rows_holding(name.lower(), server)) > 10
 

@@ -13,6 +13,7 @@ from factbus.events.protection import keyed_hash, token_for
 from factbus.ledger.tables import identities, records
 from factbus.ledger.tenants import Tenant
 from factbus.privacy.removal import KEPT_FOR_EVER
+from factbus.store.columns import as_stored
 from factbus.store.transaction import Row, Transaction
 
 BATCH_SIZE = 1000
@@ -50,7 +51,7 @@ class Search:
         self._clues = [msgspec.json.encode(clue).decode()[1:-1].casefold() for clue in (self.name, *stand_ins)]
 
     def look_through(self, tx: Transaction, first: int) -> None:
-        columns = *records.c["seq", "type"], *(sa.cast(records.c[name], sa.LargeBinary).label(name) for name in _PARTS)
+        columns = *records.c["seq", "type"], *(as_stored(records.c[name]).label(name) for name in _PARTS)
         batch = records.c.seq.between(first, first + BATCH_SIZE - 1), records.c.type.not_in(KEPT_FOR_EVER)
         for row in tx.execute(sa.select(*columns).filter_by(tenant_id=self.tenant.id).where(*batch)):
             text = b"".join(filter(None, (row.header, row.payload, row.extensions))).decode(errors="replace").casefold()
