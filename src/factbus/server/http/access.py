@@ -4,6 +4,7 @@ from litestar import Router, delete, get, post, put
 from litestar.params import FromPath, FromQuery, JSONBody
 
 from factbus.access.policies import NewPolicy, Policy
+from factbus.access.succession import TokenFingerprints, find_predecessors
 from factbus.access.tenants import CreatedTenant, ListedTenant, NewTenant
 from factbus.access.tokens import IssuedToken, Made, NewToken, Token
 from factbus.server.http.call import Call
@@ -55,6 +56,12 @@ async def revoke_token(request: Call, id: FromPath[str], cascade: FromQuery[bool
     await request.hub.tokens.revoke(request.principal, id, cascade=cascade)
 
 
+@post("/predecessors", status_code=200)
+async def list_predecessors(request: Call, data: JSONBody[TokenFingerprints]) -> TokenFingerprints:
+    """Those of these tokens whose spooled events the caller may send: they are of its tenant and agent."""
+    return await request.hub.store.read(lambda tx: find_predecessors(tx, request.principal, data))
+
+
 @post("/recover", include_in_schema=False)
 async def recover_owner(request: Call, data: JSONBody[NewTenant]) -> IssuedToken:
     require_master_key(request.hub.store.vault, request.headers.get("authorization", ""))
@@ -96,7 +103,15 @@ ROUTES = [
     Router(
         "/v1/tokens",
         tags=["tokens"],
-        route_handlers=[create_token, list_tokens, get_token, list_made, revoke_token, recover_owner],
+        route_handlers=[
+            create_token,
+            list_tokens,
+            get_token,
+            list_made,
+            revoke_token,
+            list_predecessors,
+            recover_owner,
+        ],
     ),
     Router(
         "/v1/m/governance/policies",
