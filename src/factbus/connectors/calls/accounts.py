@@ -1,4 +1,4 @@
-"""Claude Code reports its spend twice: call by call in its logs, and as running totals in its metrics.
+"""Claude Code and Gemini CLI report usage twice: call by call in their logs, and as running totals in their metrics.
 
 The calls are always entered. Whatever the metrics have counted beyond them is entered as a remainder, which is taken
 back as the missing calls turn up. So either signal alone gives the total, both give it once, and a loss shows.
@@ -16,7 +16,8 @@ from factbus.connectors.calls.matching import Claim, credibility
 from factbus.connectors.calls.reporters import ReportingTokens
 from factbus.connectors.calls.reports import key_of
 from factbus.connectors.calls.tables import MEMORY_OF_TOTALS, Tallies
-from factbus.events.payloads import CostSample
+from factbus.events.admission import built_in
+from factbus.events.payloads import CostSample, GapReported
 
 REMAINDER_LABEL = {"counted_from": "metrics"}
 MAX_OPEN_REMAINDERS = 500
@@ -38,6 +39,7 @@ class Account(Struct):
     open: list[tuple[str, Amounts]] = field(default_factory=list)
     changes: int = 0
     owner: str | None = None
+    missing_tokens: int = 0
 
     def gap(self) -> Counter[str]:
         gap = Counter(self.metered) - Counter(self.logged)
@@ -120,6 +122,26 @@ class Accounts:
             account.open = [*account.open, (id, dict(rest))][-MAX_OPEN_REMAINDERS:]
             entered += rest
         account.entered = dict(entered)
+        if like and like.context.execution_id:
+            self._report_gap(key, account, like, sum(gap[kind] for kind in TOKEN_KINDS))
+
+    def _report_gap(self, key: str, account: Account, like: CostEntry, tokens: int) -> None:
+        """Tell the run how many tokens its logged calls do not account for, whenever that changes."""
+        if tokens != account.missing_tokens:
+            account.missing_tokens, account.changes = tokens, account.changes + 1
+            gap = GapReported(reason_code="model_calls_lost", subject=like.sample.model_ref, missing_tokens=tokens)
+            id, time = f"otel:gap:{key_of(key, like.id, account.changes)}", like.sample.occurred_at
+            self._corrections.add(
+                built_in(
+                    "gap.reported",
+                    gap,
+                    source=like.source,
+                    now=time,
+                    id=id,
+                    submitted_by=self._by,
+                    context=like.context,
+                )
+            )
 
 
 def _amounts(sample: CostSample) -> Amounts:
