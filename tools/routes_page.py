@@ -14,8 +14,8 @@ A running server describes every route's fields at `/openapi.json`. This page ha
 
 Send `Authorization: Bearer TOKEN`. A [token](access.md) belongs to one tenant, and another tenant's things do not exist
 for it. `/healthz`, `/readyz`, `/openapi.json` and `/asyncapi/asyncapi.yaml` need no token. Times are RFC 3339 in UTC,
-kept to the microsecond. A body is JSON of at most 1 MiB, and a field that the route does not know is refused.
-[Events](events.md) and [telemetry](opentelemetry.md) have limits of their own.
+kept to the microsecond. A body is JSON of at most 1 MiB, and a field or a query parameter that the route does not
+know is refused. [Events](events.md) and [telemetry](opentelemetry.md) have limits of their own.
 
 ## Errors
 

@@ -57,7 +57,7 @@ async def scrape_metrics(request: Call) -> Response[bytes]:
 
 @post("/v1/views/{name:str}/rebuild", status_code=202, tags=["operations"])
 async def rebuild_view(request: Call, name: FromPath[str]) -> dict[str, str]:
-    """Empty a view and fold it again from the payloads that the log retains."""
+    """Fold a view again from the log. It keeps what it had counted from payloads that are gone."""
     principal = request.principal
     principal.require("audit:admin")
     await request.hub.views.rebuild(principal.tenant, name, by=principal.id)
