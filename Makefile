@@ -4,7 +4,7 @@ BIN := .venv/bin
 # Tests start hundreds of processes, each of which would compile every module again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test lint bench chaos docs
+.PHONY: demo test lint bench chaos agents docs
 
 demo: .venv/has-agents
 	@$(BIN)/factbus demo
@@ -23,6 +23,9 @@ bench: .venv/has-dev .venv/has-bench
 
 chaos: .venv/has-dev
 	$(BIN)/python -m tests.chaos $(ARGS)
+
+agents: .venv/has-dev
+	$(BIN)/python -m tests.agents $(ARGS)
 
 docs: .venv/has-dev
 	$(BIN)/python -m tools

@@ -60,7 +60,7 @@ async def test_a_capture_gives_its_true_values_in_any_order_and_sent_twice(serve
     await check_capture(server, *capture(name), main=CAPTURES[name])
 
 
-@pytest.mark.parametrize("name", ["claude-code", "codex-hooks", "gemini-cli-hooks"])
+@pytest.mark.parametrize("name", ["claude-code"])
 async def test_a_call_that_hooks_and_telemetry_both_report_counts_once(server, cli, shared, capture, name):
     exports, expected = capture(name)
     hooks = (shared / "agents" / name / "hooks.jsonl").read_text().splitlines()

@@ -16,12 +16,14 @@ def codex_home() -> Path:
 
 
 def exporter_environment(config: dict[str, Any]) -> dict[str, str]:
-    """The `FACTBUS_` variables that the log exporter's settings amount to. Empty if there is no such exporter."""
+    """The `FACTBUS_` variables that the log exporter's settings amount to. Empty unless it exports to factbus."""
     match config:
         case {"otel": {"exporter": {"otlp-http": {"endpoint": str(url), "headers": {"Authorization": str(bearer)}}}}}:
             found = {"FACTBUS_URL": url.removesuffix(LOGS_PATH), "FACTBUS_TOKEN": bearer.removeprefix("Bearer ")}
         case _:
             return {}
+    if not bearer.startswith("Bearer fb_"):  # another collector's
+        return {}
     match config["otel"]["exporter"]["otlp-http"]:
         case {"tls": {"ca-certificate": str(ca_file)}}:
             found["FACTBUS_CA_FILE"] = ca_file
