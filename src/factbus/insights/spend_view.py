@@ -19,6 +19,7 @@ from factbus.insights.spend_ranges import EARLIEST
 from factbus.insights.sums import add_on_conflict, capped, halves, wholes
 from factbus.insights.tables import AMOUNTS, spend_calls, spend_totals
 from factbus.ledger.change import Change
+from factbus.ledger.cursors import read_cursor
 from factbus.ledger.log import Ledger
 from factbus.ledger.tenants import Tenant
 from factbus.store.columns import to_micros
@@ -39,6 +40,8 @@ class SpendView:
 
     def apply(self, tx: Transaction, tenant: Tenant, records: list[Record]) -> None:
         samples, expired_through = split_expiry(records)
+        if samples and samples[0].seq <= read_cursor(tx, tenant, f"view/{self.name}"):
+            samples = _not_yet_counted(tx, tenant, samples)
         if samples:
             self._add(tx, tenant, samples)
         CHARGES.expire(tx, tenant, expired_through)
@@ -86,6 +89,13 @@ class SpendView:
 
     def erase(self, change: Change, person: Mentions) -> None:
         CHARGES.erase(change.tx, change.tenant, person)
+
+
+def _not_yet_counted(tx: Transaction, tenant: Tenant, repaired: list[Record]) -> list[Record]:
+    """A rebuild while they were damaged has kept the calls of some."""
+    among = spend_calls.c.seq.between(repaired[0].seq, repaired[-1].seq)
+    counted = set(tx.scalars(sa.select(spend_calls.c.seq).filter_by(tenant_id=tenant.id).where(among)))
+    return [record for record in repaired if record.seq not in counted]
 
 
 def _add_totals(tx: Transaction, tenant: Tenant, hours: Iterable[tuple[int, int, int, Numbers]]) -> None:
