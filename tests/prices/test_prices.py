@@ -6,7 +6,7 @@ import pytest
 
 from factbus import AsyncClient
 from tests.support.facts import an_event
-from tests.support.otlp import SONNET, chat, send, standing, traces
+from tests.support.otlp import SONNET, chat, claude_counter, claude_event, send, standing, traces
 
 PATH = "/v1/m/finops/prices"
 DISCOUNT = {"provider": "anthropic", "model": "claude-*", "discount_percent": 20}
@@ -76,6 +76,15 @@ async def test_a_resend_after_the_prices_changed_is_a_duplicate(owner):
     await owner.publish(listed)
     await put(owner, DISCOUNT)
     assert [it["status"] for it in await owner.publish(listed)] == ["duplicate"]
+
+
+@pytest.mark.one_database
+async def test_claude_codes_logs_and_metrics_count_once_at_a_discount(owner):
+    await send(owner, claude_counter("cost.usage", 3.0, model=SONNET))
+    await put(owner, DISCOUNT)
+    await reprice(owner)
+    await send(owner, claude_event("api_request", model=SONNET, input_tokens=1, cost_usd=2.0))
+    assert await costs(owner) == [1_600_000, 800_000]
 
 
 async def test_repricing_changes_a_period_once_and_can_be_undone(owner):

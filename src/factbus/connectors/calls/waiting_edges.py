@@ -49,8 +49,11 @@ async def record_overdue_edges(ledger: Ledger) -> int:
 def forget_edges_of(change: Change, subject: str) -> None:
     mentions = Mentions(subject)
     drafts = change.tx.scalars(sa.select(waiting_edges.c.draft).filter_by(tenant_id=change.tenant.id))
-    texts = ((draft, [msgspec.json.decode(draft.payload), msgspec.to_builtins(draft.context)]) for draft in drafts)
-    _delete(change, [draft for draft, text in texts if mentions.found_in(text)])
+    _delete(change, [draft for draft in drafts if mentions.found_in(_texts(draft))])
+
+
+def _texts(draft: Draft) -> list[object]:
+    return [msgspec.json.decode(draft.payload), msgspec.to_builtins(draft.context), *(draft.identities or {}).values()]
 
 
 def _record_overdue(change: Change) -> int:
