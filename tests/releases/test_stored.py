@@ -14,12 +14,14 @@ from tests.support.cli import run_cli
 EVENTING = "/v1/m/eventing"
 # Opening the data changes these, as it did in the release itself.
 CHANGED_BY_USE = {"last_seen_at", "as_of_seq", "next_seq", "lag", "lag_seconds"}
+# Counts that release 1 got wrong: its access map left out the SDK's tool calls.
+CORRECTED = {"observed_not_permitted"}
 
 
 def missing(then, now, path=""):
     """Where today's answer lacks, or differs from, something in the release's. It may hold more."""
     if isinstance(then, dict) and isinstance(now, dict):
-        names = then.keys() - CHANGED_BY_USE
+        names = then.keys() - CHANGED_BY_USE - CORRECTED
         return [each for name in names for each in missing(then[name], now.get(name), f"{path}.{name}")]
     if isinstance(then, list) and isinstance(now, list) and now:
         closest = (min((missing(it, other, f"{path}[]") for other in now), key=len) for it in then if it not in now)
