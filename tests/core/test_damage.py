@@ -9,7 +9,6 @@ import sqlalchemy as sa
 
 from factbus.events.record import salted_hash
 from factbus.ledger import log
-from factbus.ledger.damage import damaged_ranges
 from factbus.ledger.tables import records, tree_nodes
 from factbus.proofs.merkle import leaf_hash
 from tests.support.facts import an_event, eventually
@@ -188,15 +187,15 @@ async def test_a_view_skips_damage_says_so_and_counts_it_after_the_repair(server
         return (await owner.ok("GET", "/v1/m/finops/spend"))["totals"]["calls"]
 
     async def skipped():
-        tenant = await server.hub.ledger.tenant("default")
-        return await server.hub.store.read(lambda tx: damaged_ranges(tx, tenant))
+        return (await owner.ok("GET", "/v1/m/finops/spend"))["damaged"]
 
     await fill(server)
     whole, put_back = await calls(), await snapshot(server)
-    await edit(server, lambda tx: delete(tx, 20, SIZE))
+    await edit(server, lambda tx: delete(tx, 20))  # a rebuild keeps its call, as it does an expired one
+    await edit(server, lambda tx: change(tx, SIZE, payload=b"{}"))
     await server.hub.views.rebuild(await server.hub.ledger.tenant("default"), "spend")
-    assert await calls() == whole - 2
-    assert await skipped() == [(20, 20), (SIZE, SIZE)]
+    assert await calls() == whole - 1
+    assert await skipped() == [[20, 20], [SIZE, SIZE]]
     await edit(server, put_back)
     await check(owner)
     assert await calls() == whole
