@@ -1,4 +1,4 @@
-"""The one door into the log: an event is checked, fingerprinted and masked, and comes out as a `Draft`."""
+"""Admitting an event: it is checked, fingerprinted and masked, and comes out as a `Draft`."""
 
 from contextlib import suppress
 from datetime import UTC, datetime

@@ -11,11 +11,15 @@ from factbus.events.catalog import EVIDENCE_TYPES
 from factbus.events.record import Header, Record
 from factbus.executions.steps import Evidence
 from factbus.executions.tables import execution_links, executions
+from factbus.ledger.cursors import read_cursor, save_cursor
+from factbus.ledger.tables import records as log
 from factbus.ledger.tenants import Tenant
 from factbus.store.transaction import Transaction
 
 # What kind of thing records are looked up by, and its names.
 Subject = tuple[str | None, ...]
+
+_KEPT_THROUGH = "kept/executions"  # a cursor: how far the index had got when it was rebuilt with its rows kept
 
 
 def link(tenant: Tenant, subject: Subject) -> bytes:
@@ -28,15 +32,22 @@ class ExecutionIndex:
 
     def apply(self, tx: Transaction, tenant: Tenant, records: list[Record]) -> None:
         links = [(tenant.id, link(tenant, subject), record.seq) for record in records for subject in _subjects(record)]
-        tx.insert_rows(execution_links, links)
+        tx.insert_rows(execution_links, links, on_conflict="DO NOTHING")
+        counted_through = read_cursor(tx, tenant, _KEPT_THROUGH)
         runs: dict[str, list[Header]] = defaultdict(list)
         for record in records:
-            if record.header.execution_id and record.type in EVIDENCE_TYPES:
+            if record.header.execution_id and record.type in EVIDENCE_TYPES and record.seq > counted_through:
                 runs[record.header.execution_id].append(record.header)
         if runs:
             tx.execute(_merging(tx), [_row(tenant, execution_id, own) for execution_id, own in runs.items()])
 
     def reset(self, tx: Transaction, tenant: Tenant) -> None:
+        """Keep the index once a step's payload is gone, or its run would no longer show that a step is missing."""
+        removed = sa.select(log.c.seq).filter_by(tenant_id=tenant.id, payload=None).where(log.c.type.in_(self.types))
+        if tx.row(removed.limit(1)):
+            folded = max(read_cursor(tx, tenant, name) for name in (f"view/{self.name}", _KEPT_THROUGH))
+            save_cursor(tx, tenant, _KEPT_THROUGH, folded)
+            return
         for table in (executions, execution_links):
             tx.execute(sa.delete(table).filter_by(tenant_id=tenant.id))
 
