@@ -147,7 +147,7 @@ async def test_a_preview_is_scrubbed_bounded_for_deciders_and_gone_at_the_end(se
     approval = await ask(agent, preview=f"curl -H 'x-api-key: {KEY}' \0" + "y" * 100_000)
     preview = (await read(dana, approval))["preview"]
     assert preview.startswith("curl -H 'x-api-key: [redacted:")
-    assert preview.endswith("[cut: the input goes on]")
+    assert (len(preview), "[… shortened …]" in preview) == (8000, True)
     assert len(preview) < 8100
     assert (await read(await server.caller("auditor"), approval))["preview"] is None
     await decide(dana, approval)
@@ -218,7 +218,7 @@ async def test_a_digest_is_taken_in_any_form_and_logged_in_one(owner, agent, dan
 async def test_a_preview_may_be_the_input_itself(owner, agent, dana):
     await add_policy(owner, {"input": "rm *"}, risk_tier="critical")
     approval = await read(dana, await ask(agent, preview={"command": "rm -r build"}))
-    assert (approval["risk_tier"], approval["preview"]) == ("critical", '{"command":"rm -r build"}')
+    assert (approval["risk_tier"], approval["preview"]) == ("critical", "command: rm -r build")
 
 
 @pytest.mark.one_database

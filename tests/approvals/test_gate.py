@@ -2,15 +2,18 @@
 
 import asyncio
 import json
+import os
+import signal
 import socket
 import subprocess
 import sys
+from collections import Counter
 
 import pytest
 
-from factbus.approvals.rules import Match, input_texts
 from factbus.cli import gate
 from tests.support.approvals import APPROVALS, add_policy, decide, next_pending
+from tests.support.cli import run_cli
 
 pytestmark = pytest.mark.one_database
 
@@ -26,8 +29,10 @@ def hook_input(command, **changes):
 async def hook(cli, owner, agent, tmp_path):
     await add_policy(owner, {"action": "Bash", "input": "git push*--force*"}, risk_tier="medium")
 
-    async def run(stdin, *, token=agent.token, **env):
-        ran = await cli("hook", "--gate", token=token, stdin=stdin, env={"XDG_STATE_HOME": tmp_path / "state", **env})
+    async def run(stdin, *options, token=agent.token, **env):
+        ran = await cli(
+            "hook", "--gate", *options, token=token, stdin=stdin, env={"XDG_STATE_HOME": tmp_path / "state", **env}
+        )
         assert ran.out == ""
         return ran
 
@@ -99,37 +104,105 @@ async def test_every_error_denies(server, owner, agent, hook):
     assert (await hook(hook_input("ls"))).code == 2
 
 
-def test_a_server_that_never_answers_is_not_waited_for(tmp_path, monkeypatch, capsys):
+def gemini_input(event, command, second, **more):
+    call = {"session_id": "session-1", "tool_name": "run_shell_command", "tool_input": {"command": command}}
+    return json.dumps({"hook_event_name": event, "timestamp": f"2026-01-01T00:00:{second:02}Z", **call, **more})
+
+
+async def test_an_input_that_is_not_this_agents_is_denied(hook):
+    stray = await hook(gemini_input("BeforeTool", "ls", 1))
+    assert (stray.code, "--agent" in stray.err) == (2, True)
+    assert (await hook(hook_input("ls"), "--agent", "gemini")).code == 2
+    assert (await hook(hook_input("ls"), "--agent", "cursor")).code == 2
+    garbled = await hook(hook_input("ls X").encode().replace(b"X", b"\xe9"))
+    assert (garbled.code, "not UTF-8" in garbled.err) == (2, True)
+    assert (await hook(hook_input("ls").encode("utf-8-sig"))).code == 0
+    assert (await hook('{"hook_event_name": "Stop"}')).code == 0
+
+
+async def test_a_policy_for_bash_holds_geminis_shell_on_its_terms(hook, owner, dana):
+    held = asyncio.create_task(hook(gemini_input("BeforeTool", FORCE, 1), "--agent=gemini"))
+    approval = await next_pending(dana)
+    assert (approval["action"], approval["risk_tier"]) == ("run_shell_command", "medium")
+    await decide(dana, approval, "reject")
+    assert (await held).code == 2
+    [proposed], [rejected] = await owner.events("tool.proposed"), await owner.events("tool.rejected")
+    assert proposed["Payload"]["operation_id"] == rejected["Payload"]["operation_id"] == approval["operation_id"]
+
+
+async def test_geminis_identical_calls_are_told_apart_and_a_replay_is_not(hook, owner):
+    failed = {"tool_response": {"error": {"type": "x"}}}
+    steps = [("BeforeTool", {}), ("AfterTool", failed), *[("BeforeTool", {}), ("AfterTool", {})] * 2]
+    for second, (event, more) in [*enumerate(steps), *enumerate(steps)]:
+        await hook(gemini_input(event, "make", second, **more), "--agent", "gemini")
+    operations = (await owner.ok("GET", "/v1/executions/session-1"))["operations"]
+    outcomes = [attempt["outcome"] for operation in operations for attempt in operation["attempts"]]
+    assert outcomes == ["failed", "succeeded", "succeeded"]
+
+
+@pytest.mark.parametrize(("agent_name", "capture"), [("codex", "codex-hooks"), ("gemini", "gemini-cli-hooks")])
+async def test_real_hook_inputs_give_the_true_tools_and_resources(hook, owner, shared, agent_name, capture):
+    folder = shared / "agents" / capture
+    expected = json.loads((folder / "expected.json").read_text())
+    for line in (folder / "hooks.jsonl").read_text().splitlines():
+        ran = await hook(line, "--agent", agent_name)
+        assert (ran.code, ran.err) == (0, "")
+    tools = Counter(event["Payload"]["tool"]["name"] for event in await owner.events("tool.proposed"))
+    assert tools == expected["tools_called"]
+    edges = [event["Payload"]["ResourceRef"] for event in await owner.events("edge.observed")]
+    assert edges == [each["resource"] for each in expected["resources_touched"]]
+    assert "CANARY" not in json.dumps(await owner.events())
+
+
+@pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM, signal.SIGHUP])
+async def test_the_user_is_told_what_is_awaited_and_an_interrupt_withdraws_it(
+    server, hook, agent, dana, tmp_path, stop
+):
+    env = os.environ | {"FACTBUS_URL": server.url, "FACTBUS_TOKEN": agent.token, "XDG_STATE_HOME": str(tmp_path)}
+    pipes = {"stdin": subprocess.PIPE, "stderr": subprocess.PIPE, "start_new_session": True}
+    process = await asyncio.create_subprocess_exec(sys.executable, "-m", "factbus", "hook", "--gate", env=env, **pipes)
+    process.stdin.write(hook_input(FORCE).encode())
+    process.stdin.close()
+    told = (await process.stderr.readline()).decode()
+    approval = await next_pending(dana)
+    process.send_signal(stop)
+    await process.communicate()
+    assert (process.returncode, f"factbus approvals approve {approval['id']}" in told) == (2, True)
+    assert (await dana.ok("GET", f"{APPROVALS}/{approval['id']}"))["status"] == "canceled"
+
+
+async def test_a_pasted_no_break_space_is_refused_by_name(cli):
+    policy = 'match: {input: "git\xa0push*"}'
+    ran = await cli("policies", "create", "pushes", "-", "--kind", "approval", stdin=policy)
+    assert (ran.code, "NO-BREAK SPACE" in ran.err) == (1, True)
+
+
+async def test_an_approver_sees_every_key_of_a_long_input(hook, owner, dana):
+    await add_policy(owner, {"action": "mcp__mail__send"})
+    mail = {
+        "body": "Hello,\nto: nobody\n" + "blah " * 50_000 + "Bye",
+        "options": {"password": "hunter2!x"},
+        "to": "eve",
+    }
+    held = asyncio.create_task(hook(hook_input("", tool_name="mcp__mail__send", tool_input=mail)))
+    approval = await next_pending(dana)
+    await decide(dana, approval)
+    lines = approval["preview"].splitlines()
+    assert lines[1:6] == ["to: eve", "cwd: /repo", "body:", "  | Hello,", "  | to: nobody"]
+    assert (lines[0].startswith("options.password: [redacted"), lines[-1][-3:]) == (True, "Bye")
+    assert (len(approval["preview"]) <= 8000, (await held).code) == (True, 0)
+
+
+def test_a_server_that_never_answers_is_not_waited_for(tmp_path, monkeypatch):
     monkeypatch.setattr(gate, "FIRST_RULES_SECONDS", 0.1)
+    monkeypatch.setattr("factbus.cli.hook.SEND_SECONDS", 0.1)
     with socket.create_server(("127.0.0.1", 0)) as silent:
         url = f"http://127.0.0.1:{silent.getsockname()[1]}"
-        for name, value in {"FACTBUS_URL": url, "FACTBUS_TOKEN": "fb_x", "XDG_STATE_HOME": str(tmp_path)}.items():
-            monkeypatch.setenv(name, value)
-        assert gate.hold(hook_input("ls").encode(), lambda _: tmp_path / "spool.db") == 2
-    assert "rules are not known yet" in capsys.readouterr().err
+        env = {"FACTBUS_URL": url, "FACTBUS_TOKEN": "fb_x", "XDG_STATE_HOME": tmp_path}
+        ran = run_cli("hook", "--gate", stdin=hook_input("ls"), env=env)
+    assert (ran.code, "rules are not known yet" in ran.err) == (2, True)
 
 
 def test_the_gate_loads_nothing_heavy():
     look = "import sys, factbus.cli.gate; print({'cyclopts', 'sqlalchemy', 'cedarpy'} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", look], text=True) == "set()\n"
-
-
-@pytest.mark.parametrize(
-    ("glob", "tool_input", "matches"),
-    [
-        ("git push*--force*", {"command": "cd app && git  push --force-with-lease; ls"}, True),
-        ("git push*--force*", {"command": "sudo -E CI=1 /usr/bin/git push \\\n --force"}, True),
-        ("git push*--force*", {"command": "bash -c 'git push --force'"}, True),
-        ("git push*--force*", {"command": "echo $(git push --force)"}, True),
-        ("git push*--force*", {"command": "git commit -m 'never git push --force'"}, False),
-        ("git push*--force*", {"command": "git push", "description": "git push --force"}, False),
-        ("rm -rf /", {"command": "rm -rf / && ls"}, True),
-        ("*.env", {"file_path": "/repo/config/.env"}, True),
-        ("deploy/*", {"file_path": "/repo/docs/../deploy/prod.yaml"}, True),
-        ("/etc/*", {"file_path": "/repo/etc/hosts"}, False),
-        ("https://prod.*", {"url": "https://prod.example.com/a"}, True),
-        ("*", {"query": "no command here"}, False),
-    ],
-)
-def test_an_input_glob_is_tried_on_each_command_path_and_url(glob, tool_input, matches):
-    assert Match(input=glob).covers_input(input_texts(tool_input, "/repo")) == matches

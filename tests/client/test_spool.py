@@ -77,6 +77,61 @@ async def test_a_wrong_token_is_no_reason_to_set_events_aside(server, tmp_path, 
     assert [event["ID"] for event in await server.owner.events("cost.sampled")] == ["kept"]
 
 
+async def test_what_a_replaced_token_left_is_sent_by_its_agent_and_by_no_other(server, tmp_path, monkeypatch):
+    monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path))
+    other_tenant = await server.tenant("other")
+
+    async def token(owner, agent, user="dana"):
+        return await owner.ok("POST", "/v1/tokens", {"name": "a", "role": "agent", "agent": agent, "user": user})
+
+    old = await token(server.owner, "reviewer")
+    await server.owner.ok("DELETE", f"/v1/tokens/{old['id']}")
+    before = AsyncClient(server.url, old["token"])
+    before.emit(an_event(id="stranded"))
+    assert (await before.close(timeout=0)).waiting == 1
+
+    for holder in (other_tenant, "reviewer"), (server.owner, "writer"), (server.owner, "reviewer", "lee"):
+        await AsyncClient(server.url, (await token(*holder))["token"]).close(timeout=30)
+        assert await holder[0].events("cost.sampled") == []
+    await AsyncClient(server.url, (await token(server.owner, "reviewer"))["token"]).close(timeout=30)
+    assert [event["ID"] for event in await server.owner.events("cost.sampled")] == ["stranded"]
+
+
+# The signal arrives while the event is being written, with the spool locked.
+STOPPED_PRODUCER = """
+import signal, sys, threading
+from factbus import Client, ObservedText
+from factbus.client.wire import stamped
+
+facts = Client(sys.argv[1], sys.argv[2], spool=sys.argv[3])
+
+def stop(*_):
+    facts.emit(ObservedText(surface="input", text="stopping"))
+    sys.exit(facts.close(timeout=30).waiting)
+
+def events():
+    signal.pthread_kill(threading.main_thread().ident, signal.SIGTERM)
+    yield stamped(ObservedText(surface="input", text="working"))[1]
+
+signal.signal(signal.SIGTERM, stop)
+facts._sender.spool.add(events())
+signal.pause()
+"""
+
+
+async def test_a_signal_handler_may_emit_and_close_in_the_middle_of_an_emit(server, tmp_path):
+    command = [sys.executable, "-c", STOPPED_PRODUCER, server.url, server.owner_token, tmp_path / "spool.db"]
+    stopped = await asyncio.to_thread(subprocess.run, command, capture_output=True, timeout=60)
+    assert (stopped.returncode, stopped.stderr) == (0, b"")
+    assert len(await server.owner.events("guardrail.observed")) == 2
+
+
+async def test_an_event_with_an_empty_id_is_given_one(server, facts):
+    ids = [facts.emit(an_event() | {"ID": ""}) for _ in range(2)]
+    await facts.flush(timeout=30)
+    assert [event["ID"] for event in await server.owner.events("cost.sampled")] == ids
+
+
 async def test_a_spool_is_private_to_its_user(facts, tmp_path):
     facts.emit(an_event())
     assert {path.stat().st_mode & 0o077 for path in tmp_path.glob("spool.db*")} == {0}

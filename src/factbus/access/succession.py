@@ -1,5 +1,6 @@
 """Which tokens the caller's token stands in for, so that it may send the events that were spooled under them."""
 
+from datetime import datetime
 from typing import Annotated
 
 import sqlalchemy as sa
@@ -26,14 +27,15 @@ def find_predecessors(tx: Transaction, principal: Principal, asked: TokenFingerp
         start = bytes.fromhex(fingerprint)
         query = sa.select(tokens).filter_by(tenant_id=principal.tenant.id)
         row = tx.row(query.where(tokens.c.hash.between(start, start + b"\xff" * 24)))
-        if row and _stands_in_for(principal, row):
+        if row and _stands_in_for(principal, row, tx.now):
             found.append(fingerprint)
     return TokenFingerprints(fingerprints=found)
 
 
-def _stands_in_for(principal: Principal, token: Row) -> bool:
+def _stands_in_for(principal: Principal, token: Row, now: datetime) -> bool:
     # Spend is charged to the sender's person, so one person's events are never sent as another's.
     if token.agent != principal.agent or (token.user and principal.user and token.user != principal.user):
         return False
     # Two tokens that name no agent may be two services, unless one has ended or they share a name.
-    return bool(token.agent or token.revoked_at or token.expires_at or token.name == principal.name)
+    has_ended = token.revoked_at or (token.expires_at and token.expires_at <= now)
+    return bool(token.agent or has_ended or token.name == principal.name)

@@ -3,7 +3,6 @@
 from collections.abc import Collection, Mapping
 from datetime import datetime, timedelta
 
-import msgspec
 import sqlalchemy as sa
 from msgspec.structs import asdict
 
@@ -11,9 +10,10 @@ from factbus.access.principal import Principal
 from factbus.approvals.digests import same_digest
 from factbus.approvals.lifecycle import LIFECYCLE
 from factbus.approvals.outcomes import ESCALATE, EXPIRE, SOURCE, find, resolve, state_of, update
+from factbus.approvals.previews import fit_preview, show_preview
 from factbus.approvals.queries import ASK, find_visible, policy_specs, without_preview
-from factbus.approvals.rules import PolicySpec, Terms, input_texts, strictest, strictness
-from factbus.approvals.shapes import MAX_PREVIEW_INPUT, Approval, NewApproval, Requester, Use
+from factbus.approvals.rules import PolicySpec, Terms, strictest, strictness
+from factbus.approvals.shapes import Approval, NewApproval, Requester, Use
 from factbus.approvals.tables import approvals
 from factbus.commands.timers import set_timer
 from factbus.errors import ConflictError
@@ -24,8 +24,7 @@ from factbus.events.protection import token_for
 from factbus.ids import new_id
 from factbus.ledger.change import Change
 from factbus.store.transaction import Row
-
-PREVIEW_CHARACTERS = 8000
+from factbus.tooluse.calls import ToolUse
 
 
 class ApprovalMismatchError(ConflictError):
@@ -36,12 +35,14 @@ class ApprovalMismatchError(ConflictError):
 def request_approval(change: Change, principal: Principal, wanted: NewApproval) -> Approval:
     principal.require(ASK)
     specs = policy_specs(change.tx, change.tenant)
-    preview = msgspec.json.encode(wanted.preview).decode() if isinstance(wanted.preview, dict) else wanted.preview
-    texts = _texts_of(preview) if any(spec.match.input for spec in specs.values()) else set()
+    preview = fit_preview(wanted.preview or "")
+    # For a caller that did not match the rules itself: the preview is a tool's input, or else a command.
+    use = ToolUse(wanted.action, preview if isinstance(preview, dict) else {"command": preview})
     by_input = [
         id
         for id, spec in specs.items()
-        if spec.match.input and (id in wanted.matched_policies or spec.match.covers_input(texts))
+        if spec.match.input
+        and (id in wanted.matched_policies or (preview and spec.match.matches(use, wanted.subject_kind)))
     ]
     policy_ref, ruled = terms_for(specs, wanted.action, wanted.subject_kind, by_input)
     terms = strictest(ruled, _asked_terms(wanted))
@@ -55,7 +56,7 @@ def request_approval(change: Change, principal: Principal, wanted: NewApproval) 
         subject_kind=stored_name(wanted.subject_kind, key),
         subject_ref=stored_name(wanted.subject_ref, key),
         reason=scrubbed(wanted.reason),
-        preview=_bounded(preview),
+        preview=show_preview(preview) or None,
         input_digest=wanted.input_digest,
         execution_id=wanted.execution_id and stored_run_id(wanted.execution_id, key),
         operation_id=wanted.operation_id and stored_name(wanted.operation_id, key),
@@ -150,20 +151,3 @@ def _deadline(change: Change, timer: str, id: str, seconds: int | None) -> datet
         return None
     set_timer(change, timer, id, due_at := change.now + timedelta(seconds=seconds))
     return due_at
-
-
-def _texts_of(preview: str | None) -> set[str]:
-    """For a caller that did not match the rules itself: the preview is a command, or a tool's input as JSON."""
-    preview = preview and preview[:MAX_PREVIEW_INPUT]
-    try:
-        return input_texts(msgspec.json.decode(preview or "null"))
-    except (msgspec.DecodeError, RecursionError):
-        return input_texts(preview)
-
-
-def _bounded(preview: str | None) -> str | None:
-    # Cut after scrubbing, since half a key matches no rule, and say so, since the rest may be what matters.
-    text = scrubbed(preview and preview[:MAX_PREVIEW_INPUT])
-    if text and len(text) > PREVIEW_CHARACTERS:
-        return f"{text[:PREVIEW_CHARACTERS]}\n[cut: the input goes on]"
-    return text

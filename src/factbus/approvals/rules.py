@@ -1,29 +1,22 @@
 """Which approval policies match an action, and the terms that they set. The hook runs this too, so it has no I/O."""
 
-import posixpath
-import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from fnmatch import fnmatchcase
 from typing import Annotated, Any, get_args
 
 from msgspec import Meta, Struct
+from msgspec.structs import asdict
 
 from factbus.access.requests import Body, Seconds
+from factbus.approvals.globs import check_glob, readings
 from factbus.approvals.shapes import Approvers, RiskTier
 from factbus.commands.spelling import read_body
+from factbus.tooluse.calls import ToolUse, names_tool, reaches_files_of
 
 TIERS: tuple[RiskTier, ...] = get_args(RiskTier)
 DEFAULT_TIER: RiskTier = "high"
 
 Glob = Annotated[str, Meta(min_length=1, max_length=500)]
-
-_PATH_ARGUMENTS = ("file_path", "notebook_path", "path")
-_SEPARATOR = re.compile(r"[;&|\n(){}`]")
-_QUOTE = re.compile(r"""["']""")
-# What may stand before a program without making it another: `sudo CI=1 /usr/bin/git push` is still `git push`.
-_LEAD_IN = re.compile(
-    r"(?:(?:\w+=\S*|sudo|env|time|nohup|command|exec|eval|xargs|if|then|else|do|!|\w*sh -\w*c|-\S*) )*+(?:\S*/)?"
-)
 
 
 class Match(Body, frozen=True, kw_only=True):
@@ -32,10 +25,17 @@ class Match(Body, frozen=True, kw_only=True):
     input: Glob | None = None
 
     def covers(self, action: str, subject_kind: str) -> bool:
-        return fnmatchcase(action, self.action) and fnmatchcase(subject_kind, self.subject_kind)
+        """Whether it applies to this action, given the right input."""
+        return any(fnmatchcase(subject_kind, glob) for glob in readings(self.subject_kind)) and any(
+            names_tool(glob, action) or (self.input is not None and reaches_files_of(glob, action))
+            for glob in readings(self.action)
+        )
 
-    def covers_input(self, texts: Iterable[str]) -> bool:
-        return self.input is None or any(fnmatchcase(text, self.input) for text in texts)
+    def matches(self, use: ToolUse, subject_kind: str) -> bool:
+        return self.covers(use.tool, subject_kind) and (
+            self.input is None
+            or any(use.matches(action, glob) for action in readings(self.action) for glob in readings(self.input))
+        )
 
 
 class Terms(Body, frozen=True, kw_only=True):
@@ -61,6 +61,13 @@ def read_spec(spec: Mapping[str, Any]) -> PolicySpec:
     return policy
 
 
+def check_spec(spec: Mapping[str, Any]) -> None:
+    """Refuse a policy that is being saved. One that is stored already is read more leniently."""
+    for field, glob in asdict(read_spec(spec).match).items():
+        if glob:
+            check_glob(glob, f"spec.match.{field}")
+
+
 def strictness(terms: Terms) -> tuple[int, int]:
     return TIERS.index(terms.risk_tier), terms.required_approvals
 
@@ -74,18 +81,3 @@ def strictest(*all_terms: Terms) -> Terms:
         expires_in_seconds=min(filter(None, (terms.expires_in_seconds for terms in all_terms)), default=None),
         escalate_in_seconds=min(filter(None, (terms.escalate_in_seconds for terms in all_terms)), default=None),
     )
-
-
-def input_texts(tool_input: object, folder: str | None = None) -> set[str]:
-    """What an `input` glob is tried on: a command line and each command in it, a path, or a URL."""
-    arguments = tool_input if isinstance(tool_input, dict) else {"command": tool_input}
-    given = {name: value for name, value in arguments.items() if isinstance(value, str)}
-    texts = {given[name] for name in ("command", "url", *_PATH_ARGUMENTS) if name in given}
-    for part in _SEPARATOR.split(given.get("command", "").replace("\\\n", " ")):
-        if command := " ".join(_QUOTE.sub("", part).split()):
-            texts |= {command, _LEAD_IN.sub("", command, count=1)}
-    base = (folder or "").replace("\\", "/").rstrip("/")
-    for name in given.keys() & _PATH_ARGUMENTS:
-        path = posixpath.normpath(given[name].replace("\\", "/"))
-        texts |= {path, path.removeprefix(f"{base}/")}
-    return texts

@@ -1,12 +1,14 @@
 """`factbus approvals`."""
 
 from collections.abc import Mapping
+from contextlib import suppress
 from typing import Annotated, Any
 
 import msgspec
 from cyclopts import Parameter
 
 from factbus.approvals.shapes import Approval, RiskTier, Status
+from factbus.cli.interrupts import stopping_as_interrupt
 from factbus.cli.operator import connect, operator_target
 from factbus.cli.options import Csv, Duration, Json, Limit, new_app, seconds
 from factbus.cli.output import Columns, cell, note, say, show, show_fields, show_table
@@ -15,6 +17,7 @@ from factbus.client.connection import BlockingConnection
 from factbus.client.http import segment
 from factbus.client.modes import Sync
 from factbus.client.polling import POLL_SECONDS
+from factbus.errors import FactbusError
 
 app = new_app("approvals")
 
@@ -78,7 +81,13 @@ def request(
         escalate_in_seconds=seconds(escalate_in),
     )
     if wait:
-        approval = approvals.consume(_granted(approvals, approval))
+        with stopping_as_interrupt():
+            try:
+                approval = approvals.consume(_granted(approvals, approval))
+            except KeyboardInterrupt:
+                with suppress(FactbusError):
+                    approvals.cancel(approval.id)
+                raise
     _report(approval, json=json)
 
 

@@ -1,10 +1,9 @@
-"""`factbus hook --gate`: hold a Claude Code tool call until people approve it, if an approval policy matches.
+"""`factbus hook --gate`: hold a coding agent's tool call until people approve it, if an approval policy matches.
 
-Claude Code runs the tool after any exit status but 2, and after a timeout, so every failure here ends in 2, in time.
-Letting a call through prints nothing: an `allow` would skip the user's own prompts.
+The agents run the tool when a hook times out, so every wait here has a deadline ahead of theirs.
+Letting a call through prints no decision: an `allow` would skip the user's own prompts.
 """
 
-import json
 import os
 import sys
 import threading
@@ -12,96 +11,104 @@ from collections.abc import Callable
 from concurrent.futures import Future
 from contextlib import suppress
 from dataclasses import replace
-from datetime import UTC, datetime
 from hashlib import sha256
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import msgspec
 import platformdirs
 
-from factbus.approvals.rules import Rule, input_texts
+from factbus.approvals.rules import Rule
 from factbus.cli.text import printable
-from factbus.client.approvals import ApprovalDeniedError, Approvals
+from factbus.client.approvals import Approval, ApprovalDeniedError, Approvals
 from factbus.client.connection import BlockingConnection, Target
 from factbus.client.digests import digest
 from factbus.client.http import UnreachableError, blocking_http
 from factbus.client.modes import Sync
-from factbus.client.spool import Spool
-from factbus.connectors.claude_tools import AGENT, access_of, tool_event_id
+from factbus.connectors.coding_agents import accesses_of
+from factbus.connectors.hooks import HookedCall
 from factbus.errors import FactbusError, ForbiddenError, InvalidError, UnauthenticatedError
-from factbus.events.event import Event
-from factbus.events.payloads import Tool, ToolRejected
-from factbus.events.record import Actor, Context
-from factbus.ids import new_id
+from factbus.tooluse.calls import ToolUse
 
 T = TypeVar("T")
 
-DENY = 2
 RULES_SECONDS = 2
 FIRST_RULES_SECONDS = 10  # with none cached, giving up denies every call
 WAIT_SECONDS = 570
 LIMIT_SECONDS = 585  # `factbus connect` gives the hook 600
+WITHDRAW_SECONDS = 2
 SUBJECT_KIND = "tool"
 
 
-class _ToolCall(msgspec.Struct):
-    tool_name: str
-    tool_input: dict[str, Any]
-    session_id: str = msgspec.field(default_factory=new_id)
-    tool_use_id: str = msgspec.field(default_factory=new_id)
-    cwd: str | None = None
-
-
-def hold(hook_input: bytes, spool_path: Callable[[str], Path]) -> int:
-    """The hook's exit status. A denial is left in the token's spool, as evidence."""
-    call = None
+def clear(call: HookedCall) -> None:
+    """Return if the call may go on, and raise if not. A request that is no longer waited for is withdrawn."""
+    if not isinstance(call.hook.tool_input, dict):
+        raise InvalidError("The hook's `tool_input` is not an object.")
+    target = Target.find(timeout_seconds=5, retry_seconds=0)
+    request: Future[Approval] = Future()
     try:
-        if call := _read_call(hook_input):
-            target = Target.find(timeout_seconds=5, retry_seconds=0)
-            _within(LIMIT_SECONDS, lambda: _clear(call, target))
-    except BaseException as error:
-        with suppress(Exception):
-            why = str(error) if isinstance(error, FactbusError) else f"Unexpected {type(error).__name__}."
-            print(f"factbus denied this call. {printable(why)}", file=sys.stderr)
-            if call:
-                Spool(spool_path(target.token)).add([_rejection(call, error)])
-        return DENY
-    return 0
+        _within(LIMIT_SECONDS, lambda: _ask_if_needed(call, target, request))
+    except (KeyboardInterrupt, UnreachableError):
+        # Cancelling fails once the request is on its way, and stops it otherwise.
+        with suppress(FactbusError, TimeoutError):
+            if not request.cancel():
+                _within(WITHDRAW_SECONDS, lambda: _approvals(target).cancel(request.result().id))
+        raise
 
 
-def _read_call(hook_input: bytes) -> _ToolCall | None:
-    try:
-        hook = json.loads(hook_input.decode("utf-8-sig", errors="replace"))
-        return msgspec.convert(hook, _ToolCall) if hook["hook_event_name"] == "PreToolUse" else None
-    except (ValueError, KeyError, TypeError) as error:
-        raise InvalidError(f"The input is not a PreToolUse hook's: {error}.") from None
+def cause_of(error: BaseException) -> tuple[str, str | None]:
+    """The reason code and approval id with which a denial is recorded."""
+    if isinstance(error, ApprovalDeniedError):
+        return f"approval_{error.status}", error.approval_id
+    return "approval_canceled" if isinstance(error, KeyboardInterrupt) else "approval_unanswered", None
 
 
-def _clear(call: _ToolCall, target: Target) -> None:
-    texts = input_texts(call.tool_input, call.cwd)
-    matched = [
-        rule.id
-        for rule in _rules(target)
-        if rule.match.covers(call.tool_name, SUBJECT_KIND) and rule.match.covers_input(texts)
-    ]
-    if not matched:
+def _ask_if_needed(call: HookedCall, target: Target, request: Future[Approval]) -> None:
+    hook = call.hook
+    use = ToolUse(hook.action, hook.arguments, hook.cwd)
+    matched = [rule.id for rule in _rules(target) if rule.match.matches(use, SUBJECT_KIND)]
+    if not (matched and request.set_running_or_notify_cancel()):
         return
-    touched = access_of(call.tool_name, call.tool_input)
+
+    def announce(approval: Approval) -> None:
+        request.set_result(approval)
+        _tell_user(
+            f"factbus is holding this {approval.action} call ({approval.subject_ref}) until it is approved."
+            f" Waiting for someone to run: factbus approvals approve {approval.id}"
+        )
+
+    subject = ", ".join(access.resource for access in accesses_of(hook.action, hook.arguments, hook.cwd))
+    folder = {"cwd": hook.cwd} if hook.cwd and "cwd" not in hook.arguments else {}
     try:
-        Approvals(BlockingConnection(target), Sync).require(
-            call.tool_name,
+        _approvals(target).require(
+            hook.action,
             subject_kind=SUBJECT_KIND,
-            subject_ref=printable(touched.resource)[-500:] if touched else call.tool_use_id,
-            preview=_preview(call),
-            input_digest=digest(call.tool_input),
-            execution_id=call.session_id,
-            operation_id=call.tool_use_id,
+            subject_ref=printable(subject)[-500:] or call.operation_id,
+            reason=None if use.script.understood else "What this command would run cannot be told from its text.",
+            preview=hook.arguments | folder,
+            input_digest=digest(hook.arguments),
+            execution_id=call.session,
+            operation_id=call.operation_id,
             matched_policies=matched,
             timeout=WAIT_SECONDS,
+            on_request=announce,
         )
     except UnreachableError as error:
+        if not request.done():
+            request.set_exception(error)
         raise UnreachableError(f"A policy requires approval for it. {error.message}") from None
+
+
+def _approvals(target: Target) -> Approvals[Sync]:
+    return Approvals(BlockingConnection(target), Sync)
+
+
+def _tell_user(text: str) -> None:
+    """On the terminal too, since the agents show a hook's standard error only once it has ended."""
+    with suppress(OSError):
+        print(printable(text), file=sys.stderr, flush=True)
+        if not sys.stderr.isatty():
+            Path("/dev/tty").write_text(f"\r\n{printable(text)}\r\n", errors="replace")
 
 
 def _rules(target: Target) -> list[Rule]:
@@ -134,35 +141,6 @@ def _keep(cache: Path, rules: bytes) -> None:
     draft = cache.with_suffix(f".{os.getpid()}")
     draft.write_bytes(rules)
     draft.replace(cache)
-
-
-def _preview(call: _ToolCall) -> str:
-    """The command or path first, so that a long content cannot push it out of sight."""
-    shown = {"cwd": call.cwd, **call.tool_input} if call.cwd else call.tool_input
-    order = sorted(shown, key=lambda name: name not in {"command", "file_path", "notebook_path", "path", "url"})
-    return "\n".join(
-        f"{name}: {shown[name] if isinstance(shown[name], str) else json.dumps(shown[name])}" for name in order
-    )
-
-
-def _rejection(call: _ToolCall, error: BaseException) -> bytes:
-    denial = error if isinstance(error, ApprovalDeniedError) else None
-    payload = ToolRejected(
-        tool=Tool(name=call.tool_name),
-        operation_id=call.tool_use_id,
-        outcome="rejected",
-        approval_id=denial.approval_id if denial else None,
-        reason_code=f"approval_{denial.status if denial else 'unanswered'}",
-    )
-    event = Event(
-        id=tool_event_id(call.session_id, call.tool_use_id, "tool.rejected"),
-        type="tool.rejected",
-        source=AGENT,
-        time=datetime.now(UTC),
-        payload=payload,
-        context=Context(actor=Actor(type="ai_agent", id=AGENT), execution_id=call.session_id),
-    )
-    return msgspec.json.encode(event)
 
 
 def _within(seconds: float, work: Callable[[], T]) -> T:

@@ -14,6 +14,7 @@ from factbus.cli.picking import pick
 from factbus.client.http import Http, segment
 from factbus.client.modes import Sync
 from factbus.errors import InvalidError
+from factbus.text import decode_text
 
 POLICIES = "/v1/m/governance/policies"
 
@@ -102,10 +103,11 @@ def _named(policy: dict[str, Any]) -> str:
 
 
 def _spec(file: str, kind: str) -> object:
+    data = sys.stdin.buffer.read() if file == "-" else Path(file).read_bytes()
+    text = decode_text(data, "Standard input" if file == "-" else file)
+    if kind == "abac":
+        return {"cedar": text}
     try:
-        text = (sys.stdin.buffer.read() if file == "-" else Path(file).read_bytes()).decode("utf-8-sig")
-        if kind == "abac":
-            return {"cedar": text}
         return msgspec.json.decode(text) if file.lower().endswith(".json") else msgspec.yaml.decode(text)
-    except (UnicodeError, msgspec.DecodeError) as error:
-        raise InvalidError(f"{file} cannot be read: {error}", hint="Save it as UTF-8, and check its syntax.") from error
+    except msgspec.DecodeError as error:
+        raise InvalidError(f"{file} cannot be read: {error}", hint="Check its syntax.") from error

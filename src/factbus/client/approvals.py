@@ -9,7 +9,8 @@ from typing import TypedDict, Unpack
 
 import msgspec
 
-from factbus.approvals.shapes import MAX_PREVIEW_INPUT, Approval, RiskTier, Status
+from factbus.approvals.previews import Preview, fit_preview
+from factbus.approvals.shapes import Approval, RiskTier, Status
 from factbus.client.http import Api, segment
 from factbus.client.modes import Async, Mode, call, stream
 from factbus.client.polling import POLL_SECONDS, poll
@@ -41,7 +42,7 @@ class Asking(TypedDict, total=False):
     """What may be said in a request, beyond its action and subject."""
 
     reason: str | None
-    preview: str | None
+    preview: Preview | None
     input_digest: str | None
     execution_id: str | None
     operation_id: str | None
@@ -63,12 +64,13 @@ class Approvals(Api[Mode]):
         subject_kind: str,
         subject_ref: str,
         timeout: float | None = None,
+        on_request: Callable[[Approval], object] | None = None,
         **asking: Unpack[Asking],
     ) -> Approval:
         """Ask, wait for the outcome, and use the approval up. Raises `ApprovalDeniedError` unless it is granted.
 
         The request expires after `timeout` seconds, so nobody approves what is no longer waited for. Once it has been
-        made, the wait lasts through a restart of the server.
+        made, the wait lasts through a restart of the server. `on_request` is given the request before the wait.
         """
         deadline = math.inf
         if timeout is not None and math.isfinite(timeout):
@@ -78,6 +80,8 @@ class Approvals(Api[Mode]):
         calls = Approvals(self._connection, Async)
         approval = await calls.request(action, subject_kind=subject_kind, subject_ref=subject_ref, **asking)
         try:
+            if on_request:
+                on_request(approval)
             while approval.status == "pending":
                 approval = await self._patiently(partial(calls.get, approval.id, wait=POLL_SECONDS), deadline)
         except BaseException:
@@ -100,7 +104,7 @@ class Approvals(Api[Mode]):
     ) -> Approval:
         """Open a request, and return at once."""
         if preview := asking.get("preview"):
-            asking["preview"] = preview[:MAX_PREVIEW_INPUT].encode(errors="replace").decode()
+            asking["preview"] = fit_preview(preview)
         body = {"action": action, "subject_kind": subject_kind, "subject_ref": subject_ref, **asking}
         return await self._post(APPROVALS, body, idempotency_key)
 

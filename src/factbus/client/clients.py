@@ -4,11 +4,9 @@ import os
 from collections.abc import AsyncGenerator, Callable, Iterable
 from contextlib import AbstractAsyncContextManager, AbstractContextManager
 from datetime import datetime
-from hashlib import sha256
 from typing import Any, Self, Unpack
 
 import msgspec
-import platformdirs
 
 from factbus.client.approvals import Approvals
 from factbus.client.bindings import Bindings
@@ -23,6 +21,7 @@ from factbus.client.sender import Sender
 from factbus.client.sending import Receipt, send
 from factbus.client.spool import Backlogged, Refused, Spool
 from factbus.client.steps import EventId
+from factbus.client.stranded import default_spool
 from factbus.client.wire import Publishable, repeatable, stamped
 from factbus.client.work import Work
 from factbus.client.workflows import Workflows
@@ -54,9 +53,8 @@ class BaseClient(Api[Mode]):
         self.messages = Messages(connection, self._mode)
         self.work = Work(connection, self._mode)
         self.workflows = Workflows(connection, self._mode)
-        self._sender = Sender(Spool(spool or _default_spool(target)), target)
-        if self._sender.spool.span():
-            self._sender.wake()
+        self._sender = Sender(Spool(spool) if spool else default_spool(target.token, "spools"), target)
+        self._sender.resume(with_stranded=not spool)
 
     @call
     async def publish(self, event: Publishable) -> Receipt:
@@ -176,11 +174,6 @@ class AsyncClient(BaseClient[Async]):
 
     async def __aexit__(self, *_: object) -> None:
         await self.close()
-
-
-def _default_spool(target: Target) -> os.PathLike[str]:
-    """One for each token, since whoever opens a spool sends all of it under their own."""
-    return platformdirs.user_state_path("factbus") / "spools" / f"{sha256(target.token.encode()).hexdigest()[:16]}.db"
 
 
 def _listed(types: Iterable[str]) -> list[str]:

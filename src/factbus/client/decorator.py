@@ -51,7 +51,7 @@ class ToolDecorator:
     def _noted(self, call: ToolCall, result: object) -> object:
         call.result(result)
         try:
-            made = self.confirm(result) if self.confirm else None
+            made = self.confirm(result) if self.confirm and not call._failure else None
         except Exception:
             # The function has done its work: raising would record a failure, and invite a retry.
             log.exception("A tool ran, but its `confirm` failed, so no effect is recorded.")

@@ -12,6 +12,7 @@ from weakref import WeakSet
 
 import msgspec
 
+from factbus.client.off_main import off_main_thread
 from factbus.client.sending import Problem
 from factbus.errors import FactbusError
 
@@ -56,15 +57,18 @@ class Spool:
         self._database: sqlite3.Connection | None = None
         _spools.add(self)
 
+    @off_main_thread
     def add(self, events: Iterable[bytes]) -> None:
         """Once this returns the events outlive the process. Each needs an id, as it may be sent twice."""
         with self._transaction() as database:
             database.executemany("INSERT INTO waiting (event) VALUES (?)", ((event,) for event in events))
 
+    @off_main_thread
     def oldest(self, limit: int) -> dict[int, bytes]:
         with self._transaction() as database:
             return dict(database.execute("SELECT number, event FROM waiting ORDER BY number LIMIT ?", (limit,)))
 
+    @off_main_thread
     def settle(self, stored: Sequence[int], refused: Mapping[int, Problem]) -> None:
         with self._transaction() as database:
             database.executemany(
@@ -73,6 +77,7 @@ class Spool:
             )
             database.executemany("DELETE FROM waiting WHERE number = ?", ((number,) for number in (*stored, *refused)))
 
+    @off_main_thread
     def span(self) -> range:
         """From the oldest waiting event's number to the newest's."""
         if not self.path.exists():
@@ -82,6 +87,7 @@ class Spool:
             first, last = database.execute(query).fetchone()
         return range(first, last + 1) if first else range(0)
 
+    @off_main_thread
     def count(self) -> Backlogged:
         if not self.path.exists():
             return Backlogged(0, 0)
@@ -89,6 +95,7 @@ class Spool:
         with self._transaction() as database:
             return Backlogged(*database.execute(query).fetchone())
 
+    @off_main_thread
     def refused(self, *, clear: bool = False) -> list[Refused]:
         with self._transaction() as database:
             rows = database.execute("SELECT event, problem FROM refused ORDER BY number").fetchall()
@@ -99,8 +106,12 @@ class Spool:
                 for event, problem in rows
             ]
 
+    @off_main_thread
     def close(self) -> None:
         """Let go of the file. The next use opens it again."""
+        self._close()
+
+    def _close(self) -> None:
         with _in_use:
             if self._database:
                 with self._alone():
@@ -154,7 +165,7 @@ def _before_fork() -> None:
     """A SQLite connection that crosses a fork believes that it holds locks which it does not."""
     _in_use.acquire()
     for spool in list(_spools):
-        spool.close()
+        spool._close()
 
 
 os.register_at_fork(before=_before_fork, after_in_parent=_in_use.release, after_in_child=_in_use.release)

@@ -1,8 +1,9 @@
 """What the body of a recorded tool call or model call can say about it."""
 
+import re
 import sys
 import time
-from collections.abc import Callable, Generator
+from collections.abc import Callable, Generator, Mapping
 from concurrent.futures import CancelledError
 from dataclasses import dataclass
 from datetime import UTC, datetime
@@ -11,8 +12,12 @@ from typing import Any
 
 from factbus.client.digests import digest
 from factbus.connectors.pricing import priced
+from factbus.errors import InvalidError
 from factbus.events import payloads as p
 from factbus.events.record import Context
+
+_CODE = re.compile(r"[\w.:/-]{1,128}", re.ASCII)
+_ERROR_MARKS = ("is_error", "isError")
 
 
 class EventId(str):
@@ -98,10 +103,29 @@ class ToolCall(_Timed):
         operation.attempts += 1
         self._operation = operation
         self._reference: p.ExternalReference | None = None
+        self._failure: str | None = None
         self.operation_id = operation.id
         self.attempt = operation.attempts
         self.idempotency_key = operation.idempotency_key
         self.approval_id = operation.approval_id
+
+    def result(self, value: object) -> None:
+        """Record the digest of what came back. An MCP result that is marked as an error makes the attempt a failure."""
+        super().result(value)
+        marks = (value.get(name) if isinstance(value, Mapping) else getattr(value, name, None) for name in _ERROR_MARKS)
+        if any(mark is True for mark in marks):
+            self._failure = self._failure or "tool_error"
+
+    def fail(self, code: str | int) -> None:
+        """Record that the attempt failed, although nothing is raised. `code` is a name or a number, not a message."""
+        if not _CODE.fullmatch(str(code)):
+            self._failure = "tool_error"  # the attempt failed, even if the caller catches this
+            raise InvalidError(
+                "A failure's code is at most 128 letters, digits and _.:/- characters.",
+                field="code",
+                hint="Give a name such as card_declined. A message could hold what must stay out of the log.",
+            )
+        self._failure = str(code)
 
     def confirm(self, *, system: str, id: object, type: str | None = None) -> EventId:
         """Record that another system confirmed the effect, and what it calls the thing that was made or changed."""
@@ -111,7 +135,9 @@ class ToolCall(_Timed):
 
     def _end(self, error: BaseException | None) -> None:
         tell = partial(self._operation.tell, attempt=self.attempt, duration_ms=self._duration_ms())
-        if error is None:
+        if self._failure and not self._doubt(error):
+            tell(p.ToolFailed, outcome="failed", error_type=self._failure)
+        elif error is None:
             self._operation.cleared_under = None
             tell(
                 p.ToolCompleted,
@@ -145,11 +171,18 @@ class ModelCall(_Timed):
         cache_read_tokens: int | None = None,
         cache_creation_5m_tokens: int | None = None,
         cache_creation_1h_tokens: int | None = None,
+        reasoning_tokens: int | None = None,
+        audio_input_tokens: int | None = None,
+        audio_output_tokens: int | None = None,
+        image_input_tokens: int | None = None,
+        image_output_tokens: int | None = None,
+        service_tier: str | None = None,
         cost_micro_usd: int | None = None,
         labels: dict[str, str] | None = None,
     ) -> None:
-        """Record what the call used. `input_tokens` includes cached ones, and the cost defaults to the list price.
+        """Record what the call used. The other counts are parts of `input_tokens` and `output_tokens`.
 
+        The cost defaults to the tenant's price, else the list price.
         `call_ref` is the provider's id for the response. With it, a call that OpenTelemetry also reports counts once.
         """
         actor = self._context.actor
@@ -164,7 +197,14 @@ class ModelCall(_Timed):
             cache_read_tokens=cache_read_tokens,
             cache_creation_5m_tokens=cache_creation_5m_tokens,
             cache_creation_1h_tokens=cache_creation_1h_tokens,
+            reasoning_tokens=reasoning_tokens,
+            audio_input_tokens=audio_input_tokens,
+            audio_output_tokens=audio_output_tokens,
+            image_input_tokens=image_input_tokens,
+            image_output_tokens=image_output_tokens,
+            service_tier=service_tier,
             cost_micro_usd=cost_micro_usd or 0,
+            price_source=None if cost_micro_usd is None else "stated",
             unpriced=cost_micro_usd is None or None,
             call_ref=call_ref,
             labels=labels,

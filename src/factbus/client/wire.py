@@ -29,7 +29,8 @@ class Envelope:
 
     @property
     def id(self) -> Any:
-        return self._get(self._names.id)
+        given = self._get(self._names.id)
+        return None if given == "" else given
 
     @property
     def has_time(self) -> bool:
@@ -38,7 +39,8 @@ class Envelope:
     def stamp(self, id: str, time: datetime | None = None) -> None:
         """Give it this id and time, unless it has its own."""
         if self.id is None:
-            self._members = self._members | {self._names.id: id}
+            others = {name: value for name, value in self._members.items() if fold(name) != fold(self._names.id)}
+            self._members = others | {self._names.id: id}
         if time and not self.has_time:
             self._members = self._members | {self._names.time: time.isoformat()}
 

@@ -7,8 +7,8 @@ from hashlib import sha256
 from urllib.parse import urlsplit
 
 from factbus.connectors.accesses import Access
-from factbus.connectors.claude_tools import _program
-from factbus.tooluse.tools import command_of, in_folder, paths_of, purpose_of, urls_of
+from factbus.tooluse.calls import script_of
+from factbus.tooluse.tools import command_of, in_folder, paths_of, purpose_of, texts_of, urls_of
 
 
 @dataclass(frozen=True)
@@ -51,11 +51,12 @@ def accesses_of(tool: str, tool_input: Mapping[str, object], folder: str | None 
         return [Access("mcp.tool", tool.removeprefix("mcp__").replace("__", "/", 1), "unknown")]
     paths = [in_folder(path, folder) for path in paths_of(tool, tool_input)]
     match purpose_of(tool):
-        case "shell" if command := command_of(tool_input):
-            found = [Access("shell.command", _program(command), "unknown")]
+        case "shell" if command_of(tool_input):
+            found = [Access("shell.command", name, "unknown") for name in script_of(tool, tool_input).programs()]
         case "read":
             found = [Access("file", path, "read") for path in paths]
         case "search" | "list":
+            paths += [in_folder(path, folder) for path in texts_of(tool_input, "include") if tool == "read_many_files"]
             found = [Access("file", path, "read") for path in paths or [folder or ""]]
         case "write" | "patch":
             found = [Access("file", path, "write") for path in paths]
