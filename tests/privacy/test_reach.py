@@ -39,7 +39,7 @@ async def files_holding(text, folder):
 
 async def rows_holding(text, server):
     tenant = await server.hub.ledger.tenant("default")
-    return await server.hub.store.read(lambda tx: [row for row in rows_of(tx, tenant) if text in str(row).lower()])
+    return await server.hub.store.read(lambda tx: [str(row) for row in rows_of(tx, tenant) if text in str(row).lower()])
 
 
 async def erase(server, subject, **options):
