@@ -199,8 +199,9 @@ async def test_a_restore_repeats_revocations_and_erasures_though_the_log_is_halt
 async def test_so_does_a_server_whose_database_was_put_back_by_hand(server, undone):
     backup, leaver = undone
     with ZipFile(backup) as zipped:
-        zipped.extract("factbus.db", server.data)
+        shutil.copy(zipped.extract("factbus.db", server.data), server.data / "factbus.schema-0011.backup")
     await server.restart()
+    assert await files_holding(KIM.upper(), server.data) == []
     await assert_repeated(server, leaver)
 
 

@@ -36,7 +36,7 @@ def restore(
         accept: Give up what was lost: start a new epoch for each log that is not known to be whole.
         checkpoint: A log's latest checkpoint, such as a watcher's, if the data folder's own were lost. Repeatable.
     """
-    configure_logs("warning")
+    configure_logs("critical")  # a halted log is reported below, in words
     data, database, key_file = place.resolve()
     checkpoints = [read_checkpoint(file) for file in checkpoint or ()]
     settings = Settings(data=data, database=database, key_file=key_file)

@@ -144,6 +144,9 @@ class Privacy:
 
         await self._ledger.change(tenant, revoke_tokens)
         await self._search(found, settle=True)
+        # An old database that was put back by hand has just been copied for its migration, with the person in it.
+        copies = await asyncio.to_thread(self._copies.naming, tenant, found.person)
+        await asyncio.to_thread(self._copies.delete, [copy for copy in copies if copy.suffix == ".backup"])
         await self._remove(found, pseudonym, by=None, repeats=erasure.id)
 
     async def _search(self, found: Search, *, settle: bool) -> None:
