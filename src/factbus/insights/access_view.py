@@ -8,7 +8,7 @@ from typing import Literal, NamedTuple
 import msgspec
 import sqlalchemy as sa
 
-from factbus.events.mentions import Mentions
+from factbus.events.mentions import ERASED, Mentions
 from factbus.events.payloads import EdgeObservation
 from factbus.events.record import Record
 from factbus.insights import tool_edges
@@ -129,6 +129,11 @@ class AccessView:
 
     def erase(self, change: Change, person: Mentions) -> None:
         def without(key: _Key) -> _Key:
+            # An effect's kind is its system and type joined by a dot, beside which a name does not stand alone.
+            kind = key.resource_kind
+            halves = [(kind[:at], kind[at + 1 :]) for at, letter in enumerate(kind) if letter == "."]
+            if key.signal == tool_edges.SIGNAL and person.found_in(halves):
+                key = key._replace(resource_kind=ERASED)
             return key._replace(**{name: person.removed_from(getattr(key, name)) for name in MAX_BYTES})
 
         _rename(change.tx, change.tenant, sa.true(), without)
