@@ -133,6 +133,11 @@ def test_a_command_past_a_limit_is_held_by_a_rule_for_its_tool_alone(command):
     assert not holds("WebFetch", "*", "Bash", {"command": command})
 
 
+def test_any_character_may_stand_anywhere():
+    assert holds("Bash", "*\U0010ffff*", "Bash", {"command": 'echo {1\U0010ffff}; cat "\U0010ffff"'})
+    assert holds("Read", "café/*", "Bash", {"command": "cat café/a"})
+
+
 PATCH = {"command": "*** Begin Patch\n*** Update File: a.py\n+git push --force\n*** Add File: deploy/prod.yaml\n+a\n"}
 
 

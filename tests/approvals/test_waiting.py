@@ -30,7 +30,7 @@ async def test_a_tool_waits_through_a_restart_and_its_timeline_names_who_approve
     ran = []
     tool = asyncio.create_task(refund(facts, ran))
     approval = await next_pending(dana)
-    assert (approval["preview"], ran) == ('{"eur":90}', [])
+    assert (approval["preview"], ran) == ("eur: 90", [])
     await server.restart()
     await decide(dana := server.using(dana.token), approval)
     await tool

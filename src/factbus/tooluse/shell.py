@@ -59,7 +59,18 @@ def _bash() -> Language:
 
 
 def _text(node: Node | None) -> str:
-    return (node.text or b"").decode(errors="replace") if node else ""
+    return _from_ascii(node.text or b"") if node else ""
+
+
+def _as_ascii(source: str) -> bytes:
+    """The grammar's scanner passes characters to C's `isdigit`, which crashes the process on a high code point."""
+    return re.sub(r"[^\0-\x7f]", lambda found: f"%U{ord(found[0]):06x}", source).encode()
+
+
+def _from_ascii(source: bytes) -> str:
+    return re.sub(
+        r"%U(?!0000[0-7])((?:0[0-9a-f]|10)[0-9a-f]{4})", lambda found: chr(int(found[1], 16)), source.decode()
+    )
 
 
 class _ScriptReader:
@@ -72,6 +83,7 @@ class _ScriptReader:
         self._stdin: str | None = None
         self._depth = 0
         self._steps = 0
+        self._expanded_characters = 0
 
     def read(self, source: str) -> None:
         self.script.sources.append(source)
@@ -111,11 +123,12 @@ class _ScriptReader:
                 self._compound(children, outer)
 
     def _parse(self, source: str) -> Node:
-        if len(source) > MAX_CHARACTERS:
+        # Thousands of unclosed expansions would keep the parser busy for seconds.
+        if len(source) > MAX_CHARACTERS or source.count("${") + source.count("$(") > MAX_COMMANDS:
             raise _TooComplexError
         # The grammar takes a line that starts with a backslash, such as `\rm`, for more of the line before.
         source = re.sub(r"(?<!\\)\n\\(?=\w)", "\n \\\\", source)
-        root = Parser(_bash()).parse(source.encode(errors="replace")).root_node
+        root = Parser(_bash()).parse(_as_ascii(source)).root_node
         if root.has_error or "\0" in source:
             self.script.understood = False
         return root
@@ -157,7 +170,7 @@ class _ScriptReader:
         value = self._value(given).replace(_WORD_BREAK, " ") if given else ""
         earlier = self._variables.get(name, value)
         # Which of two assignments ran is not known, so the variable holds both, and cannot name a program.
-        self._variables[name] = value if earlier == value else f"{UNKNOWN} {earlier} {value}"[:MAX_CHARACTERS]
+        self._variables[name] = value if earlier == value else f"{UNKNOWN} {earlier} {value}"
         return f"{name}={value}"
 
     def _redirected(self, node: Node, redirections: _Redirections) -> None:
@@ -291,6 +304,9 @@ class _ScriptReader:
                 self.visit(node)
                 found = _VARIABLE.fullmatch(text.strip())
                 value = self._variables.get(found[1], f"{UNKNOWN} {found[2] or ''}".strip()) if found else UNKNOWN
+                self._expanded_characters += len(value)
+                if self._expanded_characters > MAX_CHARACTERS:
+                    raise _TooComplexError
                 return value if quoted and "[@]" not in text else _WORD_BREAK.join(value.split())
             case "$":
                 return ""
@@ -307,8 +323,6 @@ class _ScriptReader:
                 start = child.end_byte - len((child.text or b"").lstrip()) - node.start_byte
                 value += _unescaped(source[position:start]) + self._value(child, quoted=True)
                 position = child.end_byte - node.start_byte
-            if len(value) > MAX_CHARACTERS:
-                raise _TooComplexError
         return value + _unescaped(source[position:-1])
 
     def _expand(self, text: str) -> str:
@@ -325,9 +339,11 @@ class _ScriptReader:
 
 
 def _are_joined(left: Node, right: Node, parent: Node) -> bool:
+    if right.start_byte - left.end_byte == 1:
+        return False
     between = (parent.text or b"")[left.end_byte - parent.start_byte : right.start_byte - parent.start_byte]
     return not between.replace(b"\\\n", b"")
 
 
 def _unescaped(text: bytes) -> str:
-    return re.sub(r'\\(?:\n|([$`"\\]))', r"\1", text.decode(errors="replace"))
+    return re.sub(r'\\(?:\n|([$`"\\]))', r"\1", _from_ascii(text))
