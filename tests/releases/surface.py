@@ -43,10 +43,9 @@ def _fields(schema, path, document, *, given, within=()):
         yield from _fields(choice, path, document, given=given, within=within)
     if given:
         yield from (f"{path}={choice}" for choice in schema.get("enum", ()) if choice is not None)
+    yield path
     if "enum" not in schema and schema.get("type") in ("string", "integer", "number", "boolean"):
         yield f"{path}:{schema['type']}"
-    elif schema.get("type") != "null":
-        yield path
     if isinstance(schema.get("items"), dict):
         yield from _fields(schema["items"], f"{path}[]", document, given=given, within=within)
     for name, member in schema.get("properties", {}).items():
