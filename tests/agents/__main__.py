@@ -26,8 +26,9 @@ def run_isolated(scratch, names):
     failed = False
     for name in names:
         folder = Path(tempfile.mkdtemp(prefix=f"{name}-", dir=scratch))
-        print(f"{name}: its home and the logs are in {folder}", flush=True)
-        for subject, found, wanted in run_scenario(DRIVERS[name](scratch, folder)):
+        agent = DRIVERS[name](scratch, folder)
+        print(f"{name} {agent.installed_version}: its home and the logs are in {folder}", flush=True)
+        for subject, found, wanted in run_scenario(agent):
             failed |= found != wanted
             verdict = f"ok      {subject}: {found}" if found == wanted else f"FAILED  {subject}: {found}, not {wanted}"
             print(f"  {verdict}", flush=True)

@@ -16,7 +16,8 @@ from tests.support.servers import ServerProcess
 
 CANARY = "CANARY-CONTENT"
 APPROVALS = "/v1/m/governance/approvals"
-POLICY = {"match": {"action": "Bash", "subject_kind": "tool", "input": "rm -rf *"}}
+# Not `rm -rf`, which Codex refuses by itself.
+POLICY = {"match": {"action": "Bash", "subject_kind": "tool", "input": "rmdir *"}}
 SESSION_SECONDS = 300
 
 
@@ -29,11 +30,10 @@ def run_scenario(agent):
         owner.post("/v1/m/governance/policies", {"name": "deletions", "kind": "approval", "spec": POLICY})
         printed = _factbus({"FACTBUS_DATA": str(server.data)}, "connect", agent.name, "--user", "dana", "--gate")
         agent.configure(printed, provider.url)
-        yield "version", agent.installed_version, agent.installed_version
 
         for name in ("approved", "rejected"):
             (agent.project / name).mkdir()
-        commands = ["git status", "git status", "rm -rf approved", "timeout 60 rm -rf rejected"]
+        commands = ["git status", "git status", "rmdir approved", "timeout 60 rmdir rejected"]
         provider.script = [agent.write("notes.md", CANARY), *map(agent.shell, commands)]
         yield "exit status", _run_session(agent, approver), 0
         yield from _check_spend(agent, owner, provider.used)
@@ -59,7 +59,7 @@ def _run_session(agent, approver):
                 process.terminate()
             for pending in approver.items(APPROVALS, status="pending"):
                 path = f"{APPROVALS}/{pending['id']}"
-                decision = "approve" if "rm -rf approved" in approver.get(path)["preview"] else "reject"
+                decision = "approve" if "rmdir approved" in approver.get(path)["preview"] else "reject"
                 approver.post(f"{path}/decisions", {"decision": decision})
             time.sleep(0.3)
     return process.returncode
@@ -96,7 +96,7 @@ def _check_tools(agent, owner):
     ends = {end: len(_payloads(owner, f"tool.{end}")) for end in ("completed", "failed", "rejected")}
     yield "tool calls", ends, {"completed": 4, "failed": 0, "rejected": 1}
     touched = Counter(edge["ResourceRef"] for edge in _payloads(owner, "edge.observed"))
-    yield "accesses", dict(touched), {str(agent.project / "notes.md"): 1, "git": 2, "rm": 1}
+    yield "accesses", dict(touched), {str(agent.project / "notes.md"): 1, "git": 2, "rmdir": 1}
     yield "people's decisions", [it["decision"] for it in _payloads(owner, "approval.recorded")], ["approve", "reject"]
     yield "gaps in each run", [_gaps(owner, run) for run in owner.items("/v1/executions")], [[]]
 

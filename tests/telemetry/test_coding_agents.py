@@ -60,15 +60,16 @@ async def test_a_capture_gives_its_true_values_in_any_order_and_sent_twice(serve
     await check_capture(server, *capture(name), main=CAPTURES[name])
 
 
-@pytest.mark.parametrize("name", ["claude-code"])
-async def test_a_call_that_hooks_and_telemetry_both_report_counts_once(server, cli, shared, capture, name):
+@pytest.mark.parametrize("name", ["claude-code", "codex-hooks", "gemini-cli-hooks"])
+async def test_a_call_that_hooks_and_telemetry_both_report_counts_once(server, cli, shared, capture, tmp_path, name):
     exports, expected = capture(name)
     hooks = (shared / "agents" / name / "hooks.jsonl").read_text().splitlines()
     for hooks_first in (True, False):
         owner = await server.tenant(f"hooks-first-{hooks_first}".lower())
+        home = dict.fromkeys(("XDG_STATE_HOME", "CODEX_HOME"), tmp_path / str(hooks_first))
         await send(owner, *([] if hooks_first else exports))
         for hook in hooks:
-            assert (await cli("hook", "--agent", CAPTURES[name], stdin=hook, token=owner.token)).code == 0
+            assert (await cli("hook", "--agent", CAPTURES[name], stdin=hook, token=owner.token, env=home)).code == 0
         await send(owner, *exports)
         await assert_expected(owner, expected, main=CAPTURES[name])
         assert len(await owner.events("edge.observed")) == len(expected["resources_touched"])

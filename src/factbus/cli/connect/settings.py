@@ -55,7 +55,10 @@ class HookCommand:
             which = [] if agent is CLAUDE_CODE else ["--agent", agent.name]
             command = shlex.join([*self.program, "hook", *which, *(["--gate"] if gate else [])])
             timeout = per_second * (GATE_TIMEOUT_SECONDS if gate else HOOK_TIMEOUT_SECONDS)
-            return [{"matcher": "*", "hooks": [{"type": "command", "command": command, "timeout": timeout, **fields}]}]
+            hook = {"type": "command", "command": command, "timeout": timeout, **fields}
+            if gate and agent is not GEMINI:
+                hook["statusMessage"] = "Checking with factbus. A held call waits for approval"
+            return [{"matcher": "*", "hooks": [hook]}]
 
         return {agent.before_tool: entry(self.gate)} | {name: entry(False) for name in agent.after_tool}
 
