@@ -1,11 +1,11 @@
 """Captures of Claude Code, Codex and Gemini CLI give their true values, alone and together with their hooks."""
 
+import json
+
 import pytest
 
 from tests.support.captures import assert_expected, check_capture, load_capture, payloads
 from tests.support.otlp import START_NS, attributes, claude_counter, claude_event, send, standing, totals
-
-pytestmark = pytest.mark.one_database
 
 CAPTURES = {
     "claude-code": "claude-code",
@@ -55,11 +55,13 @@ async def gaps(caller, run="s1"):
     return [gap["message"] for gap in timeline["gaps"] if gap["kind"] == "unrecorded_steps"]
 
 
+@pytest.mark.one_database
 @pytest.mark.parametrize("name", CAPTURES)
 async def test_a_capture_gives_its_true_values_in_any_order_and_sent_twice(server, capture, name):
     await check_capture(server, *capture(name), main=CAPTURES[name])
 
 
+@pytest.mark.one_database
 @pytest.mark.parametrize("name", ["claude-code", "codex-hooks", "gemini-cli-hooks"])
 async def test_a_call_that_hooks_and_telemetry_both_report_counts_once(server, cli, shared, capture, tmp_path, name):
     exports, expected = capture(name)
@@ -84,6 +86,7 @@ async def test_a_subagent_spends_within_its_parents_run(owner, capture):
     assert {sample["SessionRef"] for sample in samples} == {run["id"]}
 
 
+@pytest.mark.one_database
 @pytest.mark.parametrize(
     ("export", "by_person"),
     [
@@ -112,6 +115,16 @@ async def test_a_gemini_subagent_is_named_whenever_its_name_arrives(owner, order
     call = gemini_event("api_response", role="subagent", prompt_id="a1#0", model="gemini-2.5-pro", input_token_count=9)
     await send(owner, *[gemini_event("agent.start", agent_id="a1", agent_name="generalist"), call][::order])
     assert [(it["AgentRef"], it["SessionRef"]) for it in await standing(owner)] == [("generalist", "s1")]
+
+
+async def test_a_patch_keeps_its_full_path_when_codexs_log_overtakes_the_hook(owner, cli, tmp_path):
+    patch = "*** Begin Patch\n*** Add File: notes.md\n+a\n*** End Patch\n"
+    call = {"session_id": "s1", "tool_use_id": "c1", "tool_name": "apply_patch", "tool_input": {"command": patch}}
+    for name in ("PreToolUse", "PostToolUse"):
+        hook = json.dumps(call | {"hook_event_name": name, "cwd": "/app"})
+        await cli("hook", "--agent", "codex", stdin=hook, env={"XDG_STATE_HOME": tmp_path, "CODEX_HOME": tmp_path})
+        await send(owner, codex_event("tool_result", tool_name="apply_patch", call_id="c1", arguments=patch))
+    assert [edge["ResourceRef"] for edge in await payloads(owner, "edge.observed")] == ["/app/notes.md"]
 
 
 async def test_a_codex_subagents_run_is_a_child_of_its_parents(owner):

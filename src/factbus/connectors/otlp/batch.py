@@ -18,6 +18,7 @@ from factbus.connectors.otlp.facts import (
     SOURCE,
     Call,
     Fact,
+    FallbackEvent,
     Options,
     Reading,
     Skipped,
@@ -38,6 +39,7 @@ from factbus.events.payloads import MetricSample
 from factbus.events.record import Draft
 from factbus.intake.door import Admission
 from factbus.ledger.change import Change
+from factbus.ledger.id_index import find_sealed
 
 _MAX_AGENT_CHARS = 200
 
@@ -68,6 +70,7 @@ class Batch:
         self._tools: list[ToolReport] = []
         self._reports: list[ArrivingReport] = []
         self._readings: list[tuple[Reading, CostEntry | None]] = []
+        self._fallbacks: list[tuple[str, Draft]] = []
         self._unnumbered: list[tuple[UnnumberedCall, list[Draft]]] = []
         for item in items:
             self._take(item, options)
@@ -90,6 +93,9 @@ class Batch:
             else:
                 others.append(renamed_draft(draft, names.nearest(span)))
         hold_edges(change, waiting)
+        if self._fallbacks:
+            hooked = find_sealed(change.tx, change.tenant, [id for id, _ in self._fallbacks])
+            others += [draft for id, draft in self._fallbacks if id not in hooked]
         # Ids come from the source's own, so one that is taken is a resend, or another report that came first.
         if drafts := [*costs, *others, *numbered(change, self._unnumbered), *self._metric_drafts(change, rises)]:
             change.append(drafts)
@@ -130,6 +136,8 @@ class Batch:
                 report = replace(report, sample=admitted, ref=ref_of(admitted) or report.ref)
                 may_tell = self._admission.principal.may("ingest:write", evidence.type, SOURCE)
                 self._reports.append(ArrivingReport(report, draft, self._admit(evidence) if may_tell else None))
+            case FallbackEvent():
+                self._fallbacks.append((fact.unless, self._admit(fact.event)))
             case UnnumberedCall():
                 self._unnumbered.append((fact, [self._admit(event) for event in fact.events]))
             case Reading():

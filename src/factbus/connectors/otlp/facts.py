@@ -87,7 +87,14 @@ class ToolReport(NamedTuple):
     event_ids: list[str]
 
 
-Fact = Event | Call | ToolReport | UnnumberedCall | Reading | SpanLink | Skipped
+class FallbackEvent(NamedTuple):
+    """An event that a hook reports better. It is left out if the log has the id `unless`, from that hook."""
+
+    event: Event
+    unless: str
+
+
+Fact = Event | FallbackEvent | Call | ToolReport | UnnumberedCall | Reading | SpanLink | Skipped
 
 
 @dataclass(frozen=True)

@@ -13,7 +13,7 @@ from collections.abc import Iterator
 from msgspec.structs import replace
 
 from factbus.connectors.coding_agents import CODEX, mcp_action
-from factbus.connectors.otlp.facts import Call, Fact, Options, Skipped, code, event, fact_id
+from factbus.connectors.otlp.facts import Call, Fact, FallbackEvent, Options, Skipped, code, event, fact_id
 from factbus.connectors.otlp.items import Item, LogRecord, Point, Span, member
 from factbus.connectors.otlp.sources.sessions import LoggedToolCall, SessionItem, is_false
 from factbus.connectors.pricing import UNKNOWN, priced
@@ -21,6 +21,7 @@ from factbus.events.payloads import RequestAccepted
 
 _PREFIX = "codex."
 _PROVIDER = "openai"
+_FILE_TOOLS = ("apply_patch", "view_image")
 # Later calls that an earlier answer covers are logged as the user's `approved_for_session` too.
 _MAY_BE_REMEMBERED = "approved_for_session"
 # These have nobody to ask, and log their automatic refusals as the user's.
@@ -118,7 +119,10 @@ def _result(item: SessionItem) -> Iterator[Fact]:
     server, arguments = attributes.text("mcp_server"), attributes.document("arguments")
     action = mcp_action(server, tool.removeprefix(f"mcp__{server}__")) if server else tool
     # A patch is sent as plain text.
-    yield from call.edges(action, arguments if isinstance(arguments, dict) else {"input": attributes.get("arguments")})
+    edges = call.edges(action, arguments if isinstance(arguments, dict) else {"input": attributes.get("arguments")})
+    # This record can overtake the hook's report, which alone has a file's full path.
+    proposed = CODEX.event_id(item.session or "", attributes.text("call_id") or "", "tool.proposed")
+    yield from (FallbackEvent(edge, proposed) for edge in edges) if tool in _FILE_TOOLS else edges
 
 
 def _subagent_run(spawned: SessionItem) -> Iterator[Fact]:
