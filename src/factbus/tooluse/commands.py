@@ -125,7 +125,8 @@ class ShellScript:
         run = [command for command in self.commands if not (command.wraps or command.guessed)]
         own = [command for command in run if not _BUILT_INS.fullmatch(command.program)]
         working = [command for command in own if command.stdin is None or command.program not in _FILTERS]
-        names = [command.program for command in working or own[:1] or run[-1:]]
+        acting = [command for command in run if command.program not in ("cd", "pushd", "popd")]
+        names = [command.program for command in working or own[:1] or acting[:1] or run[-1:]]
         if not self.understood:
             names = names[:1]  # past a syntax error, an argument may have been taken for a program
         return list(dict.fromkeys(name if _PLAIN_NAME.fullmatch(name) else "(script)" for name in names or [""]))
