@@ -2,7 +2,6 @@
 
 from collections import defaultdict
 
-from factbus.server.http.app import build_app
 from factbus.server.http.openapi import openapi_document
 
 _INTRODUCTION = """\
@@ -65,7 +64,7 @@ page ends early at 8 MiB or after two seconds of searching, and may then be empt
 
 def routes_page() -> str:
     rows = defaultdict(list)
-    for path, methods in openapi_document(build_app())["paths"].items():
+    for path, methods in openapi_document()["paths"].items():
         for method, operation in methods.items():
             purpose = " ".join(operation["description"].partition("\n\n")[0].split())
             rows[operation["tags"][0]].append(f"| `{method.upper()} {path}` | {purpose} |\n")

@@ -12,17 +12,12 @@ if TYPE_CHECKING:
     from factbus.bus.memory import MemoryBus
     from factbus.bus.nats import NatsBus
     from factbus.bus.protocol import Bus, Subscription
-    from factbus.client.approvals import Approval, ApprovalDeniedError
     from factbus.client.clients import AsyncClient, Client
     from factbus.client.digests import digest
     from factbus.client.http import UnreachableError
-    from factbus.client.jobs import Job, LeaseLostError
     from factbus.client.outbox import Outbox
-    from factbus.client.recorder import Run, ToolDeniedError
     from factbus.client.sending import Receipt
     from factbus.client.spool import Backlogged, Refused, SpoolError
-    from factbus.client.steps import ModelCall, ToolCall
-    from factbus.client.work import NothingToClaimError
     from factbus.errors import (
         ConflictError,
         FactbusError,
@@ -39,9 +34,14 @@ if TYPE_CHECKING:
     from factbus.events.payloads import *  # noqa: F403
     from factbus.events.record import Actor, Context
     from factbus.events.signatures import WebhookRejectedError, verify_signature, verify_webhook, verify_webhook_batch
-    from factbus.work.bindings.model import Binding, BindingSpec
-    from factbus.work.model import DecisionRequest, Handoff, Leased, Message, Party, WorkItem
-    from factbus.workflows.shapes import WorkflowRun
+    from factbus.features.approvals.client import Approval, ApprovalDeniedError
+    from factbus.features.executions.client.recorder import Run, ToolDeniedError
+    from factbus.features.executions.client.steps import ModelCall, ToolCall
+    from factbus.features.peers.model import Binding, BindingSpec
+    from factbus.features.work.api.model import DecisionRequest, Handoff, Leased, Message, Party, WorkItem
+    from factbus.features.work.client.jobs import Job, LeaseLostError
+    from factbus.features.work.client.work import NothingToClaimError
+    from factbus.features.workflows.shapes import WorkflowRun
 
 __version__ = "0.1.0"
 __all__ = [
@@ -63,10 +63,11 @@ __all__ = [
 
 # Searched in this order, cheapest first.
 _HOMES = (
-    "errors", "events.record", "events.event", "events.payloads", "events.signatures", "work.model",
-    "work.bindings.model", "bus.protocol", "bus.memory", "client.http", "client.sending", "client.spool",
-    "client.digests", "client.approvals", "client.jobs", "client.work", "client.workflows", "client.steps",
-    "client.recorder", "client.clients", "client.outbox", "bus.nats",
+    "errors", "events.record", "events.event", "events.payloads", "events.signatures", "features.work.api.model",
+    "features.peers.model", "bus.protocol", "bus.memory", "client.http", "client.sending", "client.spool",
+    "client.digests", "features.approvals.client", "features.work.client.jobs", "features.work.client.work",
+    "features.workflows.client", "features.executions.client.steps", "features.executions.client.recorder",
+    "client.clients", "client.outbox", "bus.nats",
 )  # fmt: skip
 
 if not TYPE_CHECKING:  # A type checker that saw this would accept any misspelt name.

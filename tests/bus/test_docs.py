@@ -3,11 +3,11 @@
 import re
 import subprocess
 import sys
-from pathlib import Path
 
 from factbus.events.catalog import LIVE_TYPES
+from tests.support.manual import manual_page
 
-PAGE = (Path(__file__).parents[2] / "docs" / "bus.md").read_text()
+PAGE = manual_page("bus")
 
 
 def test_the_first_example_prints_what_it_says():

@@ -1,10 +1,11 @@
 import asyncio
 import re
-from pathlib import Path
 
 import pytest
 
-PAGE = Path(__file__).parents[2] / "docs/python.md"
+from tests.support.manual import manual_page
+
+PAGE = manual_page("python")
 
 
 @pytest.mark.one_database
@@ -13,7 +14,7 @@ async def test_the_manuals_examples_run(server, monkeypatch, tmp_path, caplog):
     monkeypatch.setenv("FACTBUS_URL", server.url)
     monkeypatch.setenv("FACTBUS_TOKEN", server.owner_token)
     monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path))
-    for example in re.findall(r"```python\n(.*?)```", PAGE.read_text(), re.DOTALL):
+    for example in re.findall(r"```python\n(.*?)```", PAGE, re.DOTALL):
         await asyncio.to_thread(exec, example, {})
 
     assert [record.message for record in caplog.records if record.name == "factbus"] == []

@@ -8,8 +8,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from factbus.insights.edges import Edge
-from factbus.server.console.graph import MAX_BOLD_LINES, MAX_NODES, Access, draw
+from factbus.features.insights.edges import Edge
+from factbus.features.insights.graph import MAX_BOLD_LINES, MAX_NODES, Access, draw
 from tests.support.facts import an_event
 
 NOW = datetime(2026, 8, 23, tzinfo=UTC)

@@ -36,7 +36,7 @@ async def test_links_and_sessions_expire_and_are_cleared_away(server, visit, con
     clock.advance(hours=11)
     assert not await is_signed_in(console)
     await new_link(owner)
-    assert len(await server.hub.store.read(lambda tx: tx.rows(sa.select(passes)))) == 1
+    assert len(await server.services.store.read(lambda tx: tx.rows(sa.select(passes)))) == 1
 
 
 @pytest.mark.one_database("postgres")

@@ -7,15 +7,15 @@ import signal
 import socket
 import subprocess
 import sys
-from pathlib import Path
 
 import pytest
 
-from factbus.cli import hook
 from factbus.events.masking import scrub_id
+from factbus.features.agents.cli import hook
 from tests.support.cli import run_cli
 from tests.support.facts import eventually
 from tests.support.importing import audit_line
+from tests.support.manual import manual_page
 
 pytestmark = pytest.mark.one_database
 
@@ -70,7 +70,7 @@ async def test_an_installed_package_adds_an_importer(owner, cli, tmp_path, monke
     (tmp_path / "doors-1.dist-info").mkdir()
     (tmp_path / "doors-1.dist-info/METADATA").write_text("Name: doors\nVersion: 1\n")
     (tmp_path / "doors-1.dist-info/entry_points.txt").write_text("[factbus.importers]\ndoors = doors:Doors\n")
-    manual = (Path(__file__).parents[2] / "docs/importers.md").read_text()
+    manual = manual_page("importers")
     (tmp_path / "doors.py").write_text(manual.split("```python\n")[1].split("```")[0])
     monkeypatch.syspath_prepend(tmp_path)
 
@@ -133,6 +133,8 @@ class TestHook:
         assert (ran.code, "FACTBUS_TOKEN" in ran.err, await counts(owner)) == (0, True, {})
 
     def test_neither_the_hook_nor_the_importers_load_the_server_or_the_command_line_parser(self):
-        program = "import sys, factbus.cli.hook, factbus.connectors.importers.follow; print(*sys.modules)"
+        program = (
+            "import sys, factbus.features.agents.cli.hook, factbus.connectors.importers.follow; print(*sys.modules)"
+        )
         loaded = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True, check=True).stdout
         assert not {"cyclopts", "rich", "sqlalchemy", "litestar", "grpc", "yaml"} & set(loaded.split())

@@ -7,15 +7,15 @@ import msgspec
 import pytest
 from google.protobuf.json_format import ParseDict
 from opentelemetry.proto.collector.trace.v1 import trace_service_pb2 as otlp_wire
+from tests.core.test_policies import PATH as POLICIES
+from tests.core.test_policies import forbid
+from tests.telemetry.test_grpc import COST, Connector
 
 from factbus.errors import ConflictError
 from factbus.events.canonical import canonical
-from factbus.server.grpc import connector_pb2 as wire
-from tests.core.test_policies import PATH as POLICIES
-from tests.core.test_policies import forbid
+from factbus.features.grpc import connector_pb2 as wire
 from tests.support.facts import an_event
 from tests.support.otlp import chat, traces
-from tests.telemetry.test_grpc import COST, Connector
 
 pytestmark = pytest.mark.settings(grpc_listen="127.0.0.1:0")
 
@@ -24,7 +24,7 @@ SPAN_ID = "00f067aa0ba902b7"
 
 
 async def over_grpc(server, caller, call):
-    async with grpc.aio.insecure_channel(server.hub.grpc_address, [("grpc.enable_http_proxy", 0)]) as channel:
+    async with grpc.aio.insecure_channel(server.services.grpc_address, [("grpc.enable_http_proxy", 0)]) as channel:
         try:
             await call(Connector(channel, caller.token))
         except grpc.aio.AioRpcError as error:
@@ -58,7 +58,7 @@ async def otlp(server, caller, tokens):
 async def otlp_grpc(server, caller, tokens):
     ids = {"traceId": b64encode(b"t" * 16).decode(), "spanId": b64encode(b"s" * 8).decode()}
     request = ParseDict(traces(chat(tokens, 1, **ids))[1], otlp_wire.ExportTraceServiceRequest())
-    async with grpc.aio.insecure_channel(server.hub.grpc_address, [("grpc.enable_http_proxy", 0)]) as channel:
+    async with grpc.aio.insecure_channel(server.services.grpc_address, [("grpc.enable_http_proxy", 0)]) as channel:
         export = channel.unary_unary("/opentelemetry.proto.collector.trace.v1.TraceService/Export")
         try:
             answer = await export(request.SerializeToString(), metadata=[("authorization", f"Bearer {caller.token}")])
@@ -81,7 +81,7 @@ every_edge = pytest.mark.parametrize("edge", [*PUBLISHING, otlp, otlp_grpc])
 
 
 def counted(server, status):
-    return server.hub.metrics.get_sample_value("factbus_events_total", {"status": status})
+    return server.services.metrics.get_sample_value("factbus_events_total", {"status": status})
 
 
 async def inputs(server):
@@ -113,7 +113,7 @@ async def test_an_event_is_completed_stored_once_and_counted(server, edge):
 
         return complete
 
-    server.hub.intake.completers.append(prepare)
+    server.services.intake.completers.append(prepare)
     caller = await server.caller("producer")
     assert [await edge(server, caller, 7), await edge(server, caller, 7)] == [None, None]
     [stored] = await server.owner.events("cost.sampled")
@@ -147,13 +147,13 @@ async def test_a_policy_can_take_away_an_admins_right_to_undo_spend(server, edge
 
 @every_edge
 async def test_a_check_refuses_inside_the_transaction(server, edge):
-    server.hub.intake.checks.append(RefuseThirteenAndRepeats())
+    server.services.intake.checks.append(RefuseThirteenAndRepeats())
     assert "Unlucky" in await edge(server, await server.caller("producer"), 13)
     assert (await inputs(server), counted(server, "rejected")) == ([], 1)
 
 
 async def test_a_check_spares_neighbours_and_resends_but_ends_a_push(server):
-    server.hub.intake.checks.append(RefuseThirteenAndRepeats())
+    server.services.intake.checks.append(RefuseThirteenAndRepeats())
     batch = [an_event(InputTokens=tokens) for tokens in (1, 13, 2)]
     for status in ("accepted", "duplicate"):
         answer = await server.owner.ok("POST", "/v1/events", batch)

@@ -33,7 +33,7 @@ def model_call(padding_bytes=0):
 
 
 async def export_over_grpc(server, token, body, compression=None):
-    async with grpc.aio.insecure_channel(server.hub.grpc_address, [("grpc.enable_http_proxy", 0)]) as channel:
+    async with grpc.aio.insecure_channel(server.services.grpc_address, [("grpc.enable_http_proxy", 0)]) as channel:
         export = channel.unary_unary("/opentelemetry.proto.collector.trace.v1.TraceService/Export")
         call = export(body, metadata=[("authorization", f"Bearer {token}")], compression=compression)
         return (await call.code()).name

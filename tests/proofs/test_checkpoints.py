@@ -96,7 +96,7 @@ async def test_a_checkpoint_is_recorded_each_minute_in_which_the_log_grew_otherw
 @pytest.mark.one_database
 async def test_each_tenant_has_its_own_origin_and_key(server, auditor):
     key = await (await server.tenant("Acme")).ok("GET", "/v1/ledger/key")
-    assert key["origin"] == f"factbus/{server.hub.store.installation_id}/Acme/1"
+    assert key["origin"] == f"factbus/{server.services.store.installation_id}/Acme/1"
     assert VerifierKey.parse(key["verifier_key"]).public_key != VerifierKey.parse(auditor.key).public_key
 
 
@@ -161,7 +161,7 @@ async def test_a_holder_of_the_first_key_follows_two_rotations(server, auditor, 
         third,
     ]
 
-    store = server.hub.store
+    store = server.services.store
     retired, stored = await store.read(lambda tx: tx.scalars(sa.select(signing_keys.c.seed).order_by("number")))
     key = VerifierKey.parse(third)
     assert retired is None

@@ -2,7 +2,6 @@ import asyncio
 import json
 import re
 import threading
-from pathlib import Path
 from zipfile import ZipFile
 
 import jsonschema
@@ -12,15 +11,16 @@ import sqlalchemy as sa
 
 from factbus.errors import UnauthenticatedError
 from factbus.events.payloads.built_in import LedgerRedacted
-from factbus.ledger.export import streaming
+from factbus.features.auditing.export import streaming
+from factbus.features.auditing.service import Auditing
 from factbus.ledger.tables import records
 from factbus.proofs import writer
 from factbus.proofs.manifest import Selection
 from factbus.proofs.notes import VerifierKey
 from factbus.proofs.verifier import verify_export
-from factbus.reading.auditing import Auditing
 from tests.proofs.sample_log import Unpacked
 from tests.support.facts import PAYLOADS, TIME, an_event, eventually
+from tests.support.manual import manual_page
 
 ALICE = {"type": "human", "id": "alice@example.com"}
 
@@ -45,15 +45,17 @@ async def remove_payloads(server, first, last, reason):
         change.tx.execute(sa.update(records).where(records.c.seq.between(first, last)).values(salt=None, payload=None))
         if reason:
             change.record(
-                "ledger.redacted", LedgerRedacted(reason=reason, ranges=[(first, last)]), source="factbus.privacy"
+                "ledger.redacted",
+                LedgerRedacted(reason=reason, ranges=[(first, last)]),
+                source="factbus.privacy",
             )
 
-    await server.hub.ledger.change(await server.hub.ledger.tenant("default"), remove)
+    await server.services.ledger.change(await server.services.ledger.tenant("default"), remove)
 
 
 async def begin_export(server, token):
-    principal = await server.hub.authenticator.authenticate(f"Bearer {token}")
-    return await server.hub[Auditing].export(principal, Selection(), None)
+    principal = await server.services.authenticator.authenticate(f"Bearer {token}")
+    return await server.services[Auditing].export(principal, Selection(), None)
 
 
 async def test_the_whole_log_verifies_and_its_export_is_on_the_record(auditor, owner, cli, monkeypatch):
@@ -217,7 +219,7 @@ async def test_exports_take_turns_and_a_token_that_stalls_its_own_holds_up_no_ot
 
 @pytest.mark.one_database
 async def test_the_manuals_first_commands_work_as_written(auditor, cli, tmp_path, monkeypatch):
-    manual = (Path(__file__).parents[2] / "docs/auditing.md").read_text().partition("\n## ")[0]
+    manual = manual_page("auditing").partition("\n## ")[0]
     monkeypatch.chdir(tmp_path)
     for command, saved_as in re.findall(r"^factbus ([^>&#\n]+)(?:> (\S+))?", manual, re.MULTILINE):
         await auditor.publish(1)
@@ -240,7 +242,7 @@ async def test_abandoned_exports_hold_no_snapshot_and_no_thread(server, auditor,
         await auditor.publish(1)
 
     async def wal_is_emptied():
-        return await server.hub.store.maintain("PRAGMA wal_checkpoint(TRUNCATE)") == [(0, 0, 0)]
+        return await server.services.store.maintain("PRAGMA wal_checkpoint(TRUNCATE)") == [(0, 0, 0)]
 
     await eventually(wal_is_emptied)
     await stalled.aclose()

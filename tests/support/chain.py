@@ -17,7 +17,7 @@ def whole_chain(lines):
 
 
 async def chain_of(server, tenant="default"):
-    ledger, lines = server.hub.ledger, []
+    ledger, lines = server.services.ledger, []
     tenant = await ledger.tenant(tenant)
     size = await ledger.size(tenant)
     while len(lines) < size:

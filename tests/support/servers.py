@@ -43,7 +43,7 @@ class Caller(httpx.AsyncClient):
 
 
 class Server:
-    """`owner` calls it with the first token, and `hub` reaches inside it."""
+    """`owner` calls it with the first token, and `services` reaches inside it."""
 
     def __init__(self, settings, clock):
         self.settings = settings
@@ -53,8 +53,8 @@ class Server:
         self._callers = []
 
     async def start(self):
-        self.hub = await self._running.enter_async_context(run_server(self.settings, self.clock))
-        self.url = self.hub.url
+        self.services = await self._running.enter_async_context(run_server(self.settings, self.clock))
+        self.url = self.services.url
         token_file = self.data / "owner.token"
         self.owner_token = token_file.read_text().strip() if token_file.exists() else None
         self.owner = self.using(self.owner_token)

@@ -6,6 +6,7 @@ import yaml
 
 from factbus.server.settings import Settings
 from tests.support.facts import an_event, eventually
+from tests.support.manual import manual_page
 
 ROOT = Path(__file__).parents[2]
 
@@ -28,4 +29,4 @@ async def test_the_alerts_and_the_manual_name_the_metrics_that_a_server_has(owne
     served = {name for name in await eventually(scraped) if not name.endswith("_created")}
     rules = yaml.safe_load((ROOT / "deploy/alerts.yaml").read_text())["groups"][0]["rules"]
     assert {name for rule in rules for name in re.findall(r"factbus_\w+", rule["expr"])} <= served
-    assert set(re.findall(r"`(factbus_\w+)`", (ROOT / "docs/operations.md").read_text())) == served
+    assert set(re.findall(r"`(factbus_\w+)`", manual_page("operations"))) == served

@@ -10,7 +10,7 @@ import pytest
 import requests
 import schemathesis
 
-from factbus.server.http.gate import needs_token
+from factbus.server.http.authentication import needs_token
 
 PUBLISHING = {"/v1/events", "/v1/traces", "/v1/logs", "/v1/metrics"}
 # Where a route asks more of a body than its schema can say.

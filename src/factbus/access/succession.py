@@ -7,8 +7,8 @@ import sqlalchemy as sa
 from msgspec import Meta
 
 from factbus.access.principal import Principal
-from factbus.access.requests import Body
 from factbus.access.tables import tokens
+from factbus.api.bodies import Body
 from factbus.store.transaction import Row, Transaction
 
 Fingerprint = Annotated[str, Meta(pattern=r"^[0-9a-f]{16}$", examples=["9f86d081884c7d65"])]

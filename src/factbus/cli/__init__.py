@@ -1,7 +1,7 @@
-"""The `factbus` command: the table of commands, and what becomes of an error.
+"""The `factbus` command: finding the chosen command, and reporting its error.
 
 Only the chosen command's module is imported, and this one stays light: `factbus hook` runs before every tool call
-of an agent. A command's module is named after it, and its `app` takes the remaining arguments.
+of an agent. `factbus.features` lists the commands. Each module's `app` takes the remaining arguments.
 """
 
 import io
@@ -16,62 +16,16 @@ from typing import Any
 from factbus import __version__
 from factbus.cli.text import printable
 from factbus.errors import FactbusError
+from factbus.features import FEATURES
 
-SECTIONS = {
-    "Run": {
-        "serve": "Run the server.",
-        "demo": "Play an agent's day against a real server, then verify its ledger.",
-    },
-    "Send": {
-        "publish": "Publish events from JSON or JSON Lines files.",
-        "import": "Import audit logs, grants and agent traffic.",
-        "connect": "Set up an agent to report here.",
-        "hook": "Serve one Claude Code hook call.",
-        "mcp": "Offer work, messages and approvals to an agent, over MCP.",
-        "schemas": "Register and check your own event types.",
-    },
-    "Read": {
-        "events": "Query the log.",
-        "tail": "Follow the log as it grows.",
-        "executions": "Show what an agent's run did, and on whose authority.",
-        "spend": "Report what model calls cost.",
-        "budgets": "Manage spending limits.",
-        "prices": "Keep your own prices for models, and reprice past spend.",
-        "access": "Show who touched what, and where that drifts from what is permitted.",
-        "metrics": "Report adoption metrics.",
-        "findings": "List security findings.",
-    },
-    "Deliver": {
-        "subscriptions": "Manage webhook subscriptions.",
-        "deliveries": "Inspect and repeat webhook deliveries.",
-        "listen": "Receive webhooks on this machine and check their signatures.",
-        "bus": "Inspect and repeat the events that a server module gave up on.",
-    },
-    "Prove": {
-        "export": "Write the ledger, or part of it, to a zip with its proofs.",
-        "verify": "Check an export, with no server.",
-        "ledger": "Manage checkpoints and signing keys, and watch a log from outside.",
-    },
-    "Coordinate": {
-        "approvals": "Ask for approvals and decide them.",
-        "work": "Manage work items and leases.",
-        "messages": "Send messages and read an inbox.",
-        "handoffs": "Hand work from one owner to another.",
-        "bindings": "Give work to remote agents and tools.",
-        "workflows": "Save and run workflows.",
-    },
-    "Administer": {
-        "tokens": "Manage tokens.",
-        "tenants": "Manage tenants.",
-        "policies": "Manage access and approval policies.",
-        "erase": "Erase a person's data.",
-        "whois": "Show whom a pseudonym in the log stands for.",
-        "backup": "Back up a running server.",
-        "restore": "Restore a backup.",
-        "copy-database": "Copy everything to another database.",
-    },
+_HEADINGS = "Run", "Send", "Read", "Deliver", "Prove", "Coordinate", "Administer"
+_OWN_COMMANDS = {
+    "serve": ("Run", "Run the server."),
+    "demo": ("Run", "Play an agent's day against a real server, then verify its ledger."),
 }
-COMMANDS = {name: summary for section in SECTIONS.values() for name, summary in section.items()}
+_LISTED = [*_OWN_COMMANDS.items(), *(command for commands in FEATURES.values() for command in commands.items())]
+SECTIONS = {title: {name: line for name, (heading, line) in _LISTED if heading == title} for title in _HEADINGS}
+COMMANDS = {name: line for name, (_, line) in _LISTED}
 
 
 class UsageError(FactbusError):
@@ -102,7 +56,11 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 
 def load(command: str) -> Any:
-    return import_module(f"factbus.cli.{'import_' if command == 'import' else command.replace('-', '_')}").app
+    for feature, commands in FEATURES.items():
+        if command in commands:
+            module = f".{command.replace('-', '_')}" if len(commands) > 1 else ""
+            return import_module(f"factbus.features.{feature}.cli{module}").app
+    return import_module(f"factbus.cli.{command}").app
 
 
 def _run(arguments: list[str]) -> int:

@@ -1,15 +1,23 @@
 """How an operator's command finds its server: the environment first, then this machine's data folder."""
 
 import os
+from collections.abc import Iterator
 from pathlib import Path
+from typing import Any, TypeVar
 
 import platformdirs
 
-from factbus.client.connection import DEFAULT_URL, Target
+from factbus.api.operation import NO_CONDITIONS, Conditions, Operation
+from factbus.api.queries import Page
+from factbus.client.calling import Api
+from factbus.client.connection import DEFAULT_URL, BlockingConnection, Target
 from factbus.client.http import Http, blocking_http
-from factbus.client.modes import Sync
+from factbus.client.modes import Sync, finish, iterate
 from factbus.errors import UnauthenticatedError
 from factbus.text import decode_text
+
+T = TypeVar("T")
+Group = TypeVar("Group", bound=Api[Sync])
 
 
 def data_folder(given: Path | None = None) -> Path:
@@ -36,6 +44,23 @@ def operator_target(*, timeout_seconds: float = 30) -> Target:
 
 def connect(*, timeout_seconds: float = 30) -> Http[Sync]:
     return blocking_http(operator_target(timeout_seconds=timeout_seconds))
+
+
+def sdk(group: type[Group], conditions: Conditions = NO_CONDITIONS) -> Group:
+    """A group of the SDK's calls, as in `sdk(Leases[Sync]).revoke(...)`. Its changes carry these conditions."""
+    connection = BlockingConnection(operator_target())
+    connection.conditions = conditions
+    return group(connection, Sync)
+
+
+def call(operation: Operation[T], /, *ids: object, conditions: Conditions = NO_CONDITIONS, **fields: Any) -> T:
+    """For an operation that has no method in the SDK."""
+    return finish(sdk(Api[Sync], conditions)._call(operation, *ids, **fields))
+
+
+def items(operation: Operation[Page[T]], /, *ids: object, **query: Any) -> Iterator[T]:
+    """A list's items, page after page: all of them, or the first `limit`."""
+    return iterate(sdk(Api[Sync])._each(operation, *ids, **query))
 
 
 def _read(path: Path) -> str | None:

@@ -1,11 +1,13 @@
 """What every command's parser shares: its settings, and the options that recur."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 from datetime import UTC, date, datetime, time, timedelta, tzinfo
 from typing import Annotated
 
 from cyclopts import App, Parameter, Token, validators
 
+from factbus.api.operation import Conditions
 from factbus.cli import COMMANDS, UsageError
 from factbus.clock import AmbiguousUnitError, parse_duration
 from factbus.errors import InvalidError
@@ -70,6 +72,15 @@ def labels(options: Sequence[str] | None) -> dict[str, str]:
     return found
 
 
+@Parameter(name="*")
+@dataclass(frozen=True, kw_only=True)
+class ConditionOptions(Conditions):
+    if_match: Annotated[int | None, Parameter(help="Only if this is still its version.")] = None
+    idempotency_key: Annotated[str | None, Parameter(help="A repeat with this key does nothing new.")] = None
+
+
+UNCONDITIONAL = ConditionOptions()
+
 Json = Annotated[bool, Parameter(name="--json", help="Print JSON.", show_default=False)]
 Csv = Annotated[bool, Parameter(name="--csv", help="Print CSV.", show_default=False)]
 Limit = Annotated[int, Parameter(help="Show at most this many.", validator=validators.Number(gte=1))]
@@ -77,6 +88,7 @@ Label = Annotated[
     list[str] | None, Parameter(help="Such as team=search: put on every cost that the token reports. Repeatable.")
 ]
 Duration = Annotated[timedelta | None, Parameter(converter=_duration, n_tokens=1, metavar="DURATION")]
+Wait = Annotated[Duration, Parameter(help="Wait up to this long for the outcome, such as 30s.")]
 Moment = Annotated[datetime | None, Parameter(converter=_moment, n_tokens=1, metavar="TIME")]
 Since = Annotated[Moment, Parameter(help="From this time: an age such as 2h, a UTC day or month, or RFC 3339.")]
 Until = Annotated[Moment, Parameter(help="Before this time.")]

@@ -6,6 +6,7 @@ import re
 import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
+from datetime import UTC, datetime
 from textwrap import indent
 from typing import Any
 
@@ -17,7 +18,7 @@ from rich.text import Text
 
 from factbus.cli.text import printable
 
-# A heading, and the row's key for it or a function of the row.
+# A heading, and the name of the row's field for it or a function of the row.
 Columns = Mapping[str, str | Callable[[Any], object]]
 
 _TIME = re.compile(r"(\d{4}-\d\d-\d\d)T(\d\d:\d\d:\d\d)(?:\.\d+)?(?:Z|\+00:00)")
@@ -49,12 +50,12 @@ def show(answer: object, *sentences: str, json: bool) -> None:
         say(sentence)
 
 
-def show_fields(item: Mapping[str, Any], *, json: bool = False) -> None:
+def show_fields(item: object, *, json: bool = False) -> None:
     """One thing, a field a line. Empty fields are left out."""
     if json:
         print_json(item)
         return
-    filled = {name: cell(value) for name, value in item.items() if value not in (None, "", [], {})}
+    filled = {name: cell(value) for name, value in msgspec.to_builtins(item).items() if value not in (None, "", [], {})}
     width = max(map(len, filled), default=0)
     for name, text in filled.items():
         say((f"{name.replace('_', ' '):<{width}}  ", "dim"), text)
@@ -67,7 +68,7 @@ def show_table(
     if json:
         _print_array(rows)
         return
-    values = ([pick(row) if callable(pick) else row.get(pick) for pick in columns.values()] for row in rows)
+    values = ([pick(row) if callable(pick) else _field(row, pick) for pick in columns.values()] for row in rows)
     if csv:
         writer = csv_format.writer(sys.stdout, lineterminator="\n")
         writer.writerow(map(_csv_cell, columns))
@@ -89,6 +90,8 @@ def cell(value: object) -> str:
             return f"{value:,}"
         case str():
             return f"{time[1]} {time[2]}Z" if (time := _TIME.fullmatch(value)) else printable(value)
+        case datetime():
+            return f"{value.astimezone(UTC):%Y-%m-%d %H:%M:%S}Z"
         case list() | tuple():
             return ", ".join(map(cell, value))
     return printable(msgspec.json.encode(value).decode())
@@ -110,6 +113,10 @@ def progress(doing: str, *, total: int | None = None, unit: str = "") -> Iterato
     ) as bar:
         task = bar.add_task(printable(doing), total=total)
         yield lambda done: bar.advance(task, done)
+
+
+def _field(row: Any, name: str) -> object:
+    return row.get(name) if isinstance(row, Mapping) else msgspec.to_builtins(getattr(row, name))
 
 
 def _print_array(rows: Iterable[object]) -> None:

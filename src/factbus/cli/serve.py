@@ -21,9 +21,9 @@ from factbus.cli.options import Json, new_app
 from factbus.cli.output import print_json, say
 from factbus.errors import InvalidError, UnavailableError
 from factbus.server.console.sessions import Sessions
-from factbus.server.hub import Hub
 from factbus.server.logs import configure_logs
 from factbus.server.running import run_server
+from factbus.server.services import Services
 from factbus.server.settings import Settings
 from factbus.store.files import OWNER_TOKEN_FILE
 from factbus.text import decode_text
@@ -58,9 +58,9 @@ async def _serve(settings: Settings, *, json: bool) -> None:
     stopping = asyncio.Event()
     for number in (signal.SIGTERM, signal.SIGINT):
         asyncio.get_running_loop().add_signal_handler(number, stopping.set)
-    async with run_server(settings) as hub:
+    async with run_server(settings) as services:
         _tune_interpreter()
-        await _greet(hub, json=json)
+        await _greet(services, json=json)
         await stopping.wait()
         # A frozen database would hold the threads that wait on it, and so the process, for ever.
         watchdog = threading.Timer(SHUTDOWN_SECONDS, _abandon_shutdown)
@@ -80,20 +80,22 @@ def _tune_interpreter() -> None:
     gc.set_threshold(20_000, 20, 20)
 
 
-async def _greet(hub: Hub, *, json: bool) -> None:
-    folder, console = hub.settings.folder, hub.public_url
-    if hub.is_new:
+async def _greet(services: Services, *, json: bool) -> None:
+    folder, console = services.settings.folder, services.public_url
+    if services.is_new:
         with suppress(UnavailableError):  # the server is already serving, and a link is not worth stopping it for
-            owner = await hub.authenticator.authenticate(f"Bearer {(folder / OWNER_TOKEN_FILE).read_text()}")
-            console = await hub[Sessions].link(owner)
+            owner = await services.authenticator.authenticate(f"Bearer {(folder / OWNER_TOKEN_FILE).read_text()}")
+            console = await services[Sessions].link(owner)
     if json:
-        print_json({"url": hub.url, "grpc": hub.grpc_address, "data": str(folder), "console": console}, line=True)
+        print_json(
+            {"url": services.url, "grpc": services.grpc_address, "data": str(folder), "console": console}, line=True
+        )
     else:
-        grpc = f", and for gRPC on {hub.grpc_address}" if hub.grpc_address else ""
-        say(f"factbus is listening on {hub.url}{grpc}. Its data is in {folder}")
-        if hub.is_new:
-            say(f"The owner's token is in {OWNER_TOKEN_FILE} there. Keep a copy of {hub.settings.master_key_file}")
-        if console != hub.public_url:
+        grpc = f", and for gRPC on {services.grpc_address}" if services.grpc_address else ""
+        say(f"factbus is listening on {services.url}{grpc}. Its data is in {folder}")
+        if services.is_new:
+            say(f"The owner's token is in {OWNER_TOKEN_FILE} there. Keep a copy of {services.settings.master_key_file}")
+        if console != services.public_url:
             say(f"Sign in to the console with this link, which works once, within an hour: {console}")
     sys.stdout.flush()
 

@@ -8,25 +8,26 @@ from typing import Any, Self, Unpack
 
 import msgspec
 
-from factbus.client.approvals import Approvals
-from factbus.client.bindings import Bindings
+from factbus.client.calling import Api
 from factbus.client.connection import AsyncConnection, BlockingConnection, Target
-from factbus.client.decorator import F, ToolDecorator
 from factbus.client.following import Reader
-from factbus.client.http import Api, Http
-from factbus.client.messages import Messages
+from factbus.client.http import Http
 from factbus.client.modes import Async, BlockingScope, Mode, Sync, call, stream
-from factbus.client.recorder import About, Run, current_trail, open_run
 from factbus.client.sender import Sender
 from factbus.client.sending import Receipt, send
 from factbus.client.spool import Backlogged, Refused, Spool
-from factbus.client.steps import EventId
 from factbus.client.stranded import default_spool
 from factbus.client.wire import Publishable, repeatable, stamped
-from factbus.client.work import Work
-from factbus.client.workflows import Workflows
 from factbus.events.event import Event, decode_event
 from factbus.events.payloads import ExternalReference
+from factbus.features.approvals.client import Approvals
+from factbus.features.executions.client.decorator import F, ToolDecorator
+from factbus.features.executions.client.recorder import About, Run, current_trail, open_run
+from factbus.features.executions.client.steps import EventId
+from factbus.features.peers.client import Bindings
+from factbus.features.work.client.messages import Messages
+from factbus.features.work.client.work import Work
+from factbus.features.workflows.client import Workflows
 
 DRAIN_SECONDS = 5
 

@@ -11,6 +11,7 @@ from typing import Any, Self, TypeVar
 
 import httpx
 
+from factbus.api.operation import NO_CONDITIONS
 from factbus.errors import InvalidError, UnauthenticatedError
 
 DEFAULT_URL = "http://127.0.0.1:4318"
@@ -94,6 +95,7 @@ class Connection(ABC):
 
     target: Target
     pool: httpx.Client | httpx.AsyncClient
+    conditions = NO_CONDITIONS  # for the versioned changes that state none of their own
 
     @abstractmethod
     async def open(self, request: httpx.Request) -> httpx.Response:

@@ -5,7 +5,8 @@ from collections.abc import AsyncGenerator, Mapping
 from pathlib import Path
 from typing import Any
 
-from factbus.client.http import PAGE_SIZE, Api
+from factbus.client.calling import Api
+from factbus.client.http import PAGE_SIZE
 from factbus.client.modes import Mode, stream
 from factbus.client.sending import log
 from factbus.errors import InvalidError, UnavailableError

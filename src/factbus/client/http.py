@@ -11,7 +11,7 @@ import httpx
 import msgspec
 
 from factbus.client.connection import BlockingConnection, Connection, Target
-from factbus.client.modes import Async, Dual, Mode, Sync, call, stream
+from factbus.client.modes import Dual, Mode, Sync, call, stream
 from factbus.errors import HTTP_STATUSES, FactbusError, InvalidError, RateLimitedError, UnavailableError
 
 PAGE_SIZE = 1000
@@ -199,12 +199,3 @@ def error_from(described: Mapping[str, str], family: type[FactbusError]) -> Fact
 
 def blocking_http(target: Target) -> Http[Sync]:
     return Http(BlockingConnection(target), Sync)
-
-
-class Api(Dual[Mode]):
-    """A group of calls, such as `client.work`. They await `self._http`, and wait with `self._connection.sleep`."""
-
-    def __init__(self, connection: Connection, mode: type[Mode]) -> None:
-        super().__init__(mode)
-        self._connection = connection
-        self._http = Http(connection, Async)

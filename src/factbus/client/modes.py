@@ -72,7 +72,7 @@ class stream(_Method, Generic[P, T]):  # noqa: N801
     """An async generator: the blocking form is a plain one."""
 
     def __init__(self, method: Callable[Concatenate[Any, P], AsyncGenerator[T, None]]) -> None:
-        super().__init__(method, _iterate)
+        super().__init__(method, iterate)
 
     @overload
     def __get__(self, owner: None, _: type) -> Self: ...
@@ -100,7 +100,7 @@ class scope(_Method, Generic[P, T]):  # noqa: N801
         return self._bind(owner)
 
 
-def _iterate(items: AsyncGenerator[T, None]) -> Generator[T, None, None]:
+def iterate(items: AsyncGenerator[T, None]) -> Generator[T, None, None]:
     try:
         while True:
             yield finish(anext(items))

@@ -13,7 +13,8 @@ from msgspec.structs import asdict, replace
 
 from factbus.access.authenticator import Authenticator
 from factbus.access.principal import Principal
-from factbus.access.requests import Body, Name
+from factbus.api.bodies import Body, Name
+from factbus.api.queries import Page, PageRequest
 from factbus.errors import ConflictError, FactbusError, InvalidError, NotFoundError
 from factbus.events.admission import Sender, admit_json
 from factbus.events.mentions import Mentions
@@ -30,7 +31,7 @@ from factbus.ledger.change import Change
 from factbus.ledger.id_index import find_sealed
 from factbus.ledger.log import Ledger
 from factbus.ledger.tenants import Tenant
-from factbus.store.paging import Page, PageRequest, from_row, read_page
+from factbus.store.paging import from_row, read_page
 from factbus.store.transaction import Row, Transaction
 
 MAX_HELD = 1000

@@ -10,7 +10,8 @@ import sqlalchemy as sa
 from msgspec import Meta, Struct
 
 from factbus.access.principal import Principal
-from factbus.access.requests import Body
+from factbus.api.bodies import Body
+from factbus.api.queries import Page, PageRequest
 from factbus.errors import ConflictError, InvalidError, NotFoundError
 from factbus.events.canonical import canonical
 from factbus.events.catalog import CUSTOM_PREFIX
@@ -22,7 +23,7 @@ from factbus.intake.tenant_schema import TenantSchema
 from factbus.ledger.change import Change
 from factbus.ledger.log import Ledger
 from factbus.ledger.tenants import Tenant
-from factbus.store.paging import Page, PageRequest, read_page
+from factbus.store.paging import read_page
 from factbus.store.transaction import Row, Transaction
 
 MAX_VERSIONS = 1000

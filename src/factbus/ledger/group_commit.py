@@ -17,7 +17,7 @@ FEW_DRAFTS = 100  # a commit of fewer costs more than its drafts do
 TURNS_TO_ARRIVE = 3  # of the event loop, from a request's bytes being readable to its drafts being submitted
 
 
-class Request(NamedTuple, Generic[Item, Answer]):
+class PendingCommit(NamedTuple, Generic[Item, Answer]):
     drafts: Sequence[Item]
     answer: asyncio.Future[list[Answer]]
 
@@ -25,12 +25,12 @@ class Request(NamedTuple, Generic[Item, Answer]):
 class GroupCommit(Generic[Item, Answer]):
     def __init__(self, commit: Callable[[Tenant, list[Item]], Awaitable[list[Answer]]]) -> None:
         self._commit = commit
-        self._waiting: dict[int, tuple[deque[Request[Item, Answer]], asyncio.Task[None]]] = {}
+        self._waiting: dict[int, tuple[deque[PendingCommit[Item, Answer]], asyncio.Task[None]]] = {}
 
     def submit(self, tenant: Tenant, drafts: Sequence[Item]) -> asyncio.Future[list[Answer]]:
         if tenant.id not in self._waiting:
             self._waiting[tenant.id] = deque(), asyncio.create_task(self._drain(tenant))
-        request = Request(drafts, asyncio.get_running_loop().create_future())
+        request = PendingCommit(drafts, asyncio.get_running_loop().create_future())
         self._waiting[tenant.id][0].append(request)
         return request.answer
 
@@ -45,7 +45,7 @@ class GroupCommit(Generic[Item, Answer]):
             await self._answer(tenant, group)
         del self._waiting[tenant.id]
 
-    async def _answer(self, tenant: Tenant, group: list[Request[Item, Answer]]) -> None:
+    async def _answer(self, tenant: Tenant, group: list[PendingCommit[Item, Answer]]) -> None:
         try:
             outcomes = await self._commit(tenant, [draft for request in group for draft in request.drafts])
         except Exception as error:
@@ -62,7 +62,7 @@ class GroupCommit(Generic[Item, Answer]):
             start += len(drafts)
 
 
-async def _let_stragglers_in(queue: deque[Request[Item, Answer]]) -> None:
+async def _let_stragglers_in(queue: deque[PendingCommit[Item, Answer]]) -> None:
     """Hold a small group back while more requests keep joining it. On an idle server this takes microseconds."""
     seen = 0
     while seen < len(queue) and sum(len(request.drafts) for request in islice(queue, FEW_DRAFTS)) < FEW_DRAFTS:

@@ -24,7 +24,7 @@ from factbus.ledger.tables import ledger_damage, records
 from factbus.ledger.tenants import Tenant, tenant_names
 from factbus.ledger.tree import read_head
 from factbus.proofs.ranges import Ranges
-from factbus.store.duties import Duty
+from factbus.store.leased_tasks import LeasedTask
 from factbus.store.transaction import Transaction
 
 PAUSE_SECONDS = 1  # after each section, in the background
@@ -62,10 +62,10 @@ class Scrubber:
         await self._raise_finding(tenant)
         return None
 
-    async def check_in_background(self, duty: Duty) -> None:
+    async def check_in_background(self, task: LeasedTask) -> None:
         while True:
             for name in await self._store.read(tenant_names):
-                await self._take_turn(await self._ledger.tenant(name), duty)
+                await self._take_turn(await self._ledger.tenant(name), task)
             await self._store.clock.sleep(REST_SECONDS)
 
     async def check_what_readers_noticed(self) -> None:
@@ -87,12 +87,12 @@ class Scrubber:
         self._noticed[tenant_id, section] = None
         self._bell.set()
 
-    async def _take_turn(self, tenant: Tenant, duty: Duty) -> None:
+    async def _take_turn(self, tenant: Tenant, task: LeasedTask) -> None:
         checked = await self._store.read(lambda tx: read_cursor(tx, tenant, _CURSOR))
         next_seq = await self.check(tenant, checked + 1, pause_seconds=PAUSE_SECONDS)
 
         def move_cursor(tx: Transaction) -> None:
-            duty.check(tx)
+            task.check(tx)
             save_cursor(tx, tenant, _CURSOR, next_seq - 1 if next_seq else 0)
 
         if checked or next_seq:

@@ -7,7 +7,7 @@ import sqlalchemy as sa
 from factbus.errors import ConflictError, NotFoundError
 from factbus.events.record import NO_PREVIOUS_HASH
 from factbus.ledger.tables import heads, tenants
-from factbus.store.duties import DUTIES_CHANGED
+from factbus.store.leased_tasks import TASKS_CHANGED
 from factbus.store.transaction import Transaction
 from factbus.store.vault import Vault
 
@@ -26,7 +26,7 @@ def create_tenant(tx: Transaction, vault: Vault, name: str) -> Tenant:
     id = (tx.scalar(sa.select(sa.func.max(tenants.c.id))) or 0) + 1
     tx.execute(sa.insert(tenants).values(id=id, name=name, created_at=tx.now))
     tx.execute(sa.insert(heads).values(tenant_id=id, size=0, last_hash=NO_PREVIOUS_HASH, frontier=b""))
-    tx.signal(DUTIES_CHANGED)
+    tx.signal(TASKS_CHANGED)
     return find_tenant(tx, vault, id)
 
 

@@ -23,7 +23,7 @@ from factbus.ledger.queries import records_at
 from factbus.ledger.tables import skipped_records
 from factbus.ledger.tenants import Tenant, tenant_names
 from factbus.proofs.ranges import Ranges
-from factbus.store.duties import Duties, Duty
+from factbus.store.leased_tasks import LeasedTask, LeasedTasks
 from factbus.store.transaction import Transaction
 
 T = TypeVar("T")
@@ -48,7 +48,7 @@ class View(Protocol):
 
 
 class Views:
-    def __init__(self, ledger: Ledger, duties: Duties) -> None:
+    def __init__(self, ledger: Ledger, duties: LeasedTasks) -> None:
         self._ledger = ledger
         self._store = ledger.store
         self._views: dict[str, View] = {}
@@ -94,36 +94,36 @@ class Views:
 
         await self.change(tenant, empty, by=by)
 
-    async def _keep_current(self, duty: Duty) -> None:
-        tenant = await self._ledger.tenant(duty.key)
+    async def _keep_current(self, task: LeasedTask) -> None:
+        tenant = await self._ledger.tenant(task.key)
         with self._store.signals.watch(growth_topic(tenant.id)) as grown:
             while True:
                 await self._store.clock.sleep(LINGER_SECONDS)
                 size = self._ledger.known_size(tenant)
                 # Together, so that SQLite commits them as one group and a view that fails holds up no other.
-                folds = [self._advance(view, tenant, size, duty) for view in self._views.values()]
+                folds = [self._advance(view, tenant, size, task) for view in self._views.values()]
                 for failure in filter(None, await asyncio.gather(*folds, return_exceptions=True)):
                     raise failure
                 while self._ledger.known_size(tenant) == size:
                     grown.clear()
                     await grown.wait()
 
-    async def _advance(self, view: View, tenant: Tenant, size: int, duty: Duty | None = None) -> None:
+    async def _advance(self, view: View, tenant: Tenant, size: int, task: LeasedTask | None = None) -> None:
         seq, repaired = await self._store.read(
             lambda tx: (read_cursor(tx, tenant, f"view/{view.name}"), _skipped_and_repaired(tx, tenant, view))
         )
         for seqs in repaired:
             await self._store.write(partial(_fold_late, view, tenant, seqs))
         while seq < size:
-            seq = await self._fold_next(view, tenant, seq, duty)
+            seq = await self._fold_next(view, tenant, seq, task)
 
-    async def _fold_next(self, view: View, tenant: Tenant, seq: int, duty: Duty | None) -> int:
+    async def _fold_next(self, view: View, tenant: Tenant, seq: int, task: LeasedTask | None) -> int:
         records, reached = await self._ledger.read(tenant, seq + 1, BATCH_SIZE)
         wanted = _wanted(view, records)
 
         def fold(tx: Transaction) -> int:
-            if duty:
-                duty.check(tx)
+            if task:
+                task.check(tx)
             _lock_views(tx, tenant)
             if (stored := read_cursor(tx, tenant, f"view/{view.name}")) != seq:
                 return stored  # a query, perhaps on another server, got here first

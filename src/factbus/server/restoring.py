@@ -5,11 +5,11 @@ from contextlib import AsyncExitStack, suppress
 import sqlalchemy as sa
 
 from factbus.bus.memory import MemoryBus
-from factbus.ledger.backup.saving import Backup, transaction
-from factbus.privacy.journal import RevocationJournal, read_acts, undone_acts
-from factbus.privacy.revocations import Repeated, Revocations
-from factbus.server import features
-from factbus.server.hub import Hub
+from factbus.features.backups.saving import Backup, transaction
+from factbus.features.privacy.journal import RevocationJournal, read_acts, undone_acts
+from factbus.features.privacy.revocations import Repeated, Revocations
+from factbus.server.feature import start_features
+from factbus.server.services import Services
 from factbus.server.settings import Settings
 from factbus.store.engines import postgres_engines, sqlite_engines
 from factbus.store.files import DATABASE_FILE
@@ -40,8 +40,8 @@ async def repeat_revocations(settings: Settings, backup: Backup) -> tuple[Repeat
                 contents.known_since = store.clock.now()
         contents, repeated = journal.read(), Repeated()
         if await store.read(lambda tx: undone_acts(tx, contents)):
-            hub = Hub(settings, store, MemoryBus(), exits)
-            await hub.ledger.load_sizes()
-            await features.install(hub)
-            repeated = await hub[Revocations].repeat_undone()
+            services = Services(settings, store, MemoryBus(), exits)
+            await services.ledger.load_sizes()
+            await start_features(services)
+            repeated = await services[Revocations].repeat_undone()
     return repeated, contents.known_since is None or contents.known_since < backup.created_at

@@ -11,12 +11,16 @@ from factbus.bus.nats import NatsBus
 from factbus.bus.protocol import Bus
 from factbus.clock import Clock
 from factbus.errors import UnavailableError
-from factbus.privacy.revocations import Revocations
-from factbus.server import features, grpc
+from factbus.features.privacy.revocations import Revocations
+from factbus.operations.erasure import erase_from_answers
+from factbus.operations.idempotency import PRUNE_TIMER, prune_answer
+from factbus.operations.running import Commands
+from factbus.server.console.sessions import Sessions
+from factbus.server.feature import start_features
 from factbus.server.http import listener
-from factbus.server.hub import Hub
+from factbus.server.services import Services
 from factbus.server.settings import Settings
-from factbus.store.files import OWNER_TOKEN_FILE, SERVER_URL_FILE, write_private
+from factbus.store.files import SERVER_URL_FILE, write_private
 from factbus.store.opening import open_store
 from factbus.store.tasks import running
 
@@ -24,7 +28,7 @@ log = structlog.get_logger()
 
 
 @asynccontextmanager
-async def run_server(settings: Settings, clock: Clock | None = None) -> AsyncIterator[Hub]:
+async def run_server(settings: Settings, clock: Clock | None = None) -> AsyncIterator[Services]:
     """Serve for the length of the block. Leaving it finishes the requests under way, then stops the workers."""
     settings.check()
     folder = settings.folder
@@ -33,21 +37,24 @@ async def run_server(settings: Settings, clock: Clock | None = None) -> AsyncIte
             open_store(folder, database=settings.database, key_file=settings.key_file, clock=clock)
         )
         socket = stack.enter_context(listener.bind(settings))
-        hub = Hub(settings, store, _bus(settings), await stack.enter_async_context(AsyncExitStack()))
-        hub.url = listener.url_of(socket, settings)
-        await _start_core(hub)
-        await features.install(hub)
-        await hub[Revocations].repeat_undone()
-        hub[Revocations].warn_once_if_unknown()
-        await hub.exits.enter_async_context(hub.bus)  # last, so that it drains while its handlers can still write
-        stack.push_async_callback(hub.duties.resign)
-        await stack.enter_async_context(running(hub.duties.run))
-        await stack.enter_async_context(grpc.serve(hub))
-        await stack.enter_async_context(listener.serve(hub, socket))
+        services = Services(settings, store, _bus(settings), await stack.enter_async_context(AsyncExitStack()))
+        services.url = listener.url_of(socket, settings)
+        await _start_core(services)
+        await start_features(services)
+        await services[Revocations].repeat_undone()
+        services[Revocations].warn_once_if_unknown()
+        await services.exits.enter_async_context(
+            services.bus
+        )  # last, so that it drains while its handlers can still write
+        stack.push_async_callback(services.tasks.resign)
+        await stack.enter_async_context(running(services.tasks.run))
+        for listen in services.listeners:
+            await stack.enter_async_context(listen(services))
+        await stack.enter_async_context(listener.serve(services, socket))
         stack.callback(store.signals.end_long_polls)
-        stack.enter_context(_announced(folder / SERVER_URL_FILE, hub.url))
-        log.info("server_started", url=hub.url, grpc=hub.grpc_address, server=store.server_id)
-        yield hub
+        stack.enter_context(_announced(folder / SERVER_URL_FILE, services.url))
+        log.info("server_started", url=services.url, grpc=services.grpc_address, server=store.server_id)
+        yield services
     log.info("server_stopped")
 
 
@@ -63,17 +70,21 @@ def _announced(file: Path, url: str) -> Iterator[None]:
                 file.unlink()
 
 
-async def _start_core(hub: Hub) -> None:
+async def _start_core(services: Services) -> None:
     async def save_last_seen() -> None:
         with suppress(UnavailableError):
-            await hub.authenticator.save_last_seen()
+            await services.authenticator.save_last_seen()
 
-    hub.is_new = await hub.tenants.create_first(hub.settings.folder / OWNER_TOKEN_FILE)
-    await hub.ledger.load_sizes()
-    if hub.store.is_shared:
-        await hub.run_in_background(hub.ledger.keep_up_with_other_servers)
-    hub.exits.push_async_callback(save_last_seen)
-    await hub.run_in_background(hub.authenticator.keep_saving_last_seen)
+    await services.ledger.load_sizes()
+    if services.store.is_shared:
+        await services.run_in_background(services.ledger.keep_up_with_other_servers)
+    services.timers.handlers[PRUNE_TIMER] = prune_answer
+    services.tasks.add("timers", services.timers.run)
+    services.erasers.append(erase_from_answers)
+    services.provide(Commands(services.ledger, services.timers, services.authenticator))
+    services.provide(Sessions(services.store, services.authenticator, services.public_url))
+    services.exits.push_async_callback(save_last_seen)
+    await services.run_in_background(services.authenticator.keep_saving_last_seen)
 
 
 def _bus(settings: Settings) -> Bus:

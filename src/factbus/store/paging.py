@@ -1,29 +1,16 @@
 """Lists that come a page at a time."""
 
 from collections.abc import Callable
-from typing import Any, Generic, TypeVar
+from typing import Any, TypeVar
 
 import msgspec
 import sqlalchemy as sa
 
+from factbus.api.queries import Page, PageRequest
 from factbus.errors import InvalidError
 from factbus.store.transaction import Row, Transaction
 
 T = TypeVar("T")
-
-DEFAULT_LIMIT = 100
-MAX_LIMIT = 1000
-
-
-class Page(msgspec.Struct, Generic[T]):
-    items: list[T]
-    cursor: str | None
-    has_more: bool
-
-
-class PageRequest(msgspec.Struct, frozen=True):
-    limit: int = DEFAULT_LIMIT
-    cursor: str | None = None
 
 
 def read_page(

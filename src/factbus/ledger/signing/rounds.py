@@ -17,7 +17,7 @@ from factbus.ledger.signing.checkpoints import Checkpoints
 from factbus.ledger.tables import heads, tenants
 from factbus.ledger.tenants import Tenant, tenant_names
 from factbus.proofs.checkpoint import Checkpoint
-from factbus.store.duties import Duty
+from factbus.store.leased_tasks import LeasedTask
 from factbus.store.transaction import Transaction
 
 KEEP_SECONDS = 5
@@ -60,12 +60,12 @@ class Rounds:
                 continue
             self._kept_sizes[name] = size
 
-    async def record_each_minute(self, duty: Duty) -> None:
+    async def record_each_minute(self, task: LeasedTask) -> None:
         while True:
             await self._store.clock.sleep(RECORD_SECONDS)
             for name, size in await self._changed_since(self._recorded_sizes):
                 try:
-                    await self._record_if_grown(await self._ledger.tenant(name), size, duty)
+                    await self._record_if_grown(await self._ledger.tenant(name), size, task)
                 except (UnavailableError, LedgerDamagedError) as error:  # One log must not hold up the others.
                     log.warning("checkpoint_not_recorded", tenant=name, code=error.code)
                 else:
@@ -75,10 +75,10 @@ class Rounds:
         """Whether each tenant's log is halted."""
         return {row.name: bool(row.halted) for row in await self._store.read(lambda tx: tx.rows(_HEADS))}
 
-    async def _record_if_grown(self, tenant: Tenant, size: int, duty: Duty) -> None:
+    async def _record_if_grown(self, tenant: Tenant, size: int, task: LeasedTask) -> None:
         if await self._store.read(lambda tx: _has_grown_otherwise(tx, tenant, size)):
             checkpoint, _ = await self._checkpoints.sign(tenant)
-            await self._ledger.change(tenant, partial(_record, checkpoint, duty))
+            await self._ledger.change(tenant, partial(_record, checkpoint, task))
 
     async def _changed_since(self, sizes: dict[str, int]) -> list[tuple[str, int]]:
         rows = await self._store.read(lambda tx: tx.rows(_HEADS))
@@ -92,7 +92,7 @@ def _has_grown_otherwise(tx: Transaction, tenant: Tenant, size: int) -> bool:
     return payload is None or msgspec.json.decode(payload, type=LedgerCheckpointed).size != size - 1
 
 
-def _record(checkpoint: Checkpoint, duty: Duty, change: Change) -> None:
-    duty.check(change.tx)
+def _record(checkpoint: Checkpoint, task: LeasedTask, change: Change) -> None:
+    task.check(change.tx)
     payload = LedgerCheckpointed(note=str(checkpoint), size=checkpoint.size)
     change.record(_CHECKPOINTED, payload, source="factbus.ledger")

@@ -1,8 +1,9 @@
 """Filling in templates, and the headers that keep whatever they quote from running."""
 
+from pathlib import Path
 from typing import Any
 
-from jinja2 import Environment, PackageLoader, StrictUndefined
+from jinja2 import Environment, FileSystemLoader, StrictUndefined
 from litestar import Response
 from markupsafe import Markup
 
@@ -10,6 +11,8 @@ from factbus.server.console import wording
 from factbus.server.console.assets import asset_url
 
 Html = Response[Any]
+
+_HERE = Path(__file__).parent
 
 HEADERS = {
     "Content-Security-Policy": "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; "
@@ -28,7 +31,7 @@ def _shown(value: object) -> object:
 
 
 _templates = Environment(
-    loader=PackageLoader(__package__),
+    loader=FileSystemLoader([_HERE / "templates", *sorted(_HERE.parents[1].glob("features/*/templates"))]),
     autoescape=True,
     auto_reload=False,
     finalize=_shown,
@@ -41,6 +44,11 @@ _templates.filters |= {
     name: getattr(wording, name)
     for name in ("compact", "counted", "dollars", "duration", "gist", "indented", "number", "relative")
 }
+
+
+def set_menu(entries: list[tuple[str, Any]]) -> None:
+    """Each section's address and menu entry, in order."""
+    _templates.globals["menu"] = entries
 
 
 def render(template: str, status: int, /, **context: Any) -> Html:

@@ -2,7 +2,7 @@
 
 import hmac
 from collections.abc import Awaitable, Callable
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 from urllib.parse import quote, urlencode
 
 from litestar import get, post
@@ -10,11 +10,11 @@ from litestar.handlers import HTTPRouteHandler
 
 from factbus.errors import FactbusError, ForbiddenError, UnauthenticatedError
 from factbus.ledger.damage import read_damage
+from factbus.server.console.context import ForgedRequestError, PageContext, cookie_name, fields_of, require_own_origin
 from factbus.server.console.rendering import Html, redirect, render
 from factbus.server.console.sessions import Sessions
-from factbus.server.console.visit import ForgedRequestError, Visit, cookie_name, fields_of, require_own_origin
-from factbus.server.http.call import Call
 from factbus.server.http.errors import explain, status_of
+from factbus.server.http.request import Request
 
 T = TypeVar("T")
 Page = Callable[..., Awaitable[Html]]
@@ -22,19 +22,29 @@ Page = Callable[..., Awaitable[Html]]
 SIGN_IN = "/console/sign-in"
 
 
-class Pages:
-    """A section of the console. Its functions take a `Visit`, and by name the variable parts of their path."""
+class MenuEntry(NamedTuple):
+    """A section's line in the menu, shown to those who hold the permission. `icon` is a name in `icons.html`."""
 
-    def __init__(self, prefix: str) -> None:
+    rank: int
+    title: str
+    icon: str
+    permission: str | None = None
+
+
+class Pages:
+    """A section of the console. Its functions take a `PageContext`, and by name the variable parts of their path."""
+
+    def __init__(self, prefix: str, menu: MenuEntry | None = None) -> None:
+        self.menu = menu
         self.routes: list[HTTPRouteHandler] = []
-        self._prefix = prefix
+        self.prefix = prefix
 
     def show(self, path: str = "") -> Callable[[Page], Page]:
         def register(page: Page) -> Page:
-            async def handle(request: Call) -> Html:
-                return await _answer(request, lambda visit: page(visit, **request.path_params))
+            async def handle(request: Request) -> Html:
+                return await _answer(request, lambda ctx: page(ctx, **request.path_params))
 
-            self.routes.append(get(self._prefix + path)(handle))
+            self.routes.append(get(self.prefix + path)(handle))
             return page
 
         return register
@@ -43,10 +53,10 @@ class Pages:
         """A form's target, one step below the page that it is `on`. If refused, that page says why beside it."""
 
         def register(action: Page) -> Page:
-            async def handle(request: Call) -> Html:
-                return await _answer(request, lambda visit: _submit(request, visit, action, on))
+            async def handle(request: Request) -> Html:
+                return await _answer(request, lambda ctx: _submit(request, ctx, action, on))
 
-            self.routes.append(post(self._prefix + path, status_code=200)(handle))
+            self.routes.append(post(self.prefix + path, status_code=200)(handle))
             return action
 
         return register
@@ -60,38 +70,38 @@ async def if_allowed(answer: Awaitable[T]) -> T | None:
         return None
 
 
-async def _answer(request: Call, respond: Callable[[Visit], Awaitable[Html]]) -> Html:
-    hub, visit = request.hub, None
-    session, query = request.cookies.get(cookie_name(hub), ""), fields_of(request.scope["query_string"])
+async def _answer(request: Request, respond: Callable[[PageContext], Awaitable[Html]]) -> Html:
+    services, ctx = request.services, None
+    session, query = request.cookies.get(cookie_name(services), ""), fields_of(request.scope["query_string"])
     path = quote(request.scope["path"])
     try:
-        visit = Visit(hub, await hub[Sessions].principal(session), session, path, query)
-        tenant = visit.principal.tenant
-        if damage := await hub.store.read(lambda tx: read_damage(tx, tenant)):
-            visit.damage = str(damage)
-        return await respond(visit)
+        ctx = PageContext(services, await services[Sessions].principal(session), session, path, query)
+        tenant = ctx.principal.tenant
+        if damage := await services.store.read(lambda tx: read_damage(tx, tenant)):
+            ctx.damage = str(damage)
+        return await respond(ctx)
     except UnauthenticatedError:
         destination = path if request.method == "GET" else path.rpartition("/")[0]
         destination += f"?{urlencode(query)}" if query else ""
         return redirect(SIGN_IN if destination == "/" else f"{SIGN_IN}?{urlencode({'next': destination})}")
     except Exception as failure:
         error = explain(failure)
-        if visit is None:
+        if ctx is None:
             return render("sign_in", status_of(error), error=error, next=path)
-        visit.error = error
-        return visit.render("error", status=status_of(error))
+        ctx.error = error
+        return ctx.render("error", status=status_of(error))
 
 
-async def _submit(request: Call, visit: Visit, action: Page, page: Page | None) -> Html:
+async def _submit(request: Request, ctx: PageContext, action: Page, page: Page | None) -> Html:
     require_own_origin(request)
-    visit.form = fields_of(await request.body())
-    visit.path = visit.path.rpartition("/")[0]
-    if not hmac.compare_digest(visit.form.pop("csrf", "").encode(), visit.csrf_token.encode()):
+    ctx.form = fields_of(await request.body())
+    ctx.path = ctx.path.rpartition("/")[0]
+    if not hmac.compare_digest(ctx.form.pop("csrf", "").encode(), ctx.csrf_token.encode()):
         raise ForgedRequestError
     try:
-        return await action(visit, **request.path_params)
+        return await action(ctx, **request.path_params)
     except FactbusError as error:
         if page is None:
             raise
-        visit.error = error
-        return await page(visit, **request.path_params)
+        ctx.error = error
+        return await page(ctx, **request.path_params)

@@ -7,13 +7,14 @@ from litestar import get, post
 
 from factbus.access.principal import Principal
 from factbus.errors import FactbusError, UnauthenticatedError
+from factbus.features.events.reader import EventReader
 from factbus.ledger.queries import EVERYTHING
+from factbus.server.console.context import PageContext, cookie_name, fields_of, require_own_origin
 from factbus.server.console.rendering import Html, redirect, render
 from factbus.server.console.routing import SIGN_IN, Pages
 from factbus.server.console.sessions import LIFETIMES, LINK_PATH, Sessions
-from factbus.server.console.visit import Visit, cookie_name, fields_of, require_own_origin
-from factbus.server.http.call import Call
 from factbus.server.http.errors import status_of
+from factbus.server.http.request import Request
 
 _OUR_PAGE = re.compile(r"/(console(/[\w%.~/-]*)?)?(\?[!-~]*)?", re.ASCII)
 
@@ -21,16 +22,16 @@ pages = Pages("/console")
 
 
 @get(SIGN_IN)
-async def show_sign_in(request: Call) -> Html:
+async def show_sign_in(request: Request) -> Html:
     return render("sign_in", 200, error=None, next=request.query_params.get("next"))
 
 
 @post(SIGN_IN)
-async def sign_in(request: Call) -> Html:
+async def sign_in(request: Request) -> Html:
     form = fields_of(await request.body())
     try:
         require_own_origin(request)
-        principal = await request.hub.authenticator.authenticate(f"Bearer {form.get('token', '')}")
+        principal = await request.services.authenticator.authenticate(f"Bearer {form.get('token', '')}")
         return await _admit(request, principal, form.get("next", "/"))
     except FactbusError as error:
         if isinstance(error, UnauthenticatedError):
@@ -39,41 +40,41 @@ async def sign_in(request: Call) -> Html:
 
 
 @get(LINK_PATH)
-async def follow_link(request: Call) -> Html:
-    sessions = request.hub[Sessions]
+async def follow_link(request: Request) -> Html:
+    sessions = request.services[Sessions]
     try:
         return await _admit(request, await sessions.redeem(request.query_params.get("code", "")), "/")
     except FactbusError as error:
         with suppress(FactbusError):  # a second click on the link, by someone whom the first signed in
-            await sessions.principal(request.cookies.get(cookie_name(request.hub), ""))
+            await sessions.principal(request.cookies.get(cookie_name(request.services), ""))
             return redirect("/")
         return render("sign_in", status_of(error), error=error, next=None)
 
 
 @post("/v1/console/links")
-async def create_link(request: Call) -> dict[str, str]:
-    return {"url": await request.hub[Sessions].link(request.principal)}
+async def create_link(request: Request) -> dict[str, str]:
+    return {"url": await request.services[Sessions].link(request.principal)}
 
 
 @pages.act("/sign-out")
-async def sign_out(visit: Visit) -> Html:
-    await visit.hub[Sessions].close(visit.session)
+async def sign_out(ctx: PageContext) -> Html:
+    await ctx.services[Sessions].close(ctx.session)
     answer = redirect(SIGN_IN)
-    answer.delete_cookie(cookie_name(visit.hub))
+    answer.delete_cookie(cookie_name(ctx.services))
     return answer
 
 
-async def _admit(request: Call, principal: Principal, destination: str) -> Html:
-    hub = request.hub
-    hub.events.check(principal, EVERYTHING)  # a producer's token would see nothing but refusals
+async def _admit(request: Request, principal: Principal, destination: str) -> Html:
+    services = request.services
+    services[EventReader].check(principal, EVERYTHING)  # a producer's token would see nothing but refusals
     answer = redirect(destination if _OUR_PAGE.fullmatch(destination) else "/")
     answer.set_cookie(
-        cookie_name(hub),
-        await hub[Sessions].open(principal),
+        cookie_name(services),
+        await services[Sessions].open(principal),
         max_age=int(LIFETIMES["session"].total_seconds()),
         httponly=True,
         samesite="lax",  # `strict` would sign out whoever follows a link from a chat message
-        secure=bool(hub.settings.tls_cert) or hub.public_url.startswith("https:"),
+        secure=bool(services.settings.tls_cert) or services.public_url.startswith("https:"),
     )
     return answer
 

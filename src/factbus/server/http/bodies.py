@@ -10,8 +10,8 @@ import zstandard
 from litestar.types import Receive
 
 from factbus.errors import InvalidError, TooLargeError
-from factbus.intake.budget import Budget
-from factbus.server.http.call import Call
+from factbus.intake.body_limiter import BodyLimiter
+from factbus.server.http.request import Request
 
 MAX_MEMBERS = 32
 DEADLINE_SECONDS = 60
@@ -34,7 +34,7 @@ class BodyTooLargeError(TooLargeError):
 
 
 @asynccontextmanager
-async def large_body(request: Call, max_bytes: int, budget: Budget) -> AsyncIterator[bytes]:
+async def large_body(request: Request, max_bytes: int, budget: BodyLimiter) -> AsyncIterator[bytes]:
     """The body, decompressed. It counts against the budget until the block ends."""
     encoding = request.raw_header(b"content-encoding").lower() or b"identity"
     if encoding != b"identity" and encoding not in _DECOMPRESSORS:

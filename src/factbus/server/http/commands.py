@@ -10,11 +10,12 @@ from litestar.params import HeaderParameter, SkipValidation
 from litestar.types import ControllerRouterHandler
 
 from factbus.access.principal import Principal
-from factbus.commands.running import Commands, Conditions
-from factbus.commands.spelling import respelled
+from factbus.api.operation import Conditions
+from factbus.api.spelling import respelled
 from factbus.errors import InvalidError
 from factbus.ledger.change import Change
-from factbus.server.http.call import Call
+from factbus.operations.running import Commands
+from factbus.server.http.request import Request
 from factbus.store.transaction import Transaction
 
 T = TypeVar("T")
@@ -31,7 +32,7 @@ Conditional = NamedDependency[SkipValidation[Conditions]]
 """Annotates a handler's `conditions` argument."""
 
 
-class CommandCall(Call):
+class CommandCall(Request):
     """A request whose body is read as its caller spelt it."""
 
     async def json(self) -> Any:
@@ -43,7 +44,7 @@ class CommandCall(Call):
 
 
 async def run_on(
-    request: Call,
+    request: Request,
     conditions: Conditions,
     getter: Callable[[Transaction, Principal, str], object],
     command: Callable[[Change, Principal, str, *Arguments], T],
@@ -52,7 +53,7 @@ async def run_on(
 ) -> T:
     """Run a command on the thing with this id. The getter reads it, for If-Match."""
     principal = request.principal
-    return await request.hub[Commands].run(
+    return await request.services[Commands].run(
         principal, command, id, *arguments, conditions=conditions, current=lambda tx: getter(tx, principal, id)
     )
 

@@ -8,7 +8,7 @@ from litestar import Response
 from litestar.exceptions import HTTPException, ValidationException
 from msgspec import Struct
 
-from factbus.access.requests import in_words
+from factbus.api.bodies import in_words
 from factbus.errors import (
     HTTP_STATUSES,
     FactbusError,

@@ -10,9 +10,9 @@ import uvicorn
 
 from factbus.errors import FactbusError, InvalidError
 from factbus.server.http.app import build_app
+from factbus.server.http.authentication import Gate
 from factbus.server.http.connection import Connection
-from factbus.server.http.gate import Gate
-from factbus.server.hub import Hub
+from factbus.server.services import Services
 from factbus.server.settings import Settings
 from factbus.store.tasks import stop
 
@@ -40,9 +40,9 @@ def url_of(bound: socket.socket, settings: Settings) -> str:
 
 
 @asynccontextmanager
-async def serve(hub: Hub, bound: socket.socket) -> AsyncIterator[None]:
+async def serve(services: Services, bound: socket.socket) -> AsyncIterator[None]:
     config = uvicorn.Config(
-        Gate(build_app(), hub),
+        Gate(build_app(), services),
         interface="asgi3",
         http=Connection,
         ws="none",
@@ -52,8 +52,8 @@ async def serve(hub: Hub, bound: socket.socket) -> AsyncIterator[None]:
         proxy_headers=False,
         server_header=False,
         timeout_keep_alive=SILENCE_SECONDS,
-        ssl_certfile=hub.settings.tls_cert,
-        ssl_keyfile=hub.settings.tls_key,
+        ssl_certfile=services.settings.tls_cert,
+        ssl_keyfile=services.settings.tls_key,
     )
     try:
         config.load()

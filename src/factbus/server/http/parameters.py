@@ -1,7 +1,6 @@
 """Query parameters that several routes read alike."""
 
 from collections.abc import Iterable
-from datetime import UTC, date, datetime, time, tzinfo
 from functools import cache
 from typing import Annotated, Any
 
@@ -9,33 +8,15 @@ from litestar import Litestar, Request
 from litestar.handlers import BaseRouteHandler
 from litestar.params import QueryParameter
 
+from factbus.api.queries import MAX_LIMIT, MAX_WAIT_SECONDS
 from factbus.errors import InvalidError
 from factbus.events.masking import scrub
-from factbus.store.paging import MAX_LIMIT
-
-MAX_WAIT_SECONDS = 60
-MAX_SEQ = 2**53 - 1
 
 Limit = Annotated[int, QueryParameter(ge=1, le=MAX_LIMIT, description="The most items to return.")]
 Cursor = Annotated[str | None, QueryParameter(description="The `cursor` of the page before.")]
 Wait = Annotated[float, QueryParameter(ge=0, le=MAX_WAIT_SECONDS, description="Seconds to wait for news.")]
 Since = Annotated[str | None, QueryParameter(description="From this time (RFC 3339) or UTC day.")]
 Until = Annotated[str | None, QueryParameter(description="Before this time or day.")]
-
-
-def read_time(text: str | None, field: str, zone: tzinfo = UTC) -> datetime | None:
-    if not text:
-        return None
-    try:
-        if len(text) == len("2026-08-23"):
-            return datetime.combine(date.fromisoformat(text), time(), zone).astimezone(UTC)
-        # An unescaped plus in a query arrives as a space.
-        moment = datetime.fromisoformat(text[:11].upper() + text[11:].upper().replace(" ", "+"))
-        if moment.tzinfo:
-            return moment.astimezone(UTC)
-    except (ValueError, OverflowError):
-        pass
-    raise InvalidError(f"{field} is not a time with a zone.", field=field, hint="Write, say, 2026-08-23T10:42:31Z.")
 
 
 def read_names(values: Iterable[str] | None) -> tuple[str, ...]:
@@ -45,7 +26,11 @@ def read_names(values: Iterable[str] | None) -> tuple[str, ...]:
 
 async def refuse_unknown_parameters(request: Request[Any, Any, Any]) -> None:
     """A mistyped filter would otherwise be ignored, and the answer would hold everything."""
-    if not request.scope["query_string"] or not request.scope["path"].startswith("/v1/"):
+    if (
+        not request.scope["query_string"]
+        or not request.scope["path"].startswith("/v1/")
+        or request.route_handler.handler_name == "respond"
+    ):
         return
     known = _query_names(request.app, request.route_handler)
     for name in request.query_params:

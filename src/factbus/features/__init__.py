@@ -1,0 +1,64 @@
+"""Every feature, in the order in which a server starts them, with its commands: their heading and line in `--help`.
+
+A feature's only command is its `cli` module. Of several, each is a module in its `cli` package. Nothing is imported
+here, so that a command loads only itself.
+"""
+
+FEATURES: dict[str, dict[str, tuple[str, str]]] = {
+    "tokens": {"tokens": ("Administer", "Manage tokens."), "tenants": ("Administer", "Manage tenants.")},
+    "policies": {"policies": ("Administer", "Manage access and approval policies.")},
+    "events": {
+        "publish": ("Send", "Publish events from JSON or JSON Lines files."),
+        "events": ("Read", "Query the log."),
+        "tail": ("Read", "Follow the log as it grows."),
+    },
+    "auditing": {
+        "export": ("Prove", "Write the ledger, or part of it, to a zip with its proofs."),
+        "verify": ("Prove", "Check an export, with no server."),
+        "ledger": ("Prove", "Manage checkpoints and signing keys, and watch a log from outside."),
+    },
+    "privacy": {
+        "erase": ("Administer", "Erase a person's data."),
+        "whois": ("Administer", "Show whom a pseudonym in the log stands for."),
+    },
+    "backups": {
+        "backup": ("Administer", "Back up a running server."),
+        "restore": ("Administer", "Restore a backup."),
+        "copy-database": ("Administer", "Copy everything to another database."),
+    },
+    "importers": {"import": ("Send", "Import audit logs, grants and agent traffic.")},
+    "agents": {
+        "connect": ("Send", "Set up an agent to report here."),
+        "hook": ("Send", "Serve one Claude Code hook call."),
+    },
+    "mcp": {"mcp": ("Send", "Offer work, messages and approvals to an agent, over MCP.")},
+    "schemas": {"schemas": ("Send", "Register and check your own event types.")},
+    "webhooks": {
+        "subscriptions": ("Deliver", "Manage webhook subscriptions."),
+        "deliveries": ("Deliver", "Inspect and repeat webhook deliveries."),
+        "listen": ("Deliver", "Receive webhooks on this machine and check their signatures."),
+    },
+    "executions": {"executions": ("Read", "Show what an agent's run did, and on whose authority.")},
+    "insights": {
+        "spend": ("Read", "Report what model calls cost."),
+        "budgets": ("Read", "Manage spending limits."),
+        "access": ("Read", "Show who touched what, and where that drifts from what is permitted."),
+        "metrics": ("Read", "Report adoption metrics."),
+        "findings": ("Read", "List security findings."),
+    },
+    "prices": {"prices": ("Read", "Keep your own prices for models, and reprice past spend.")},
+    "telemetry": {},
+    "guardrails": {},
+    "approvals": {"approvals": ("Coordinate", "Ask for approvals and decide them.")},
+    "work": {
+        "work": ("Coordinate", "Manage work items and leases."),
+        "messages": ("Coordinate", "Send messages and read an inbox."),
+        "handoffs": ("Coordinate", "Hand work from one owner to another."),
+    },
+    "peers": {"bindings": ("Coordinate", "Give work to remote agents and tools.")},
+    "workflows": {"workflows": ("Coordinate", "Save and run workflows.")},
+    "overview": {},
+    "modules": {"bus": ("Deliver", "Inspect and repeat the events that a server module gave up on.")},
+    "health": {},
+    "grpc": {},
+}

@@ -1,0 +1,39 @@
+"""`factbus backup`."""
+
+from pathlib import Path
+
+from factbus.cli import UsageError
+from factbus.cli.options import Json, new_app
+from factbus.cli.output import progress, show
+from factbus.cli.place import DEFAULT_PLACE, Place
+from factbus.cli.text import counted
+from factbus.features.backups.saving import back_up
+from factbus.store.files import DATABASE_FILE, MASTER_KEY_FILE
+
+app = new_app("backup")
+
+
+@app.default
+def backup(out: Path, /, *, include_key: bool = False, place: Place = DEFAULT_PLACE, json: Json = False) -> None:
+    """Copy the whole database, every tenant's, to one file. Servers may go on running.
+
+    Args:
+        out: The zip to write.
+        include_key: Add the master key. Whoever has the backup can then read every secret and sign as your logs.
+    """
+    data, database, key_file = place.resolve()
+    key_file = key_file or data / MASTER_KEY_FILE
+    if out.resolve() in {
+        path.resolve() for path in (key_file, *(data / f"{DATABASE_FILE}{end}" for end in ("", "-wal", "-shm")))
+    }:
+        raise UsageError(f"{out} is one of the server's own files.", hint="Name the backup, such as backup.zip.")
+    with progress("Backing up") as advance:
+        made = back_up(out, data=data, database=database, master_key=key_file if include_key else None, advance=advance)
+    show(
+        made,
+        f"Backed up {counted(sum(made.sizes.values()), 'record')} of {counted(len(made.sizes), 'tenant')} to {out}.",
+        "It holds the master key: guard it as you do the server."
+        if include_key
+        else f"It cannot be restored without {key_file}. Keep a copy of that somewhere else.",
+        json=json,
+    )

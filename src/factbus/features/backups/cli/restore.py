@@ -1,0 +1,85 @@
+"""`factbus restore`."""
+
+import asyncio
+from pathlib import Path
+
+from factbus.cli.evidence_files import read_checkpoint
+from factbus.cli.options import Json, new_app
+from factbus.cli.output import print_json, progress, say
+from factbus.cli.place import DEFAULT_PLACE, Place
+from factbus.cli.text import counted
+from factbus.features.backups import restoring
+from factbus.features.privacy.revocations import UNKNOWN_REVOCATIONS
+from factbus.server.logs import configure_logs
+from factbus.server.restoring import note_revocations, repeat_revocations
+from factbus.server.settings import Settings
+
+app = new_app("restore")
+
+
+@app.default
+def restore(
+    path: Path,
+    /,
+    *,
+    replace: bool = False,
+    accept: bool = False,
+    checkpoint: list[Path] | None = None,
+    place: Place = DEFAULT_PLACE,
+    json: Json = False,
+) -> None:
+    """Restore a backup to a data folder, or to PostgreSQL. Stop the servers first.
+
+    Args:
+        path: A file that `factbus backup` wrote.
+        replace: Replace the database that is there. SQLite's files are set aside; PostgreSQL's rows are deleted.
+        accept: Give up what was lost: start a new epoch for each log that is not known to be whole.
+        checkpoint: A log's latest checkpoint, such as a watcher's, if the data folder's own were lost. Repeatable.
+    """
+    configure_logs("critical")  # a halted log is reported below, in words
+    data, database, key_file = place.resolve()
+    checkpoints = [read_checkpoint(file) for file in checkpoint or ()]
+    settings = Settings(data=data, database=database, key_file=key_file)
+    with progress("Restoring") as advance:
+        if replace:
+            note_revocations(settings)
+        backup, halted, unchecked, accepted, set_aside = restoring.restore(
+            path,
+            data=data,
+            database=database,
+            key_file=key_file,
+            checkpoints=checkpoints,
+            replace=replace,
+            accept=accept,
+            advance=advance,
+        )
+        repeated, is_known = asyncio.run(repeat_revocations(settings, backup))
+    if json:
+        outcomes = {"halted": halted, "unchecked": unchecked, "accepted": accepted}
+        revocations = {"repeated": repeated, "warning": None if is_known else UNKNOWN_REVOCATIONS}
+        print_json({"backup": backup, **outcomes, **revocations, "set_aside": set_aside and str(set_aside)})
+        return
+    say(
+        f"Restored {counted(sum(backup.sizes.values()), 'record')} of {counted(len(backup.sizes), 'tenant')},"
+        f" as they were at {backup.created_at:%Y-%m-%d %H:%M:%S}Z."
+    )
+    if set_aside:
+        say(f"What it replaced is in {set_aside}. An erasure of anyone whom it names will delete it.")
+    if repeated.revocations or repeated.erasures:
+        say(
+            f"Repeated what was done since the backup: {counted(repeated.revocations, 'revocation')}"
+            f" and {counted(repeated.erasures, 'erasure')}."
+        )
+    if not is_known:
+        say(("Warning:", "bold yellow"), f" {UNKNOWN_REVOCATIONS}")
+    for tenant, reason in halted.items():
+        say((f"{tenant}:", "bold yellow"), f" {reason}")
+    if unchecked:
+        say(
+            f"There was no checkpoint to compare with for: {', '.join(unchecked)}. If a log grew after the backup,"
+            " restore again with --replace --accept, so that its name is not used for two histories."
+        )
+    if accepted:
+        say(f"A new epoch begins for: {', '.join(accepted)}. Tell whoever watches or audits them.")
+    say("Start `factbus serve` with the same --data, --database and --key-file.")
+    say("Tokens made since the backup are gone. For a new owner's token, run `factbus tokens recover`.")

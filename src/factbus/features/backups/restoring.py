@@ -1,0 +1,129 @@
+"""Putting a backup back, and leaving the server what it needs to notice that the log has gone backwards."""
+
+import asyncio
+from collections.abc import Sequence
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import NamedTuple
+
+import sqlalchemy as sa
+
+from factbus.clock import Clock
+from factbus.errors import ConflictError, InvalidError
+from factbus.features.backups.saving import Advance, Backup, transaction, unpack
+from factbus.ledger.append import LogHaltedError
+from factbus.ledger.log import Ledger
+from factbus.ledger.signing.checkpoints import Checkpoints
+from factbus.ledger.signing.kept import KeptCheckpoints
+from factbus.proofs.checkpoint import Checkpoint
+from factbus.store.engines import postgres_engines, sqlite_engines
+from factbus.store.files import (
+    DATABASE_FILE,
+    MASTER_KEY_FILE,
+    lock_folder,
+    make_private_folder,
+    move_durably,
+    write_private,
+)
+from factbus.store.opening import migrating, open_store
+from factbus.store.tables import installation, servers
+from factbus.store.transfer import copy_tables
+from factbus.store.vault import MasterKeyError
+
+STAGING_PREFIX = ".restoring-"
+SET_ASIDE_PREFIX = "replaced-"
+
+
+class Restored(NamedTuple):
+    """`halted` says why each such log is. `unchecked` logs had no checkpoint, and `accepted` ones begin an epoch."""
+
+    backup: Backup
+    halted: dict[str, str]
+    unchecked: list[str]
+    accepted: list[str]
+    set_aside: Path | None = None
+
+
+class DatabaseExistsError(ConflictError):
+    code = "database_exists"
+    hint = "Restore to an empty place, or add --replace."
+
+
+def restore(
+    path: Path,
+    *,
+    data: Path,
+    database: str | None,
+    key_file: Path | None,
+    checkpoints: Sequence[Checkpoint],
+    replace: bool,
+    accept: bool,
+    advance: Advance,
+) -> Restored:
+    """Nothing is replaced until the backup has been unpacked, migrated and opened with the master key."""
+    make_private_folder(data)
+    with lock_folder(data), TemporaryDirectory(dir=data, prefix=STAGING_PREFIX) as staging:
+        if not (database or replace) and (data / DATABASE_FILE).exists():
+            raise DatabaseExistsError(f"{data} already holds a database.")
+        staged, own_key = Path(staging), data / MASTER_KEY_FILE
+        backup = unpack(path, staged)
+        key = key_file or (staged / MASTER_KEY_FILE if backup.has_master_key else own_key)
+        if not key.exists():
+            raise MasterKeyError(f"There is no master key at {key}, and the backup cannot be used without one.")
+        if foreign := [each.origin for each in checkpoints if each.origin.installation != backup.installation]:
+            raise InvalidError(f"{foreign[0]} is not a log of this backup's installation.", field="checkpoint")
+        kept = KeptCheckpoints(data, backup.installation)
+        known = [*filter(None, map(kept.read, backup.sizes)), *checkpoints]
+        restored = asyncio.run(_compare(staged, key, backup, known, accept=accept))
+
+        aside = data / f"{SET_ASIDE_PREFIX}{Clock().now():%Y%m%dT%H%M%S%fZ}"
+        if database:
+            _load_postgres(staged / DATABASE_FILE, database, replace, advance)
+        else:
+            # A WAL left behind would be played into the restored database.
+            for suffix in ("-shm", "-wal", ""):
+                _set_aside(data / f"{DATABASE_FILE}{suffix}", aside)
+            move_durably(staged / DATABASE_FILE, data / DATABASE_FILE)
+        if key.parent == staged and not (own_key.exists() and own_key.read_bytes() == key.read_bytes()):
+            _set_aside(own_key, aside)
+            write_private(own_key, key.read_bytes())
+        for checkpoint in checkpoints:
+            kept.keep(checkpoint)
+    return restored._replace(set_aside=aside if aside.exists() else None)
+
+
+async def _compare(staged: Path, key_file: Path, backup: Backup, known: list[Checkpoint], *, accept: bool) -> Restored:
+    """Logs are halted in the database itself, so that a server which lacks these checkpoints refuses them too."""
+    halted, unchecked = {}, sorted(backup.sizes.keys() - {checkpoint.origin.tenant for checkpoint in known})
+    async with open_store(staged, key_file=key_file) as store:
+        ledger = Ledger(store)
+        checkpoints = Checkpoints(ledger, KeptCheckpoints(staged, store.installation_id))
+        for checkpoint in known:
+            if (name := checkpoint.origin.tenant) in backup.sizes:
+                try:
+                    await checkpoints.hold_to(await ledger.tenant(name), checkpoint)
+                except LogHaltedError as error:
+                    halted[name] = error.message
+        if not accept:
+            return Restored(backup, halted, unchecked, [])
+        # Here as well as over HTTP, because a halted log can issue no token to an operator who has none.
+        accepted = sorted([*halted, *unchecked])
+        for name in accepted:
+            await checkpoints.accept_restore(await ledger.tenant(name), by=None, unnoticed=True)
+        return Restored(backup, {}, [], accepted)
+
+
+def _load_postgres(path: Path, url: str, replace: bool, advance: Advance) -> None:
+    with migrating(postgres_engines(url), Clock()) as target:
+        if target.row(sa.select(servers).where(servers.c.expires_at > target.now)):
+            raise ConflictError("A server is using that database.", code="database_in_use", hint="Stop them all first.")
+        if not replace and target.row(sa.select(installation)):
+            raise DatabaseExistsError("That database already holds a factbus installation.")
+        with transaction(sqlite_engines(path)) as source:
+            copy_tables(source, target, advance)
+
+
+def _set_aside(path: Path, folder: Path) -> None:
+    if path.exists():
+        make_private_folder(folder)
+        path.rename(folder / path.name)

@@ -1,0 +1,50 @@
+"""`factbus events`."""
+
+from typing import Annotated
+
+from cyclopts import Parameter, validators
+
+from factbus.cli.operator import operator_target
+from factbus.cli.options import Csv, Json, Limit, Since, Until, new_app
+from factbus.cli.output import Columns, note, show_table
+from factbus.client.connection import BlockingConnection
+from factbus.client.following import Reader
+from factbus.client.modes import Sync
+from factbus.features.events.cli.event_lines import Sources, Types, summary
+
+app = new_app("events")
+
+_COLUMNS: Columns = {"Seq": "Seq", "Time": "Time", "Type": "Type", "Source": "Source"}
+
+
+@app.default
+def events(
+    *,
+    types: Types = None,
+    sources: Sources = None,
+    since: Since = None,
+    until: Until = None,
+    from_seq: Annotated[int | None, Parameter(validator=validators.Number(gte=0))] = None,
+    limit: Limit = 100,
+    all_: Annotated[bool, Parameter(name="--all", show_default=False)] = False,
+    json: Json = False,
+    csv: Csv = False,
+) -> None:
+    """Show the latest events that match, oldest first.
+
+    Args:
+        from_seq: Show the first events from this position on, instead of the latest.
+        all_: Show every event that matches.
+    """
+    reader = Reader(BlockingConnection(operator_target()), Sync)
+    filters = {"type": types, "source": sources, "since": since, "until": until}
+    columns = {**_COLUMNS, "ID": "ID", "Payload": "Payload"} if csv else {**_COLUMNS, "Summary": summary}
+    if all_:
+        show_table(reader.read(from_seq, None, filters), columns, json=json, csv=csv, empty="No events match.")
+        return
+    order = "desc" if from_seq is None else "asc"
+    found = list(reader.read(from_seq, limit + 1, filters | {"order": order}))
+    shown = sorted(found[:limit], key=lambda event: event["Seq"])
+    show_table(shown, columns, json=json, csv=csv, empty="No events match.")
+    if len(found) > limit:
+        note(f"These are the {'latest' if from_seq is None else 'first'} {limit:,}. Raise --limit, or pass --all.")

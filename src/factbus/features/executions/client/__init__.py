@@ -1,0 +1,1 @@
+"""Its calls in the SDK."""

@@ -1,0 +1,83 @@
+"""`@client.tool`: every call of a function, recorded as a use of a tool."""
+
+import inspect
+from collections.abc import AsyncIterator, Callable
+from contextlib import AsyncExitStack, asynccontextmanager
+from dataclasses import dataclass
+from functools import wraps
+from typing import Any, TypeVar, cast
+
+from factbus.client.connection import AsyncConnection, Connection
+from factbus.client.modes import Async, BlockingScope
+from factbus.client.sending import log
+from factbus.events.event import Event
+from factbus.events.payloads import ExternalReference
+from factbus.features.executions.client.recorder import Run, current_trail, open_run
+from factbus.features.executions.client.steps import EventId, ToolCall
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+
+@dataclass(frozen=True)
+class ToolDecorator:
+    connection: Connection
+    emit: Callable[[Event], EventId]
+    name: str | None
+    version: str | None
+    policy: str | None
+    approval: bool
+    idempotency_key: Callable[..., str] | None
+    confirm: Callable[[Any], ExternalReference | None] | None
+
+    def __call__(self, function: F) -> F:
+        is_async = inspect.iscoroutinefunction(function)
+        if inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):
+            raise TypeError("A generator returns before its work is done. Use `run.tool` inside it.")
+        if self.approval and is_async != isinstance(self.connection, AsyncConnection):
+            raise TypeError("To wait for approval, an async function needs an AsyncClient, and a plain one a Client.")
+
+        @wraps(function)
+        async def awaited(*args: Any, **kwargs: Any) -> Any:
+            async with self._attempt(function, args, kwargs) as call:
+                return self._noted(call, await function(*args, **kwargs))
+
+        @wraps(function)
+        def blocking(*args: Any, **kwargs: Any) -> Any:
+            with BlockingScope(self._attempt(function, args, kwargs)) as call:
+                return self._noted(call, function(*args, **kwargs))
+
+        return cast(F, awaited if is_async else blocking)
+
+    def _noted(self, call: ToolCall, result: object) -> object:
+        call.result(result)
+        try:
+            made = self.confirm(result) if self.confirm and not call._failure else None
+        except Exception:
+            # The function has done its work: raising would record a failure, and invite a retry.
+            log.exception("A tool ran, but its `confirm` failed, so no effect is recorded.")
+            made = None
+        if made:
+            call.confirm(system=made.system, type=made.type, id=made.id)
+        return result
+
+    @asynccontextmanager
+    async def _attempt(
+        self, function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]
+    ) -> AsyncIterator[ToolCall]:
+        name = self.name or function.__name__
+        arguments = inspect.signature(function).bind(*args, **kwargs)
+        arguments.apply_defaults()
+        async with AsyncExitStack() as stack:
+            if trail := current_trail.get():
+                run = Run(self.connection, Async, trail)
+            else:
+                run = await stack.enter_async_context(open_run(self.connection, Async, self.emit, None, {"name": name}))
+            async with run.tool(
+                name,
+                input={key: value for key, value in arguments.arguments.items() if key not in {"self", "cls"}},
+                idempotency_key=self.idempotency_key(*args, **kwargs) if self.idempotency_key else None,
+                version=self.version,
+                policy=self.policy,
+                approval=self.approval,
+            ) as call:
+                yield call

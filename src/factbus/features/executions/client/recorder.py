@@ -1,0 +1,223 @@
+"""An agent's run, recorded as evidence: one event for each decision or effect, with digests in place of content."""
+
+from collections.abc import AsyncGenerator, Callable
+from contextlib import AbstractAsyncContextManager, AbstractContextManager, asynccontextmanager
+from contextvars import ContextVar
+from datetime import UTC, datetime
+from typing import Any, TypedDict, Unpack, overload
+
+import msgspec
+
+from factbus.client.calling import Api
+from factbus.client.connection import Connection
+from factbus.client.digests import as_json, digest
+from factbus.client.modes import Async, BlockingScope, Mode, Sync, scope
+from factbus.client.wire import as_plain
+from factbus.errors import ForbiddenError
+from factbus.events import payloads as p
+from factbus.events.event import Event
+from factbus.events.normalising import normalise
+from factbus.events.record import Actor, Context
+from factbus.events.schemas import schema_of
+from factbus.events.submission import ContextForm
+from factbus.features.approvals.client import ApprovalDeniedError, Approvals
+from factbus.features.executions.client.steps import EventId, ModelCall, Operation, ToolCall
+from factbus.ids import new_id
+
+_ACTOR_TYPES = {"agent": "ai_agent", "user": "human", "human": "human", "service": "service"}
+
+
+class ToolDeniedError(ForbiddenError):
+    """The caller's own policy did not allow the tool, so it never ran."""
+
+    code = "tool_denied"
+
+
+class Trail(msgspec.Struct):
+    """What the steps of one execution share."""
+
+    emit: Callable[[Event], EventId]
+    context: Context
+    source: str
+    first_event_id: str | None = None
+    operations: dict[tuple[str, str, str | None], Operation] = {}
+
+    def record(self, payload: p.Payload, parent_event_id: str | None = None) -> EventId:
+        context = msgspec.structs.replace(self.context, parent_event_id=parent_event_id or self.first_event_id)
+        return self.emit(Event.of(payload, source=self.source, time=datetime.now(UTC), context=context))
+
+
+current_trail: ContextVar[Trail | None] = ContextVar("factbus_trail", default=None)
+
+
+class About(TypedDict, total=False):
+    """What may be said of an execution. `parent` is the id of a run in another process."""
+
+    actor: str | Actor
+    name: str
+    input: object
+    id: str
+    parent: str
+    source: str
+    environment: str
+    region: str
+
+
+@asynccontextmanager
+async def open_run(
+    connection: Connection, mode: type[Mode], emit: Callable[[Event], EventId], parent: Trail | None, about: About
+) -> AsyncGenerator["Run[Mode]", None]:
+    if unknown := about.keys() - About.__optional_keys__:
+        raise TypeError(f"execution() got an unexpected keyword argument {unknown.pop()!r}")
+    outer = parent or Trail(emit, Context(), "sdk")
+    actor = about.get("actor") or outer.context.actor
+    if isinstance(actor, str):
+        # An address taken for an agent's name would stay in the header, which no erasure reaches.
+        otherwise = "human" if "@" in actor else "ai_agent"
+        actor = Actor(type=_ACTOR_TYPES.get(actor.partition(":")[0], otherwise), id=actor)
+    context = Context(
+        actor=actor,
+        execution_id=str(about.get("id") or new_id()),
+        parent_execution_id=about.get("parent") or outer.context.execution_id,
+        environment=about.get("environment") or outer.context.environment,
+        region=about.get("region") or outer.context.region,
+    )
+    trail = Trail(emit, context, about.get("source") or outer.source)
+    accepted = p.RequestAccepted(name=about.get("name") or None, input_digest=_digest(about.get("input")))
+    _check(context, ContextForm)
+    _check(accepted, p.RequestAccepted)
+    trail.first_event_id = trail.record(accepted, outer.first_event_id)
+    surrounding = current_trail.get()
+    current_trail.set(trail)
+    try:
+        yield Run(connection, mode, trail)
+    finally:
+        current_trail.set(surrounding)
+
+
+class Run(Api[Mode]):
+    """One execution of an agent."""
+
+    def __init__(self, connection: Connection, mode: type[Mode], trail: Trail) -> None:
+        super().__init__(connection, mode)
+        self._trail = trail
+        self.id = str(trail.context.execution_id)
+
+    @overload
+    def execution(self: "Run[Sync]", **about: Unpack[About]) -> AbstractContextManager["Run[Sync]", None]: ...
+    @overload
+    def execution(self: "Run[Async]", **about: Unpack[About]) -> AbstractAsyncContextManager["Run[Async]"]: ...
+    def execution(self, **about: Unpack[About]) -> Any:
+        """A child run, such as a sub-agent's. It inherits what is not given."""
+        child = open_run(self._connection, self._mode, self._trail.emit, self._trail, about)
+        return BlockingScope(child) if issubclass(self._mode, Sync) else child
+
+    @scope
+    async def tool(
+        self,
+        name: str,
+        *,
+        input: object = None,
+        idempotency_key: object = None,
+        retry_of: ToolCall | None = None,
+        version: str | None = None,
+        policy: str | None = None,
+        allowed: bool = True,
+        approval: bool = False,
+        approval_timeout: float | None = None,
+        reason: str | None = None,
+        preview: str | None = None,
+    ) -> AsyncGenerator[ToolCall, None]:
+        """Record one attempt to use a tool: the block is the attempt.
+
+        The same name, `idempotency_key` and `input` again in this run is a retry, and so is a call with `retry_of`.
+        `policy` names the rule of yours that decided, and `allowed` is what it said. With `approval` the block waits
+        for a person, who is shown `reason` and `preview` (by default the input).
+        """
+        tool, key = p.Tool(name=name, version=version), None if idempotency_key in (None, "") else str(idempotency_key)
+        ruling = p.Authorization(decision="allow", policy_id=policy or None)
+        _check(p.PolicyDecided(tool=tool, idempotency_key=key, authorization=ruling), p.PolicyDecided)
+        operation = self._operation(tool, input, key, retry_of)
+        if not allowed or operation.cleared_under != (policy, approval):
+            _propose(operation, policy, allowed=allowed, approval=approval)
+            if approval:
+                if preview is None and input is not None:
+                    preview = as_json(input).decode()
+                await self._await_approval(operation, reason, preview, approval_timeout)
+            operation.cleared_under = policy, approval
+        call = ToolCall(operation)
+        operation.tell(p.ToolAttempted, attempt=call.attempt)
+        try:
+            yield call
+        except BaseException as error:
+            call._end(error)
+            raise
+        call._end(None)
+
+    @scope
+    async def model(self, name: str, *, provider: str, input: object = None) -> AsyncGenerator[ModelCall, None]:
+        """Record the block as one call to a model."""
+        call = ModelCall(p.Model(name=name, provider=provider), _digest(input), self._trail.context, self._trail.record)
+        try:
+            yield call
+        except BaseException as error:
+            call._end(error)
+            raise
+        call._end(None)
+
+    def _operation(self, tool: p.Tool, input: object, key: str | None, retry_of: ToolCall | None) -> Operation:
+        input_digest = _digest(input)
+        if retry_of:
+            earlier = retry_of._operation
+            key = key or earlier.idempotency_key
+            # With other input it is a new decision, which must not inherit the old one's approval.
+            if (earlier.tool.name, earlier.idempotency_key, earlier.input_digest) == (tool.name, key, input_digest):
+                return earlier
+        operation = Operation(new_id(), tool, key, input_digest, self._trail.record)
+        return self._trail.operations.setdefault((tool.name, key, input_digest), operation) if key else operation
+
+    async def _await_approval(
+        self, operation: Operation, reason: str | None, preview: str | None, timeout: float | None
+    ) -> None:
+        try:
+            granted = await Approvals(self._connection, Async).require(
+                operation.tool.name,
+                subject_kind="tool",
+                subject_ref=operation.idempotency_key or operation.id,
+                input_digest=operation.input_digest,
+                preview=preview,
+                reason=reason,
+                execution_id=self.id,
+                operation_id=operation.id,
+                timeout=timeout,
+            )
+        except ApprovalDeniedError as denial:
+            operation.approval_id = denial.approval_id
+            operation.tell(p.ToolRejected, outcome="rejected", reason_code=f"approval_{denial.status}")
+            raise
+        except BaseException:
+            operation.tell(p.ToolRejected, outcome="rejected", reason_code="approval_unanswered")
+            raise
+        operation.approval_id = granted.id
+
+
+def _propose(operation: Operation, policy: str | None, *, allowed: bool, approval: bool) -> None:
+    operation.authorization = operation.approval_id = operation.cleared_under = None
+    operation.tell(p.ToolProposed)
+    # Where nothing decided, no decision is made up: the run's timeline then shows an unauthorised effect.
+    if policy or approval or not allowed:
+        decision = "deny" if not allowed else "require_approval" if approval else "allow"
+        operation.authorization = p.Authorization(decision=decision, policy_id=policy or None)
+        operation.tell(p.PolicyDecided)
+    if not allowed:
+        operation.tell(p.ToolRejected, outcome="rejected", reason_code="policy_denied")
+        raise ToolDeniedError(f"{policy or 'A policy'} does not allow {operation.tool.name}.")
+
+
+def _check(said: msgspec.Struct, shape: type[p.Payload]) -> None:
+    """Raise now what the server would refuse later, when the work is done and its evidence lost."""
+    normalise(as_plain(said), schema_of(shape), "")
+
+
+def _digest(content: object) -> str | None:
+    return None if content is None else digest(content)

@@ -1,0 +1,97 @@
+"""Folds evidence into an index. Timelines are then read from the log itself, so they show only what it still holds."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from hashlib import blake2b
+
+import msgspec
+import sqlalchemy as sa
+
+from factbus.events.catalog import EVIDENCE_TYPES
+from factbus.events.record import Header, Record
+from factbus.features.executions.steps import Evidence
+from factbus.features.executions.tables import execution_links, executions
+from factbus.ledger.cursors import read_cursor, save_cursor
+from factbus.ledger.tables import records as log
+from factbus.ledger.tenants import Tenant
+from factbus.store.transaction import Transaction
+
+# What kind of thing records are looked up by, and its names.
+Subject = tuple[str | None, ...]
+
+_KEPT_THROUGH = "kept/executions"  # a cursor: how far the index had got when it was rebuilt with its rows kept
+
+
+def link(tenant: Tenant, subject: Subject) -> bytes:
+    return blake2b(msgspec.json.encode(subject), key=tenant.key, person=b"execution-link", digest_size=16).digest()
+
+
+class ExecutionIndex:
+    name = "executions"
+    types = EVIDENCE_TYPES | {"approval.resolved"}
+
+    def apply(self, tx: Transaction, tenant: Tenant, records: list[Record]) -> None:
+        links = [(tenant.id, link(tenant, subject), record.seq) for record in records for subject in _subjects(record)]
+        tx.insert_rows(execution_links, links, on_conflict="DO NOTHING")
+        counted_through = read_cursor(tx, tenant, _KEPT_THROUGH)
+        runs: dict[str, list[Header]] = defaultdict(list)
+        for record in records:
+            if record.header.execution_id and record.type in EVIDENCE_TYPES and record.seq > counted_through:
+                runs[record.header.execution_id].append(record.header)
+        if runs:
+            tx.execute(_merging(tx), [_row(tenant, execution_id, own) for execution_id, own in runs.items()])
+
+    def reset(self, tx: Transaction, tenant: Tenant) -> None:
+        """Keep the index once a step's payload is gone, or its run would no longer show that a step is missing."""
+        removed = sa.select(log.c.seq).filter_by(tenant_id=tenant.id, payload=None).where(log.c.type.in_(self.types))
+        if tx.row(removed.limit(1)):
+            folded = max(read_cursor(tx, tenant, name) for name in (f"view/{self.name}", _KEPT_THROUGH))
+            save_cursor(tx, tenant, _KEPT_THROUGH, folded)
+            return
+        for table in (executions, execution_links):
+            tx.execute(sa.delete(table).filter_by(tenant_id=tenant.id))
+
+
+def _subjects(record: Record) -> Iterator[Subject]:
+    step, execution_id = Evidence(record), record.header.execution_id
+    if execution_id and step.type in EVIDENCE_TYPES:
+        yield "execution", execution_id
+    if step.operation_id:
+        yield "operation", execution_id, step.operation_id
+    if step.approval_id and step.type.startswith("approval."):
+        yield "approval", step.approval_id
+    if step.reference:
+        yield "reference", step.reference.system, step.reference.id
+    if step.reference and step.idempotency_key:
+        yield "idempotency_key", step.idempotency_key
+
+
+def _row(tenant: Tenant, execution_id: str, headers: list[Header]) -> dict[str, object]:
+    # Whoever approved a step is not who ran it.
+    actors = (header.actor.id for header in headers if header.actor and header.event_type != "approval.recorded")
+    return {
+        "tenant_id": tenant.id,
+        "id": execution_id,
+        "first_seq": headers[0].sequence,
+        "parent_id": next(filter(None, (header.parent_execution_id for header in headers)), None),
+        "actor_id": next(actors, None),
+        "started_at": min(header.event_time for header in headers),
+        "last_step_at": max(header.event_time for header in headers),
+        "step_count": len(headers),
+    }
+
+
+def _merging(tx: Transaction) -> sa.Executable:
+    insert = tx.upsert(executions)
+    old, new = executions.c, insert.excluded
+    least, greatest = (sa.func.least, sa.func.greatest) if tx.is_postgres else (sa.func.min, sa.func.max)
+    return insert.on_conflict_do_update(
+        index_elements=[old.tenant_id, old.id],
+        set_={
+            "parent_id": sa.func.coalesce(old.parent_id, new.parent_id),
+            "actor_id": sa.func.coalesce(old.actor_id, new.actor_id),
+            "started_at": least(old.started_at, new.started_at),
+            "last_step_at": greatest(old.last_step_at, new.last_step_at),
+            "step_count": old.step_count + new.step_count,
+        },
+    )

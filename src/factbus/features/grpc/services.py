@@ -1,0 +1,132 @@
+"""The gRPC methods. They take bytes, so that a message that does not parse is the caller's error and not ours."""
+
+import asyncio
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import aclosing
+from typing import Any
+
+import grpc
+import structlog
+
+from factbus.access.principal import Principal
+from factbus.errors import (
+    ConflictError,
+    FactbusError,
+    ForbiddenError,
+    InvalidError,
+    TooLargeError,
+    UnauthenticatedError,
+    UnavailableError,
+)
+from factbus.events.catalog import LIVE_TYPES, read_permission
+from factbus.features.events.reader import EventReader
+from factbus.features.grpc import connector_pb2 as wire
+from factbus.features.grpc.push import push
+from factbus.features.grpc.translation import admit_message, message_of, parse, require_live
+from factbus.features.telemetry.otlp.protocol import SIGNALS, Signal
+from factbus.features.telemetry.otlp.receiver import Receiver
+from factbus.features.telemetry.otlp.tables import ExportRefusal
+from factbus.ledger.queries import Selection
+from factbus.server.services import Services
+
+Context = grpc.aio.ServicerContext[Any, bytes]
+Method = Callable[[Services, Principal, Any, Context], Awaitable[bytes | None]]
+
+# OTLP exporters retry UNAVAILABLE, but give up on a bare RESOURCE_EXHAUSTED.
+STATUSES: dict[type[FactbusError], grpc.StatusCode] = {
+    InvalidError: grpc.StatusCode.INVALID_ARGUMENT,
+    TooLargeError: grpc.StatusCode.INVALID_ARGUMENT,
+    UnauthenticatedError: grpc.StatusCode.UNAUTHENTICATED,
+    ForbiddenError: grpc.StatusCode.PERMISSION_DENIED,
+    ConflictError: grpc.StatusCode.ALREADY_EXISTS,
+    UnavailableError: grpc.StatusCode.UNAVAILABLE,
+}
+
+log = structlog.get_logger()
+
+
+def handlers(services: Services) -> list[grpc.GenericRpcHandler]:
+    methods_by_service: dict[str, dict[str, grpc.RpcMethodHandler[Any, Any]]] = {
+        "olivares.sdk.v1.IngestService": {"Push": grpc.stream_unary_rpc_method_handler(_guarded(services, _push))},
+        "olivares.sdk.v1.HostService": {
+            "Publish": grpc.unary_unary_rpc_method_handler(_guarded(services, _publish)),
+            "Subscribe": grpc.unary_stream_rpc_method_handler(_guarded(services, _subscribe)),
+        },
+    }
+    for signal in SIGNALS:
+        # The same on the wire as a unary method, whose handler would never hear of a message that gRPC refused.
+        export = _guarded(services, _export(signal), on_bad_token=services[Receiver].refused.count_bad_token)
+        methods_by_service[signal.grpc_service] = {"Export": grpc.stream_unary_rpc_method_handler(export)}
+    return [grpc.method_handlers_generic_handler(name, methods) for name, methods in methods_by_service.items()]
+
+
+def _guarded(
+    services: Services, method: Method, on_bad_token: Callable[[str], Awaitable[None]] | None = None
+) -> Callable[[Any, Context], Awaitable[bytes | None]]:
+    async def handle(request: Any, context: Context) -> bytes | None:
+        metadata = context.invocation_metadata() or ()
+        authorization = next((str(value) for name, value in metadata if name == "authorization"), "")
+        try:
+            return await method(services, await services.authenticator.authenticate(authorization), request, context)
+        except FactbusError as error:
+            if on_bad_token and isinstance(error, UnauthenticatedError):
+                await on_bad_token(authorization)
+            family = next((family for family in type(error).__mro__ if family in STATUSES), FactbusError)
+            status, details = STATUSES.get(family, grpc.StatusCode.INTERNAL), str(error)
+        except grpc.aio.BaseError:  # the caller has gone
+            return None
+        except Exception:  # gRPC would send the exception's text, which may quote a payload
+            log.exception("request_failed")
+            status, details = grpc.StatusCode.INTERNAL, "The server failed. Its log says where."
+        return await context.abort(status, details)
+
+    return handle
+
+
+async def _push(services: Services, principal: Principal, stream: AsyncIterator[bytes], _: Context) -> bytes:
+    return (await push(services, principal, stream)).SerializeToString()
+
+
+async def _publish(services: Services, principal: Principal, request: bytes, _: Context) -> bytes:
+    [outcome] = await services.intake.publish_until_refused(principal, [request], admit_message)
+    if isinstance(outcome, FactbusError):
+        raise outcome
+    return b""
+
+
+async def _subscribe(services: Services, principal: Principal, request: bytes, context: Context) -> None:
+    types = sorted(set(parse(wire.SubscribeRequest, request).types or LIVE_TYPES))
+    for type in types:
+        require_live(type, "types")
+    if principal.permissions.isdisjoint(map(read_permission, types)):
+        principal.require(read_permission(types[0]))
+    next_seq = await services.ledger.size(principal.tenant) + 1
+    await context.send_initial_metadata(())
+    async with aclosing(
+        services[EventReader].follow(principal, Selection(types=tuple(types)), from_seq=next_seq)
+    ) as pages:
+        async for page in pages:
+            for record in page.records:
+                await context.write(message_of(record).SerializeToString())
+    raise UnavailableError("The server is stopping.", hint="Subscribe again.")
+
+
+def _export(signal: Signal) -> Method:
+    async def export(services: Services, principal: Principal, stream: AsyncIterator[bytes], _: Context) -> bytes:
+        receiver, request = services[Receiver], None
+        try:
+            request = await anext(aiter(stream), None)
+        finally:
+            if request is None:
+                await asyncio.shield(receiver.refused.add(principal.tenant.id, ExportRefusal.REFUSED_UNDELIVERED))
+        if request is None:
+            raise InvalidError("The export did not arrive.", hint="Send at most 64 MiB, as gzip, deflate or plain.")
+        try:
+            with receiver.budget.borrowing() as borrow:
+                borrow(len(request))
+                return await receiver.export(principal, signal, request)
+        except FactbusError as error:
+            await receiver.refused.count(principal.tenant.id, error)
+            raise
+
+    return export

@@ -1,0 +1,1 @@
+"""TODO: say in a line what this feature is."""

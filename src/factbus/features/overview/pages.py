@@ -1,0 +1,96 @@
+"""The first page: what is happening, and what needs a person."""
+
+from datetime import UTC, datetime, timedelta
+from itertools import pairwise
+from typing import NamedTuple
+
+from factbus.api.queries import MAX_LIMIT, PageRequest
+from factbus.errors import NotFoundError
+from factbus.features.approvals.queries import list_approvals
+from factbus.features.auditing.service import Auditing
+from factbus.features.insights.findings import FindingQuery, Findings
+from factbus.features.insights.pages import daily_spend
+from factbus.features.overview.activity import PERMISSION, Activity
+from factbus.features.webhooks.subscriptions import Subscriptions
+from factbus.operations.running import Commands
+from factbus.server.console.charts import Bar, Chart, bar_chart
+from factbus.server.console.context import PageContext
+from factbus.server.console.rendering import Html, redirect
+from factbus.server.console.routing import MenuEntry, Pages, if_allowed
+from factbus.server.console.wording import compact, counted
+
+SPEND_DAYS = 14
+ROWS = 4
+
+
+class Span(NamedTuple):
+    name: str
+    bars: int
+    step: timedelta
+    tick: str
+
+
+SPANS = {
+    "5m": Span("5 minutes", 30, timedelta(seconds=10), "%H:%M:%S"),
+    "1h": Span("hour", 30, timedelta(minutes=2), "%H:%M"),
+    "24h": Span("24 hours", 48, timedelta(minutes=30), "%H:%M"),
+    "7d": Span("7 days", 42, timedelta(hours=4), "%a %Hh"),
+    "30d": Span("30 days", 30, timedelta(days=1), "%-d %b"),
+}
+
+pages = Pages("/", MenuEntry(0, "Overview", "overview"))
+
+
+@pages.show()
+async def show_overview(ctx: PageContext) -> Html:
+    services, principal = ctx.services, ctx.principal
+    began_at = await if_allowed(services[Activity].began_at(principal))
+    if began_at is None and principal.may(PERMISSION):
+        return ctx.render("welcome")
+    age = ctx.now - (began_at or ctx.now)
+    span = ctx.choice(
+        "span", SPANS, "5m" if age < timedelta(minutes=4) else "1h" if age < timedelta(minutes=55) else "24h"
+    )
+    subscriptions = await if_allowed(services[Subscriptions].list(principal, PageRequest(MAX_LIMIT)))
+    return ctx.render(
+        "overview",
+        rows=ROWS,
+        spans=SPANS,
+        span=span,
+        arrivals=await if_allowed(_arrivals(ctx, SPANS[span])),
+        spend_days=SPEND_DAYS,
+        spend=await if_allowed(daily_spend(ctx, SPEND_DAYS)),
+        approvals=await if_allowed(services[Commands].read(principal, list_approvals, "pending", None, PageRequest())),
+        subscriptions=subscriptions,
+        failing=[
+            each
+            for each in (subscriptions.items if subscriptions else ())
+            if each.status.state in {"failing", "paused"} or each.status.dead
+        ],
+        findings=await if_allowed(services[Findings].list(principal, FindingQuery(), PageRequest(ROWS))),
+        ledger=await if_allowed(services[Auditing].status(principal)),
+    )
+
+
+@pages.show("console")
+async def show_root(_visit: PageContext) -> Html:
+    return redirect("/")
+
+
+@pages.show("console/{rest:path}")
+@pages.show("console/settings/{rest:path}")
+async def show_nothing(_visit: PageContext, rest: str) -> Html:
+    raise NotFoundError("The console has no such page.", hint="Check the address, or pick a page from the menu.")
+
+
+async def _arrivals(ctx: PageContext, span: Span) -> tuple[int, Chart]:
+    current = ctx.now - (ctx.now - datetime.fromtimestamp(0, UTC)) % span.step
+    times = [current + span.step * bar for bar in range(1 - span.bars, 2)]
+    counts = await ctx.services[Activity].arrivals(ctx.principal, times)
+    bars = [
+        Bar(
+            f"{start:{span.tick}}", f"{counted(count, 'event')} from {start:%-d %b %H:%M:%S} to {end:%H:%M:%S}", [count]
+        )
+        for (start, end), count in zip(pairwise(times), counts, strict=True)
+    ]
+    return sum(counts), bar_chart(bars, compact)

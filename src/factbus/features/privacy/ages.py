@@ -1,0 +1,117 @@
+"""How old records are, when the wall clock may be wrong now or may have been wrong when they arrived.
+
+A record is old enough if it passes either of two tests, and then so is every record before it:
+
+1. Servers have been running for that long since it arrived. This uptime comes from a clock that cannot be set.
+2. It arrived that long ago by the wall clock, which also counts the time that servers were off. Here:
+   - time that passed while no server ran counts only after `PROBATION` of uptime, as the clock may be ahead;
+   - a record does not count if an earlier time stamp or event time in the log shows that the clock was behind;
+   - a record does not count if the clock has since jumped forwards under a running server.
+"""
+
+from dataclasses import dataclass
+from datetime import UTC, datetime, timedelta
+
+import msgspec
+import sqlalchemy as sa
+
+from factbus.features.privacy.tables import clock_readings
+from factbus.ledger.tables import records
+from factbus.ledger.tenants import Tenant
+from factbus.ledger.tree import read_head
+from factbus.store.columns import from_micros
+from factbus.store.transaction import Transaction
+
+PROBATION = timedelta(days=1)
+
+_MICROSECOND = timedelta(microseconds=1)
+_OUT_OF_ORDER = timedelta(seconds=10)  # a transaction may read the time before it gets the head's lock
+_PRODUCERS_ERROR = timedelta(days=1)  # such as a local time sent as UTC
+_BATCH_SIZE = 5000
+
+
+@dataclass(frozen=True)
+class Limits:
+    """What one reading of the clocks says is old enough."""
+
+    now: datetime
+    size: int
+    uptime: timedelta
+    unexplained: timedelta  # how much further the wall clock has moved than uptime, since the last reading
+    by_uptime: int  # the last record that passes the first test
+    cutoff: datetime  # for the second test
+    cutoff_outside_log: datetime | None  # for what has a time but no position: it must pass both tests
+
+
+def read_clocks(tx: Transaction, tenant: Tenant, *, uptime_at_least: timedelta, age: timedelta) -> Limits:
+    """Store a reading, and drop those that are too old to matter. Another server's may show a longer uptime."""
+    size, reading = read_head(tx, tenant, lock=True).size, clock_readings.c
+    ours = reading.tenant_id == tenant.id
+    last = tx.row(sa.select(clock_readings).where(ours).order_by(reading.uptime.desc()).limit(1))
+    if last is None:  # The newest record is all that is known of when a server last ran.
+        first = {"uptime": 0, "wall_time": _arrival(tx, tenant, size) or tx.now, "size": size}
+        [last] = tx.rows(sa.insert(clock_readings).values(tenant_id=tenant.id, **first).returning(clock_readings))
+    uptime = max(last.uptime + 1, uptime_at_least // _MICROSECOND)
+    unexplained = tx.now - last.wall_time - (uptime - last.uptime) * _MICROSECOND
+    tx.execute(sa.insert(clock_readings).values(tenant_id=tenant.id, uptime=uptime, wall_time=tx.now, size=size))
+
+    def newest_older_than(span: timedelta) -> int | None:
+        old = reading.uptime <= uptime - span // _MICROSECOND
+        found: int | None = tx.scalar(sa.select(sa.func.max(reading.uptime)).where(ours, old))
+        return found
+
+    # Each reading on probation, moved on by the uptime since, is a guess at the time. The earliest is the safe one.
+    offset = sa.func.min(sa.type_coerce(reading.wall_time, sa.BigInteger) - reading.uptime)
+    on_probation = reading.uptime >= (newest_older_than(min(PROBATION, age)) or 0)
+    cutoff = from_micros(tx.scalar(sa.select(offset).where(ours, on_probation)) + uptime) - age
+    by_uptime, outside_log = 0, None
+    if (oldest := newest_older_than(age)) is not None:
+        tx.execute(sa.delete(clock_readings).where(ours, reading.uptime < oldest))
+        by_uptime = tx.scalar(sa.select(reading.size).where(ours, reading.uptime == oldest))
+        earliest = tx.scalar(sa.select(sa.func.min(reading.wall_time)).where(ours, reading.uptime > oldest))
+        outside_log = min(cutoff, earliest)
+    return Limits(tx.now, size, uptime * _MICROSECOND, unexplained, by_uptime, cutoff, outside_log)
+
+
+class ArrivalScan:
+    """The second test, applied to a log in order. `old_enough` is the last record that has passed it."""
+
+    def __init__(self, tenant: Tenant, *, after: int) -> None:
+        self.old_enough = 0
+        self._tenant = tenant
+        self._after = after
+        self._position = max(after - 1, 0)  # The record at `after` is read again, for its times alone.
+        self._latest = datetime.fromtimestamp(0, UTC)  # the latest time that the log shows to have been reached
+
+    def advance(self, tx: Transaction, limits: Limits) -> bool:
+        """Look at the next records, and say whether to go on."""
+        query = sa.select(*records.c["seq", "event_time", "header"]).filter_by(tenant_id=self._tenant.id)
+        rows = tx.rows(query.where(records.c.seq > self._position).order_by(records.c.seq).limit(_BATCH_SIZE))
+        for seq, event_time, header in rows:
+            arrival = _observed_at(header)
+            if arrival and arrival <= limits.now:  # Times that are still to come are wrong, and prove nothing.
+                if arrival >= limits.cutoff:
+                    return False
+                self._latest = max(self._latest, arrival)
+                if event_time <= limits.now + _PRODUCERS_ERROR:
+                    self._latest = max(self._latest, event_time - _PRODUCERS_ERROR)
+                if seq > self._after and arrival >= self._latest - _OUT_OF_ORDER:
+                    self.old_enough = seq
+            self._position = seq
+        return len(rows) == _BATCH_SIZE
+
+
+class _Stamped(msgspec.Struct):
+    observed_at: datetime
+
+
+def _arrival(tx: Transaction, tenant: Tenant, seq: int) -> datetime | None:
+    return _observed_at(tx.scalar(sa.select(records.c.header).filter_by(tenant_id=tenant.id, seq=seq)) or b"")
+
+
+def _observed_at(header: bytes) -> datetime | None:
+    """None if the header is damaged."""
+    try:
+        return msgspec.json.decode(header, type=_Stamped).observed_at.astimezone(UTC)
+    except ValueError:
+        return None

@@ -1,0 +1,148 @@
+"""Expiring payloads some time after they arrived."""
+
+import asyncio
+from datetime import timedelta
+from functools import partial
+from hashlib import sha256
+
+import sqlalchemy as sa
+import structlog
+
+from factbus.events.payloads import FindingReport
+from factbus.features.privacy.ages import ArrivalScan, Limits, read_clocks
+from factbus.features.privacy.copies import DatabaseCopies
+from factbus.features.privacy.files import clean_files
+from factbus.features.privacy.removal import BATCH_SIZE, remove_payloads, settle_views
+from factbus.intake.quarantine import Quarantine
+from factbus.ledger.append import LogHaltedError
+from factbus.ledger.change import Change
+from factbus.ledger.cursors import read_cursor, save_cursor
+from factbus.ledger.log import Ledger
+from factbus.ledger.tables import heads, identities, records
+from factbus.ledger.tenants import Tenant, tenant_names
+from factbus.ledger.tree import read_head
+from factbus.ledger.views import Views
+from factbus.store.leased_tasks import LeasedTask
+from factbus.store.transaction import Transaction
+
+MAX_RECORDS_TO_REWRITE = 100_000  # a larger database would stop its writers for too long, every hour
+REPORTED_JUMP = timedelta(days=7)  # a server that is off for a weekend is no news
+
+_EXPIRED = "retention"
+_SCANNED = "retention/scanned"
+_ALL_RECORDS = sa.select(sa.func.sum(heads.c.size))
+
+log = structlog.get_logger()
+
+
+class Retention:
+    def __init__(
+        self, ledger: Ledger, views: Views, quarantine: Quarantine, copies: DatabaseCopies, age: timedelta
+    ) -> None:
+        self._ledger = ledger
+        self._store = ledger.store
+        self._views = views
+        self._quarantine = quarantine
+        self._copies = copies
+        self._age = age
+        self._interval_seconds = min(max(age.total_seconds() / 10, 1), 3600)
+        self._files_are_clean = True  # Outlives `run`, which starts again after a failure.
+        self._last_read: dict[int, tuple[float, timedelta]] = {}  # for each tenant: when, and the uptime then
+        self._scans: dict[int, ArrivalScan] = {}
+
+    async def start(self) -> None:
+        """Call before serving: a record that is stamped by a wrong clock would seem to confirm it."""
+        for name in await self._store.read(tenant_names):
+            await self._read_clocks(await self._ledger.tenant(name), None)
+
+    async def run(self, task: LeasedTask) -> None:
+        clock = self._store.clock
+        self._scans.clear()  # Another server may have had the task.
+        began = clock.monotonic()
+        while True:
+            for name in await self._store.read(tenant_names):
+                try:
+                    await self._sweep(await self._ledger.tenant(name), task)
+                except LogHaltedError:  # It cannot record a removal, and must not hold up the other tenants.
+                    log.warning("retention_waiting", tenant=name, code=LogHaltedError.code)
+            if not self._files_are_clean:
+                size = await self._store.read(lambda tx: tx.scalar(_ALL_RECORDS))
+                self._files_are_clean = await clean_files(self._store, rewrite=size <= MAX_RECORDS_TO_REWRITE)
+            # Sooner at first, or a server that never runs for a whole interval would count no uptime.
+            await clock.sleep(min(max(clock.monotonic() - began, 60), self._interval_seconds))
+
+    async def _read_clocks(self, tenant: Tenant, task: LeasedTask | None) -> Limits:
+        def read(tx: Transaction) -> tuple[Limits, float]:
+            if task:
+                task.check(tx)
+            at, was_running = self._store.clock.monotonic(), tenant.id in self._last_read
+            then, uptime = self._last_read.get(tenant.id, (at, timedelta()))
+            limits = read_clocks(tx, tenant, uptime_at_least=uptime + timedelta(seconds=at - then), age=self._age)
+            if was_running and limits.unexplained.total_seconds() > self._interval_seconds:
+                save_cursor(tx, tenant, _SCANNED, limits.size)
+                self._scans.pop(tenant.id, None)
+            if limits.unexplained > REPORTED_JUMP and not read_head(tx, tenant).halted:
+                _report_jump(self._ledger.begin(tx, tenant), limits.unexplained, while_running=was_running)
+            return limits, at
+
+        limits, at = await self._store.write(read)
+        self._last_read[tenant.id] = at, limits.uptime
+        return limits
+
+    async def _sweep(self, tenant: Tenant, task: LeasedTask) -> None:
+        limits = await self._read_clocks(tenant, task)
+        if cutoff := limits.cutoff_outside_log:
+            await self._store.write(lambda tx: self._quarantine.expire(tx, tenant, cutoff))
+            await asyncio.to_thread(self._copies.delete_older_than, cutoff)
+        last = max(limits.by_uptime, await self._scan(tenant, limits))
+        due = range(await self._store.read(lambda tx: read_cursor(tx, tenant, _EXPIRED)) + 1, last + 1)
+        if not due:
+            return
+
+        def expire(tx: Transaction, batch: range) -> int:
+            task.check(tx)
+            return self._expire(self._ledger.begin(tx, tenant), batch[0], batch[-1])
+
+        await settle_views(self._views, tenant)
+        for start in range(0, len(due), BATCH_SIZE):
+            if await self._store.write(partial(expire, batch=due[start : start + BATCH_SIZE])):
+                self._files_are_clean = False
+        await settle_views(self._views, tenant)
+
+    async def _scan(self, tenant: Tenant, limits: Limits) -> int:
+        """The last record that is old enough by the wall clock."""
+        if tenant.id not in self._scans:
+            after = await self._store.read(lambda tx: read_cursor(tx, tenant, _SCANNED))
+            self._scans[tenant.id] = ArrivalScan(tenant, after=after)
+        scan = self._scans[tenant.id]
+        while await self._store.read(partial(scan.advance, limits=limits)):
+            pass
+        return scan.old_enough
+
+    def _expire(self, change: Change, first: int, last: int) -> int:
+        tx, tenant = change.tx, change.tenant
+        tx.execute(sa.delete(identities).filter_by(tenant_id=tenant.id).where(identities.c.last_seq <= last))
+        save_cursor(tx, tenant, _EXPIRED, last)
+        if (scanned := self._scans[tenant.id].old_enough) and scanned <= last:
+            save_cursor(tx, tenant, _SCANNED, scanned)
+        return remove_payloads(self._ledger, change, records.c.seq.between(first, last), "expired")
+
+
+def _report_jump(change: Change, jump: timedelta, *, while_running: bool) -> None:
+    title = (
+        f"The clock jumped {jump.days} days forwards. Retention does not count them"
+        if while_running
+        else f"The clock is {jump.days} days on from when this log last saw it. If it is wrong, set it: retention"
+        " counts those days once the server has run for a day, or for --retain if that is shorter"
+    )
+    log.warning("clock_moved", tenant=change.tenant.name, reason=title)
+    finding = FindingReport(
+        kind="retention",
+        severity="medium",
+        subject_kind="server",
+        subject_ref="clock",
+        title=title,
+        detail_hash=sha256(f"{change.now} {jump}".encode()).hexdigest(),
+        occurred_at=change.now,
+    )
+    change.record("finding.reported", finding, source="factbus.privacy")

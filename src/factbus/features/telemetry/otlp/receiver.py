@@ -1,0 +1,89 @@
+"""Receiving an export, over either transport."""
+
+import asyncio
+from collections import Counter, defaultdict
+from contextlib import suppress
+from dataclasses import replace
+
+import sqlalchemy as sa
+
+from factbus.access.principal import Principal
+from factbus.access.tables import tokens
+from factbus.api.queries import Page, PageRequest
+from factbus.errors import FactbusError, ForbiddenError, TooLargeError, UnavailableError
+from factbus.features.telemetry.otlp.batch import Batch
+from factbus.features.telemetry.otlp.facts import Options
+from factbus.features.telemetry.otlp.protocol import MAX_EXPORT_BYTES, Signal
+from factbus.features.telemetry.otlp.tables import ExportRefusal, SkippedCount, count_skipped, list_skipped
+from factbus.features.tokens.service import hash_token
+from factbus.intake.body_limiter import BodyLimiter
+from factbus.intake.publishing import Intake
+from factbus.ledger.log import Ledger
+
+# A large export must not hold the tenant's head for long. If it fails halfway, the resend adds only the rest.
+ITEMS_PER_COMMIT = 512
+MAX_BYTES_IN_FLIGHT = MAX_EXPORT_BYTES * 5 // 2  # the largest export, both compressed and not, and room for others
+
+
+class RefusedExports:
+    """Counts whole exports that were refused for good: their exporter drops them, and only its own log says so."""
+
+    def __init__(self, ledger: Ledger) -> None:
+        self._ledger = ledger
+        self._unsaved: defaultdict[int, Counter[ExportRefusal]] = defaultdict(Counter)
+        self._saving = asyncio.Lock()
+
+    async def count(self, tenant_id: int, error: FactbusError) -> None:
+        if isinstance(error, TooLargeError):
+            await self.add(tenant_id, ExportRefusal.REFUSED_TOO_LARGE)
+        elif isinstance(error, ForbiddenError):
+            await self.add(tenant_id, ExportRefusal.REFUSED_FORBIDDEN)
+        elif not isinstance(error, UnavailableError):  # which the exporter sends again
+            await self.add(tenant_id, ExportRefusal.REFUSED_UNREADABLE)
+
+    async def count_bad_token(self, authorization: str) -> None:
+        """A token that has expired or been revoked still says whose export it was. An unknown one does not."""
+        secret = authorization.partition(" ")[2].strip()
+        if secret and secret.isascii():
+            owner = sa.select(tokens.c.tenant_id).filter_by(hash=hash_token(secret))
+            with suppress(UnavailableError):
+                if tenant_id := await self._ledger.store.read(lambda tx: tx.scalar(owner)):
+                    await self.add(tenant_id, ExportRefusal.REFUSED_TOKEN)
+
+    async def add(self, tenant_id: int, reason: ExportRefusal) -> None:
+        """Refusals that arrive during a write share the next one, so that a flood of them cannot crowd the writer."""
+        self._unsaved[tenant_id][reason] += 1
+        async with self._saving:
+            if counts := self._unsaved.pop(tenant_id, None):
+                try:
+                    tenant = await self._ledger.tenant(tenant_id)
+                    await self._ledger.store.write(lambda tx: count_skipped(tx, tenant, counts))
+                except UnavailableError:
+                    self._unsaved[tenant_id] += counts
+
+
+class Receiver:
+    def __init__(self, ledger: Ledger, intake: Intake, options: Options) -> None:
+        self.budget = BodyLimiter(MAX_BYTES_IN_FLIGHT)
+        self.refused = RefusedExports(ledger)
+        self._ledger = ledger
+        self._door = intake.door
+        self._options = options
+
+    async def export(self, principal: Principal, signal: Signal, body: bytes, *, is_json: bool = False) -> bytes:
+        """The protocol's answer in the request's own encoding, once everything usable is on disk."""
+        admission = await self._door.admission(principal)
+        options = replace(self._options, user=principal.user)
+        items = await asyncio.to_thread(signal.decode, body, is_json=is_json)
+        rejected: Counter[str] = Counter()
+        for start in range(0, len(items), ITEMS_PER_COMMIT):
+            batch = await asyncio.to_thread(Batch, items[start : start + ITEMS_PER_COMMIT], options, admission)
+            refusals = await self._door.change(principal, batch.record)
+            self._door.count(["rejected"] * batch.rejected.total())
+            rejected.update(error.message for error in refusals)
+            rejected += batch.rejected
+        return signal.answer(rejected, is_json=is_json)
+
+    async def skipped(self, principal: Principal, page: PageRequest) -> Page[SkippedCount]:
+        principal.require("audit:read")
+        return await self._ledger.store.read(lambda tx: list_skipped(tx, principal.tenant, page))

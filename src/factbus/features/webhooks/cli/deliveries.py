@@ -1,0 +1,96 @@
+"""`factbus deliveries`."""
+
+from typing import Annotated, Literal
+
+from cyclopts import Parameter
+
+from factbus.cli.operator import connect
+from factbus.cli.options import Csv, Json, Limit, new_app
+from factbus.cli.output import Columns, print_json, say, show, show_fields, show_table
+from factbus.client.http import segment
+from factbus.features.webhooks.cli.subscription_options import EVENTING, find_id
+
+app = new_app("deliveries")
+
+Of = Annotated[str | None, Parameter(help="Only this subscription's, by its id or name.")]
+OfType = Annotated[str | None, Parameter(help="Only those of this event type.")]
+Status = Literal["queued", "delivering", "delivered", "dead", "denied", "redacted"]
+
+_COLUMNS: Columns = {
+    "Id": "id",
+    "Type": "event_type",
+    "Status": "status",
+    "Attempts": "attempts",
+    "Last status": "last_status",
+    "Next attempt": "next_attempt_at",
+    "Reason": "reason",
+}
+_ATTEMPT_COLUMNS: Columns = {"At": "at", "Status": "status", "ms": "duration_ms", "Probe": "probe", "Reason": "reason"}
+
+
+@app.command(name="list")
+def list_(
+    *,
+    subscription: Of = None,
+    status: Status | None = None,
+    type: OfType = None,
+    limit: Limit = 100,
+    json: Json = False,
+    csv: Csv = False,
+) -> None:
+    """List deliveries, the latest event first.
+
+    Args:
+        status: Only those in this state.
+    """
+    http = connect()
+    id = subscription and find_id(http, subscription)
+    found = http.items(f"{EVENTING}/deliveries", limit=limit, subscription=id, status=status, event_type=type)
+    show_table(found, _COLUMNS, json=json, csv=csv, empty=f"There are no {status or 'such'} deliveries.")
+
+
+@app.command
+def dead_letters(
+    *, subscription: Of = None, type: OfType = None, limit: Limit = 100, json: Json = False, csv: Csv = False
+) -> None:
+    """List the deliveries that were given up on. `factbus subscriptions redeliver` queues them all again."""
+    list_(subscription=subscription, status="dead", type=type, limit=limit, json=json, csv=csv)
+
+
+@app.command(name="show")
+def show_(id: str, *, json: Json = False) -> None:
+    """Show a delivery, with each attempt's time, status and duration.
+
+    Args:
+        id: The delivery's id, which its receiver saw in X-Olivares-Delivery.
+    """
+    delivery = connect().get(f"{EVENTING}/deliveries/{segment(id)}")
+    if json:
+        print_json(delivery)
+        return
+    attempts = delivery.pop("history")
+    show_fields(delivery)
+    say("")
+    show_table(attempts, _ATTEMPT_COLUMNS, empty="No request has been made.")
+
+
+@app.command
+def redeliver(id: str, *, json: Json = False) -> None:
+    """Queue a dead, denied or delivered delivery again, under the same id.
+
+    Args:
+        id: The delivery's id.
+    """
+    queued = connect().post(f"{EVENTING}/deliveries/{segment(id)}/redeliver", {})
+    show(queued, f"Queued {queued['event_type']} {queued['event_id']} again.", json=json)
+
+
+@app.command
+def discard(id: str, *, json: Json = False) -> None:
+    """Forget a dead letter without sending it. Its event stays in the log.
+
+    Args:
+        id: The delivery's id.
+    """
+    connect().delete(f"{EVENTING}/deliveries/{segment(id)}")
+    show({"id": id, "discarded": True}, f"Discarded {id}.", json=json)

@@ -1,0 +1,161 @@
+"""POSTs to endpoints: only to addresses that the guard permits, within one deadline, and following no redirect."""
+
+import asyncio
+import ssl
+import time
+from base64 import b64encode
+from contextlib import suppress
+from email.utils import parsedate_to_datetime
+from functools import cached_property, partial
+from math import ceil
+from pathlib import Path
+from urllib.parse import unquote, urlsplit
+
+from factbus.access.addresses import AddressGuard, AddressRefusedError, Target, UnresolvedError
+from factbus.access.trust import trusting
+from factbus.features.webhooks.connection import Connection
+from factbus.features.webhooks.outcomes import Outcome
+
+CONNECTION_LIFETIME_SECONDS = 300  # after which the name is looked up again, in case the endpoint has moved
+
+# Our own words, the first that fit, because an error's may quote what the receiver sent.
+_REASONS: dict[type[OSError], str] = {
+    ssl.SSLCertVerificationError: "The certificate is not trusted, has expired or names another host.",
+    ssl.SSLError: "The TLS handshake failed.",
+    ConnectionResetError: "The connection was reset, or closed without an HTTP answer.",
+    OSError: "The connection was refused, or the host cannot be reached.",
+}
+
+
+class _TunnelRefusedError(Exception):
+    pass
+
+
+class Sender:
+    """Opens connections. There is no limit on how many: endpoints that hang would use it up and starve the rest."""
+
+    def __init__(self, guard: AddressGuard, *, ca_file: Path | None = None, proxy: str | None = None) -> None:
+        self.guard = guard
+        self.proxy = urlsplit(proxy) if proxy else None
+        self._ca_file = ca_file
+        self._open: set[Connection] = set()
+
+    @cached_property
+    def tls(self) -> ssl.SSLContext:
+        return trusting(self._ca_file)
+
+    @cached_property
+    def proxy_login(self) -> str:
+        """A header line, if the proxy's URL holds credentials."""
+        if not (self.proxy and self.proxy.username):
+            return ""
+        login = unquote(f"{self.proxy.username}:{self.proxy.password or ''}")
+        return f"Proxy-Authorization: Basic {b64encode(login.encode()).decode()}\r\n"
+
+    async def connect(self, target: Target, deadline: float) -> Connection:
+        async with asyncio.timeout_at(deadline):
+            # The proxy resolves a name, and may be the only one that can.
+            addresses = [] if self.proxy and target.tls and not target.is_address else await self.guard.resolve(target)
+            if not self.proxy:
+                return await self._dial(addresses, target.port, target.host if target.tls else None, deadline)
+            host, tls = self.proxy.hostname or "", self.proxy.scheme == "https"
+            proxied = await self._dial([host], self.proxy.port or (443 if tls else 80), host if tls else None, deadline)
+            return await self._tunnel(proxied, target, deadline) if target.tls else proxied
+
+    def close(self) -> None:
+        for connection in list(self._open):
+            connection.close()
+
+    async def _dial(self, addresses: list[str], port: int, tls_name: str | None, deadline: float) -> Connection:
+        """Each address gets an equal share of the time that is left, so that a dead one does not use it all."""
+        loop, tls = asyncio.get_running_loop(), self.tls if tls_name else None
+
+        async def dial(address: str) -> Connection:
+            opening = partial(Connection, self._open)
+            return (await loop.create_connection(opening, address, port, ssl=tls, server_hostname=tls_name))[1]
+
+        for tried, address in enumerate(addresses[:-1]):
+            with suppress(OSError):
+                async with asyncio.timeout((deadline - loop.time()) / (len(addresses) - tried)):
+                    return await dial(address)
+        return await dial(addresses[-1])
+
+    async def _tunnel(self, proxied: Connection, target: Target, deadline: float) -> Connection:
+        place = f"[{target.host}]:{target.port}" if ":" in target.host else f"{target.host}:{target.port}"
+        inner = Connection(self._open)
+        try:
+            request = f"CONNECT {place} HTTP/1.1\r\nHost: {place}\r\n{self.proxy_login}\r\n"
+            if (status := await proxied.ask(request.encode(), deadline)) >= 300:
+                raise _TunnelRefusedError(f"The proxy answered {status}.")
+            loop = asyncio.get_running_loop()
+            secured = await loop.start_tls(proxied.transport, inner, self.tls, server_hostname=target.host)
+        except BaseException:
+            proxied.close()
+            raise
+        proxied.hand_over()
+        inner.connection_made(secured or proxied.transport)
+        return inner
+
+
+class Channel:
+    """The way to one endpoint. It keeps its connections, because opening one costs far more than a request."""
+
+    def __init__(self, sender: Sender, target: Target) -> None:
+        self._sender = sender
+        self._target = target
+        self._idle: list[tuple[Connection, float]] = []
+        path = target.path if target.path.startswith("/") else f"/{target.path}"
+        place, login = (target.origin + path, sender.proxy_login) if sender.proxy and not target.tls else (path, "")
+        host = target.origin.partition("://")[2]
+        self._head = f"POST {place} HTTP/1.1\r\nHost: {host}\r\n{login}User-Agent: factbus\r\nAccept: */*"
+
+    async def post(self, body: bytes, headers: list[str], timeout_seconds: float) -> Outcome:
+        loop = asyncio.get_running_loop()
+        started = loop.time()
+        request = "\r\n".join((self._head, *headers, f"Content-Length: {len(body)}\r\n\r\n")).encode() + body
+        try:
+            outcome = await self._exchange(request, started, started + timeout_seconds)
+        except AddressRefusedError as error:
+            outcome = Outcome("address_refused", reason=str(error))
+        except UnresolvedError as error:
+            outcome = Outcome("network", reason=error.message)
+        except _TunnelRefusedError as error:
+            outcome = Outcome("network", reason=str(error))
+        except TimeoutError:
+            outcome = Outcome("timeout", reason="No answer came in time.")
+        except OSError as error:
+            outcome = Outcome("network", reason=next(_REASONS[kind] for kind in _REASONS if isinstance(error, kind)))
+        outcome.duration_ms = round((loop.time() - started) * 1000)
+        return outcome
+
+    async def _exchange(self, request: bytes, now: float, deadline: float) -> Outcome:
+        while self._idle:
+            connection, opened_at = self._idle.pop()
+            if connection.is_open and now - opened_at < CONNECTION_LIFETIME_SECONDS:
+                try:
+                    return await self._ask(connection, opened_at, request, deadline)
+                except ConnectionResetError:
+                    break  # A receiver may close an idle connection just as we use it, which is no failure of its.
+            connection.close()
+        return await self._ask(await self._sender.connect(self._target, deadline), now, request, deadline)
+
+    async def _ask(self, connection: Connection, opened_at: float, request: bytes, deadline: float) -> Outcome:
+        try:
+            status = await connection.ask(request, deadline)
+        except asyncio.CancelledError:
+            connection.close()
+            raise
+        if connection.is_open:
+            self._idle.append((connection, opened_at))
+        wait = _seconds_to_wait(connection.retry_after) if connection.retry_after else 0
+        return Outcome(f"http_{status}", status, retry_after_seconds=wait)
+
+
+def _seconds_to_wait(retry_after: bytes) -> int:
+    try:
+        text = retry_after.decode().strip()
+        return (
+            int(text[:12]) if text.isdecimal() else max(ceil(parsedate_to_datetime(text).timestamp() - time.time()), 0)
+        )
+    except (ValueError, OverflowError):
+        return 0

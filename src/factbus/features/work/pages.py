@@ -1,0 +1,32 @@
+"""Work items on a board, with who holds each."""
+
+from factbus.api.queries import PageRequest
+from factbus.features.work.api.lifecycles import FINAL, OPEN
+from factbus.features.work.items import ItemFilter, get_item, list_items
+from factbus.operations.running import Commands
+from factbus.server.console.context import PageContext
+from factbus.server.console.rendering import Html
+from factbus.server.console.routing import MenuEntry, Pages
+
+CARDS_SHOWN = 15
+COLUMNS = {**{status: (status,) for status in OPEN}, "ended": FINAL}
+
+pages = Pages("/console/work", MenuEntry(70, "Work", "work", "sessions:work:read"))
+
+
+@pages.show()
+async def show_board(ctx: PageContext) -> Html:
+    """The newest of every column, or one column a page at a time."""
+    only = ctx.choice("column", COLUMNS, None)
+    page = ctx.page if only else PageRequest(CARDS_SHOWN)
+    columns = {
+        name: await ctx.services[Commands].read(ctx.principal, list_items, ItemFilter(statuses=statuses), page)
+        for name, statuses in COLUMNS.items()
+        if only in (None, name)
+    }
+    return ctx.render("work", columns=columns, only=only)
+
+
+@pages.show("/{id:str}")
+async def show_item(ctx: PageContext, id: str) -> Html:
+    return ctx.render("work_item", item=await ctx.services[Commands].read(ctx.principal, get_item, id))

@@ -1,1 +1,0 @@
-"""Reading events back, without those that the caller may not see."""
