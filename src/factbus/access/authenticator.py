@@ -6,13 +6,13 @@ from datetime import datetime
 import sqlalchemy as sa
 
 from factbus.access.cedar import Identity, Kind, Rules
+from factbus.access.policies import enabled_specs
 from factbus.access.principal import Principal
 from factbus.access.roles import permissions_of
 from factbus.access.tables import tokens
 from factbus.access.throttle import Throttle
+from factbus.access.tokens import hash_token
 from factbus.errors import UnauthenticatedError
-from factbus.features.policies.service import enabled_specs
-from factbus.features.tokens.service import hash_token
 from factbus.ledger.tenants import Tenant, find_tenant
 from factbus.store.store import Store
 from factbus.store.transaction import Row, Transaction

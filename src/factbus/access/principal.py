@@ -7,7 +7,7 @@ from datetime import datetime
 from factbus.access.cedar import Denial, Identity, Rules
 from factbus.access.roles import least_role_with, permissions_of
 from factbus.errors import ForbiddenError
-from factbus.events.catalog import read_permission
+from factbus.events.catalog import CATALOG, read_permission
 from factbus.ledger.tenants import Tenant
 
 _MANAGING_POLICIES = {"governance:policy:read", "governance:policy:admin"}
@@ -57,6 +57,11 @@ class Principal:
         """For a request that then checks each event against the policies, with its own type and source."""
         if permission not in self.permissions:
             self.require(permission)
+
+    def require_event_reader(self) -> None:
+        """Raise unless the role may read at least one type of event."""
+        if self.permissions.isdisjoint(entry.permission for entry in CATALOG.values()):
+            raise ForbiddenError(f"The role {self.role} may read no events.", hint="Use a viewer's token.")
 
     def require_covers(self, role: str, *, field: str = "role") -> None:
         """Nobody may make or steer something that holds more than they do."""

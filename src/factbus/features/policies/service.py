@@ -9,6 +9,7 @@ from msgspec import Struct
 from msgspec.structs import asdict
 
 from factbus.access.cedar import validate_cedar
+from factbus.access.policies import enabled_specs as enabled_specs
 from factbus.access.principal import Principal
 from factbus.access.tables import policies
 from factbus.api.bodies import Body, Name
@@ -44,11 +45,6 @@ class Policy(Struct, kw_only=True):
     version: int
     created_at: datetime
     updated_at: datetime
-
-
-def enabled_specs(tx: Transaction, tenant: Tenant, kind: PolicyKind) -> dict[str, Spec]:
-    query = sa.select(policies).filter_by(tenant_id=tenant.id, kind=kind, enabled=True).order_by(policies.c.id)
-    return {row.id: row.spec for row in tx.rows(query)}
 
 
 class Policies:

@@ -3,7 +3,8 @@
 import sqlalchemy as sa
 from msgspec.structs import replace
 
-from factbus.access.tables import policies, tokens
+from factbus.access.policies import policies_naming as policies_naming
+from factbus.access.tables import tokens
 from factbus.events.mentions import Mentions
 from factbus.ledger.change import Change
 from factbus.ledger.tenants import Tenant
@@ -16,11 +17,6 @@ def live_tokens(tx: Transaction, tenant: Tenant, person: Mentions) -> dict[str, 
     return {
         row.id: row.agent or (row.name if row.role == "agent" else None) for row in rows if person.found_in(row.user)
     }
-
-
-def policies_naming(tx: Transaction, tenant: Tenant, person: Mentions) -> int:
-    rows = tx.rows(sa.select(*policies.c["name", "spec"]).filter_by(tenant_id=tenant.id))
-    return sum(person.found_in([row.name, row.spec]) for row in rows)
 
 
 def remove_from_tokens(change: Change, person: Mentions) -> None:

@@ -106,7 +106,7 @@ class Privacy:
                 raise ConflictError("The subject is this token's own user.", code="erasing_oneself", hint=hint)
             if not wanted.dry_run:
                 for id in tokens:
-                    await self._tokens.revoke(principal, id)
+                    await self._tokens.revoke_as(principal, id)
             await self._search(found, settle=not wanted.dry_run)
             held = await self._store.read(lambda tx: self.quarantine.naming(tx, tenant, found.person))
             # What is hashed or encrypted here is so in a copy too, where no search for the name would find it.
@@ -140,7 +140,7 @@ class Privacy:
 
         def revoke_tokens(change: Change) -> None:
             for id in live_tokens(change.tx, tenant, found.person):
-                self._tokens.revoke_in(change, id)
+                self._tokens.revoke(change, id)
 
         await self._ledger.change(tenant, revoke_tokens)
         await self._search(found, settle=True)

@@ -82,7 +82,7 @@ class Revocations:
                 tenant = await self._ledger.tenant(name)
                 for act in acts:
                     if act.action != ERASED:
-                        stop = self._tokens.revoke_in if act.action == REVOKED else self._tokens.disable_in
+                        stop = self._tokens.revoke if act.action == REVOKED else self._tokens.disable
                         again = partial(stop, id=act.subject_id, repeats=act.id)
                         repeated.revocations += await self._ledger.change(tenant, again)
                 if erasures := [act for act in acts if act.action == ERASED]:

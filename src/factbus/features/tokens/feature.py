@@ -1,5 +1,6 @@
 """Tokens and tenants on the server."""
 
+from factbus.access.tokens import Revoker
 from factbus.features.tokens import pages
 from factbus.features.tokens.service import Tokens
 from factbus.features.tokens.tenants import Tenants
@@ -9,7 +10,7 @@ from factbus.store.files import OWNER_TOKEN_FILE
 
 
 async def start(services: Services) -> None:
-    services.provide(Tokens(services.ledger)).on_revoke = services.on_revoke
+    services._parts[Revoker] = services.provide(Tokens(services.ledger, services.on_revoke))
     tenants = services.provide(Tenants(services.ledger))
     services.is_new = await tenants.create_first(services.settings.folder / OWNER_TOKEN_FILE)
     await services.ledger.load_sizes()

@@ -41,7 +41,7 @@ async def create_token(ctx: PageContext) -> Html:
 
 @pages.act("/tokens/revoke", on=show_tokens)
 async def revoke_token(ctx: PageContext) -> Html:
-    await ctx.services[Tokens].revoke(ctx.principal, ctx.form.get("id", ""))
+    await ctx.services[Tokens].revoke_as(ctx.principal, ctx.form.get("id", ""))
     return redirect(ctx.url(done="revoked"))
 
 

@@ -53,7 +53,7 @@ async def list_made(request: Request, id: FromPath[str], limit: Limit = 100, cur
 @delete("/{id:str}")
 async def revoke_token(request: Request, id: FromPath[str], cascade: FromQuery[bool] = False) -> None:
     """Revoke a token, on every server at once. With `cascade`, what it made is revoked or disabled too."""
-    await request.services[Tokens].revoke(request.principal, id, cascade=cascade)
+    await request.services[Tokens].revoke_as(request.principal, id, cascade=cascade)
 
 
 @post("/predecessors", status_code=200)

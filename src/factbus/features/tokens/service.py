@@ -1,9 +1,8 @@
 """Making, listing and revoking tokens."""
 
 import secrets
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Callable, Sequence
 from datetime import datetime, timedelta
-from hashlib import sha256
 from typing import Annotated, Literal
 
 import sqlalchemy as sa
@@ -15,6 +14,8 @@ from factbus.access.cedar import Identity
 from factbus.access.principal import Principal
 from factbus.access.roles import Role, SystemPermission
 from factbus.access.tables import tokens
+from factbus.access.tokens import Revoker
+from factbus.access.tokens import hash_token as hash_token
 from factbus.api.bodies import Body, Name, Seconds
 from factbus.api.queries import Page, PageRequest
 from factbus.errors import ConflictError, ForbiddenError, InvalidError, NotFoundError
@@ -72,10 +73,6 @@ class Made(Struct):
     name: str
 
 
-def hash_token(secret: str) -> bytes:
-    return sha256(secret.encode()).digest()
-
-
 def issue_token(change: Change, wanted: NewToken, *, maker: Principal | None = None) -> IssuedToken:
     id, secret = new_id(), f"fb_{secrets.token_urlsafe(32)}"
     lifetime = wanted.expires_in_seconds
@@ -125,13 +122,9 @@ def _check_labels(labels: dict[str, str], maker: Principal) -> None:
         )
 
 
-class Tokens:
-    def __init__(self, ledger: Ledger) -> None:
-        self.on_revoke: list[Callable[[Change, str], object]] = []
-        self.after_revoke: list[Callable[[], Awaitable[object]]] = []
-        # Set by the webhooks feature, which this package cannot import.
-        self.enabled_subscriptions: Callable[[Transaction, Tenant], dict[str, str]] = lambda tx, tenant: {}
-        self.disable_subscription: Callable[[Transaction, str], object] = lambda tx, id: None
+class Tokens(Revoker):
+    def __init__(self, ledger: Ledger, on_revoke: Sequence[Callable[[Change, str], object]]) -> None:
+        super().__init__(ledger.store, on_revoke)
         self._ledger = ledger
         self._store = ledger.store
 
@@ -167,7 +160,7 @@ class Tokens:
         has_more = len(rest) > page.limit
         return Page(rest[: page.limit], rest[page.limit - 1].id if has_more else None, has_more)
 
-    async def revoke(self, principal: Principal, id: str, *, cascade: bool = False) -> None:
+    async def revoke_as(self, principal: Principal, id: str, *, cascade: bool = False) -> None:
         principal.require("tokens:admin")
 
         def revoke(change: Change) -> None:
@@ -183,31 +176,13 @@ class Tokens:
                     hint="Use a token that it did not make, such as one from `factbus tokens recover`.",
                 )
             if not token.revoked_at:
-                self.revoke_in(change, id)
+                self.revoke(change, id)
             for each in made:
-                (self.revoke_in if each.kind == "token" else self.disable_in)(change, each.id)
+                (self.revoke if each.kind == "token" else self.disable)(change, each.id)
 
         await self._ledger.change(principal.tenant, revoke, by=principal.id)
         for hook in self.after_revoke:
             await hook()
-
-    def revoke_in(self, change: Change, id: str, **details: str) -> bool:
-        """Without asking who may. Returns whether there was such a token still to revoke."""
-        live = sa.update(tokens).filter_by(tenant_id=change.tenant.id, id=id, revoked_at=None)
-        was_live = bool(change.tx.execute(live.values(revoked_at=change.now)).rowcount)
-        change.record_admin("token.revoked", id, **details)
-        for hook in self.on_revoke:
-            hook(change, id)
-        self._store.revise(change.tx)
-        return was_live
-
-    def disable_in(self, change: Change, id: str, **details: str) -> bool:
-        """The same for a subscription, which is disabled."""
-        if was_enabled := id in self.enabled_subscriptions(change.tx, change.tenant):
-            self.disable_subscription(change.tx, id)
-        change.record_admin("subscription.disabled", id, **details)
-        self._store.revise(change.tx)
-        return was_enabled
 
     def _made_by(self, tx: Transaction, tenant: Tenant, id: str) -> Sequence[Made]:
         """What still works of all that the token made, directly or through tokens that it made."""

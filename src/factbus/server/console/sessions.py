@@ -8,8 +8,8 @@ import sqlalchemy as sa
 
 from factbus.access.authenticator import Authenticator
 from factbus.access.principal import Principal
+from factbus.access.tokens import hash_token
 from factbus.errors import UnauthenticatedError
-from factbus.features.tokens.service import hash_token
 from factbus.server.console.tables import passes
 from factbus.store.store import Store
 from factbus.store.transaction import Transaction

@@ -7,8 +7,6 @@ from litestar import get, post
 
 from factbus.access.principal import Principal
 from factbus.errors import FactbusError, UnauthenticatedError
-from factbus.features.events.reader import EventReader
-from factbus.ledger.queries import EVERYTHING
 from factbus.server.console.context import PageContext, cookie_name, fields_of, require_own_origin
 from factbus.server.console.rendering import Html, redirect, render
 from factbus.server.console.routing import SIGN_IN, Pages
@@ -66,7 +64,7 @@ async def sign_out(ctx: PageContext) -> Html:
 
 async def _admit(request: Request, principal: Principal, destination: str) -> Html:
     services = request.services
-    services[EventReader].check(principal, EVERYTHING)  # a producer's token would see nothing but refusals
+    principal.require_event_reader()  # a producer's token would see nothing but refusals
     answer = redirect(destination if _OUR_PAGE.fullmatch(destination) else "/")
     answer.set_cookie(
         cookie_name(services),
