@@ -12,7 +12,8 @@ import schemathesis
 
 from factbus.server.http.authentication import needs_token
 
-PUBLISHING = {"/v1/events", "/v1/traces", "/v1/logs", "/v1/metrics"}
+FOR_PRODUCERS = {"/v1/events", "/v1/traces", "/v1/logs", "/v1/metrics", "/v1/tokens/predecessors"}
+READING_BY_POST = {"/v1/ledger/check"}
 # Where a route asks more of a body than its schema can say.
 BODIES = {
     "replace_policy": {"name": "x", "spec": {"cedar": "permit (principal, action, resource);"}},
@@ -50,6 +51,8 @@ def least(schema, document):
             return {}
         case "boolean":
             return True
+    if schema.get("format") == "date-time":
+        return "2026-01-01T00:00:00Z"
     candidates = (*schema.get("examples", ()), "example", "0" * 64, "00000000-0000-7000-8000-000000000000")
     [fitting, *_] = [text for text in candidates if re.search(schema.get("pattern", ""), text)]
     return fitting
@@ -86,9 +89,9 @@ async def test_every_route_refuses_no_token_a_low_role_and_another_tenant(lived_
     for method, template, operation in routes:
         path, request = await with_a_real_id(server.owner, template), least_request(operation, document)
         expectations = {"no token": (nobody, 401)}
-        if not (method == "POST" and path in PUBLISHING):
+        if not (method == "POST" and path in FOR_PRODUCERS):
             expectations["a producer"] = producer, 403
-        if method != "GET":
+        if method != "GET" and path not in READING_BY_POST:
             expectations["a viewer"] = viewer, 403
         if "{id}" in template:
             expectations["another tenant"] = stranger, 404

@@ -28,6 +28,7 @@ class Operation(Generic[Answer]):
         takes: A `Query`, the type of the JSON body, or None.
         answers: An answer of None is sent as status 204.
         permission: All of these are required. None leaves it to the service, which checks each thing it touches.
+        needs_token: False if anyone may call it, or the service authenticates the caller itself.
         is_idempotent: Doing it twice is harmless, so the SDK retries it without an idempotency key.
         until: For a long poll, whether an answer is the one that the caller is waiting for.
     """
@@ -42,6 +43,7 @@ class Operation(Generic[Answer]):
     media_type: str = JSON
     until: Callable[[Answer], object] | None = None
     is_idempotent: bool = False
+    needs_token: bool = True
     in_openapi: bool = True
 
     @property

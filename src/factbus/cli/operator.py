@@ -46,16 +46,18 @@ def connect(*, timeout_seconds: float = 30) -> Http[Sync]:
     return blocking_http(operator_target(timeout_seconds=timeout_seconds))
 
 
-def sdk(group: type[Group], conditions: Conditions = NO_CONDITIONS) -> Group:
+def sdk(group: type[Group], conditions: Conditions = NO_CONDITIONS, *, timeout: float = 30) -> Group:
     """A group of the SDK's calls, as in `sdk(Leases[Sync]).revoke(...)`. Its changes carry these conditions."""
-    connection = BlockingConnection(operator_target())
+    connection = BlockingConnection(operator_target(timeout_seconds=timeout))
     connection.conditions = conditions
     return group(connection, Sync)
 
 
-def call(operation: Operation[T], /, *ids: object, conditions: Conditions = NO_CONDITIONS, **fields: Any) -> T:
+def call(
+    operation: Operation[T], /, *ids: object, conditions: Conditions = NO_CONDITIONS, timeout: float = 30, **fields: Any
+) -> T:
     """For an operation that has no method in the SDK."""
-    return finish(sdk(Api[Sync], conditions)._call(operation, *ids, **fields))
+    return finish(sdk(Api[Sync], conditions, timeout=timeout)._call(operation, *ids, **fields))
 
 
 def items(operation: Operation[Page[T]], /, *ids: object, **query: Any) -> Iterator[T]:

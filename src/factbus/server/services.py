@@ -59,8 +59,12 @@ class Services:
         self.on_revoke: list[RevocationListener] = []
         self.policy_validators: dict[str, Callable[[dict[str, Any]], object]] = {}
         self.listeners: list[Callable[[Services], AbstractAsyncContextManager[object]]] = []  # started last
+        self.before_serving: list[Callable[[], Awaitable[object]]] = []  # once every feature has started
+        # POST routes that skip the framework, by path. Each is given the request and returns a status and a JSON value.
+        self.direct_posts: dict[str, Callable[[Any], Awaitable[tuple[int, object]]]] = {}
+        self.on_bad_token: dict[str, Callable[[str], Awaitable[object]]] = {}  # by path; given the Authorization header
         self.before_scrape: list[Callable[[], Awaitable[object]]] = []
-        self.exits = exits  # unwound at shutdown, after the duties have stopped and before the store closes
+        self.exits = exits  # unwound at shutdown, after the leased tasks have stopped and before the store closes
         self._parts: dict[type, Any] = {}
 
     @property
