@@ -4,7 +4,7 @@ BIN := .venv/bin
 # Tests start hundreds of processes, each of which would compile every module again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test lint bench chaos agents docs
+.PHONY: demo test lint slim bench chaos agents docs
 
 demo: .venv/has-agents
 	@$(BIN)/factbus demo
@@ -17,6 +17,13 @@ lint: .venv/has-dev
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+# factbus-slim, with each dependency at its floor.
+slim: .venv/has-dev
+	$(PYTHON) -m venv --clear .venv/slim
+	sed -n 's/^    "\(.*\)>=\(.*\)",$$/\1==\2/p' slim/pyproject.toml > .venv/slim/floors.txt
+	.venv/slim/bin/pip install --quiet --constraint .venv/slim/floors.txt ./slim
+	$(BIN)/pytest -q tests/slim/check.py
 
 bench: .venv/has-dev .venv/has-bench
 	$(BIN)/python -m benchmarks $(ARGS)

@@ -96,6 +96,12 @@ def _explained(error: Exception) -> FactbusError:
         return error
     if isinstance(error, OSError) and error.strerror:
         return FactbusError(f"{error.filename}: {error.strerror}." if error.filename else f"{error.strerror}.")
+    if isinstance(error, ModuleNotFoundError) and not (error.name or "factbus").startswith("factbus"):
+        return FactbusError(
+            f"This command needs {error.name}, which is not installed. factbus-slim leaves out the server's packages.",
+            code="missing_extra",
+            hint="For the full factbus, run `pip uninstall factbus-slim`, then `pip install .` in the checkout.",
+        )
     return FactbusError(
         f"Unexpected {type(error).__name__}: {error}.", code="internal", hint="FACTBUS_DEBUG=1 shows the traceback."
     )
