@@ -7,7 +7,7 @@ from hashlib import sha256
 
 import pytest
 
-from factbus.features.approvals.lifecycle import LIFECYCLE
+from factbus.features.approvals.api.approvals import LIFECYCLE
 from tests.support.approvals import APPROVALS, DEPLOY, add_policy, ask, check_against_catalog, decide, read, refusal
 from tests.support.facts import eventually
 from tests.support.manual import manual_page

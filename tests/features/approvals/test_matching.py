@@ -6,7 +6,7 @@ import pytest
 
 from factbus.connectors.coding_agents import accesses_of
 from factbus.errors import InvalidError
-from factbus.features.approvals.rules import Match, check_spec
+from factbus.features.approvals.api.rules import Match, check_spec
 from factbus.tooluse.calls import ToolUse
 
 FORCE = "git push*--force*"

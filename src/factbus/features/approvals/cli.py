@@ -1,40 +1,38 @@
 """`factbus approvals`."""
 
-from collections.abc import Mapping
 from contextlib import suppress
-from typing import Annotated, Any
+from typing import Annotated
 
 import msgspec
 from cyclopts import Parameter
 
-from factbus.cli.operator import connect, operator_target
+from factbus.cli.interrupts import stopping_as_interrupt
+from factbus.cli.operator import call, sdk
 from factbus.cli.options import Csv, Duration, Json, Limit, new_app, seconds
 from factbus.cli.output import Columns, cell, note, say, show, show_fields, show_table
-from factbus.client.connection import BlockingConnection
-from factbus.client.http import segment
+from factbus.client.calling import POLL_SECONDS
 from factbus.client.modes import Sync
-from factbus.client.polling import POLL_SECONDS
 from factbus.errors import FactbusError
-from factbus.features.agents.cli.interrupts import stopping_as_interrupt
-from factbus.features.approvals.client import APPROVALS, ApprovalDeniedError, Approvals
-from factbus.features.approvals.shapes import Approval, RiskTier, Status
+from factbus.features.approvals.api import approvals as api
+from factbus.features.approvals.api.approvals import Approval, ApprovalTier
+from factbus.features.approvals.client import ApprovalDeniedError, Approvals
 
 app = new_app("approvals")
 
-Id = Annotated[str, Parameter(help="The approval's id.")]
-Action = Annotated[str, Parameter(help="What is to be done, such as `deploy`.")]
-Kind = Annotated[str, Parameter(help="The kind of thing that it is done to, such as `service`.")]
-Subject = Annotated[str, Parameter(help="Which one.")]
-Digest = Annotated[str | None, Parameter(help="The digest of the exact input, as `sha256:HEX`.")]
-Note = Annotated[str | None, Parameter(help="Why. The requester sees it; the log does not.")]
+ApprovalIdArgument = Annotated[str, Parameter(help="The approval's id.")]
+ActionArgument = Annotated[str, Parameter(help="What is to be done, such as `deploy`.")]
+SubjectKindArgument = Annotated[str, Parameter(help="The kind of thing that it is done to, such as `service`.")]
+SubjectRefArgument = Annotated[str, Parameter(help="Which one.")]
+InputDigestOption = Annotated[str | None, Parameter(help="The digest of the exact input, as `sha256:HEX`.")]
+VoteNoteOption = Annotated[str | None, Parameter(help="Why. The requester sees it; the log does not.")]
 
 _COLUMNS: Columns = {
     "ID": "id",
     "Status": "status",
     "Tier": "risk_tier",
-    "Votes": lambda approval: f"{approval['approve_count']} of {approval['required_approvals']}",
+    "Votes": lambda approval: f"{approval.approve_count} of {approval.required_approvals}",
     "Asked": "created_at",
-    "By": lambda approval: _requester(approval["requested_by"]),
+    "By": lambda approval: _requester(approval),
     "Action": "action",
     "Subject": "subject_ref",
 }
@@ -42,14 +40,14 @@ _COLUMNS: Columns = {
 
 @app.command
 def request(
-    action: Action,
-    subject_kind: Kind,
-    subject_ref: Subject,
+    action: ActionArgument,
+    subject_kind: SubjectKindArgument,
+    subject_ref: SubjectRefArgument,
     *,
     reason: str | None = None,
     preview: str | None = None,
-    input_digest: Digest = None,
-    risk_tier: RiskTier | None = None,
+    input_digest: InputDigestOption = None,
+    risk_tier: ApprovalTier | None = None,
     required_approvals: int | None = None,
     expires_in: Duration = None,
     escalate_in: Duration = None,
@@ -67,7 +65,7 @@ def request(
         escalate_in: Report a finding if it is still pending after this long.
         wait: Wait for the outcome and use the approval up. Exit 0 only if it is granted.
     """
-    approvals = _approvals()
+    approvals = sdk(Approvals[Sync])
     approval = approvals.request(
         action,
         subject_kind=subject_kind,
@@ -94,7 +92,7 @@ def request(
 @app.command(name="list")
 def list_(
     *,
-    status: Status | None = None,
+    status: api.ApprovalStatus | None = None,
     execution: str | None = None,
     limit: Limit = 100,
     json: Json = False,
@@ -106,64 +104,66 @@ def list_(
         status: Only those with this status.
         execution: Only those of this execution.
     """
-    found = connect().items(APPROVALS, limit=limit, status=status, execution_id=execution)
+    found = sdk(Approvals[Sync]).list(limit=limit, status=status, execution_id=execution)
     show_table(found, _COLUMNS, json=json, csv=csv, empty=f"There are no {status + ' ' if status else ''}approvals.")
 
 
 @app.command(name="show")
-def show_(id: Id, *, json: Json = False) -> None:
+def show_(id: ApprovalIdArgument, *, json: Json = False) -> None:
     """Show an approval, its votes and, to a decider, what it would allow."""
-    approval = connect().get(f"{APPROVALS}/{segment(id)}")
+    approval = sdk(Approvals[Sync]).get(id)
     if json:
         show_fields(approval, json=True)
         return
-    show_fields(approval | {"requested_by": _requester(approval["requested_by"]), "decisions": None, "preview": None})
-    for vote in approval["decisions"]:
-        remark = f": {vote['note']}" if vote["note"] else ""
-        say(f"{cell(vote['decided_at'])}  {vote['decision']} by {vote['user']}{remark}")
-    if approval["preview"]:
+    fields = msgspec.to_builtins(approval)
+    show_fields(fields | {"requested_by": _requester(approval), "decisions": None, "preview": None})
+    for vote in approval.decisions:
+        say(f"{cell(vote.decided_at)}  {vote.decision} by {vote.user}", f": {vote.note}" if vote.note else "")
+    if approval.preview:
         say("")
         say(("Preview", "bold"))
-        for line in approval["preview"].split("\n"):
+        for line in approval.preview.split("\n"):
             say(f"  {line}")
 
 
 @app.command
-def approve(id: Id, *, note: Note = None, json: Json = False) -> None:
+def approve(id: ApprovalIdArgument, *, note: VoteNoteOption = None, json: Json = False) -> None:
     """Approve, as the person that your token names."""
-    _report(_approvals().approve(id, note=note), json=json)
+    _report(sdk(Approvals[Sync]).approve(id, note=note), json=json)
 
 
 @app.command
-def reject(id: Id, *, note: Note = None, json: Json = False) -> None:
+def reject(id: ApprovalIdArgument, *, note: VoteNoteOption = None, json: Json = False) -> None:
     """Reject. One rejection ends the request."""
-    _report(_approvals().reject(id, note=note), json=json)
+    _report(sdk(Approvals[Sync]).reject(id, note=note), json=json)
 
 
 @app.command
-def cancel(id: Id, *, json: Json = False) -> None:
+def cancel(id: ApprovalIdArgument, *, json: Json = False) -> None:
     """Withdraw a pending request."""
-    _report(_approvals().cancel(id), json=json)
+    _report(sdk(Approvals[Sync]).cancel(id), json=json)
 
 
 @app.command(name="wait")
-def wait_(id: Id, *, json: Json = False) -> None:
+def wait_(id: ApprovalIdArgument, *, json: Json = False) -> None:
     """Wait for the outcome. Exit 0 only if it is granted."""
-    approvals = _approvals()
+    approvals = sdk(Approvals[Sync])
     _report(_granted(approvals, approvals.get(id)), json=json)
 
 
 @app.command
 def consume(
-    id: Id, action: Action, subject_kind: Kind, subject_ref: Subject, *, input_digest: Digest = None, json: Json = False
+    id: ApprovalIdArgument,
+    action: ActionArgument,
+    subject_kind: SubjectKindArgument,
+    subject_ref: SubjectRefArgument,
+    *,
+    input_digest: InputDigestOption = None,
+    json: Json = False,
 ) -> None:
     """Use an approval, once, for exactly what it was given."""
     use = {"action": action, "subject_kind": subject_kind, "subject_ref": subject_ref, "input_digest": input_digest}
-    _report(msgspec.convert(connect().post(f"{APPROVALS}/{segment(id)}/consume", use), Approval), json=json)
-
-
-def _approvals() -> Approvals[Sync]:
-    return Approvals(BlockingConnection(operator_target()), Sync)
+    _report(call(api.CONSUME, id, body=use), json=json)
 
 
 def _granted(approvals: Approvals[Sync], approval: Approval) -> Approval:
@@ -183,5 +183,6 @@ def _report(approval: Approval, *, json: bool) -> None:
     show(approval, f"Approval {approval.id} ({approval.action}, {approval.risk_tier} risk) is {state}.", json=json)
 
 
-def _requester(who: Mapping[str, Any]) -> str:
-    return " for ".join(filter(None, (who["agent"], who["user"]))) or str(who["name"])
+def _requester(approval: Approval) -> str:
+    who = approval.requested_by
+    return " for ".join(filter(None, (who.agent, who.user))) or who.name

@@ -7,20 +7,16 @@ from contextlib import suppress
 from functools import partial
 from typing import TypedDict, Unpack
 
-import msgspec
-
-from factbus.client.calling import Api
-from factbus.client.http import segment
+from factbus.client.calling import POLL_SECONDS, Api
 from factbus.client.modes import Async, Mode, call, stream
-from factbus.client.polling import POLL_SECONDS, poll
 from factbus.errors import FactbusError, ForbiddenError, UnavailableError
+from factbus.features.approvals.api import approvals as api
+from factbus.features.approvals.api.approvals import Approval, ApprovalStatus, ApprovalTier
 from factbus.features.approvals.previews import Preview, fit_preview
-from factbus.features.approvals.shapes import Approval, RiskTier, Status
 from factbus.ids import new_id
 
-__all__ = ["APPROVALS", "Approval", "ApprovalDeniedError", "Approvals", "Asking"]
+__all__ = ["Approval", "ApprovalDeniedError", "Approvals"]
 
-APPROVALS = "/v1/m/governance/approvals"
 GRACE_SECONDS = 5
 
 
@@ -39,7 +35,7 @@ class ApprovalDeniedError(ForbiddenError):
         super().__init__(f"{approval.action} was not approved: {how} (approval {approval.id}).")
 
 
-class Asking(TypedDict, total=False):
+class RequestDetails(TypedDict, total=False):
     """What may be said in a request, beyond its action and subject."""
 
     reason: str | None
@@ -47,7 +43,7 @@ class Asking(TypedDict, total=False):
     input_digest: str | None
     execution_id: str | None
     operation_id: str | None
-    risk_tier: RiskTier | None
+    risk_tier: ApprovalTier | None
     required_approvals: int | None
     expires_in_seconds: int | None
     escalate_in_seconds: int | None
@@ -66,7 +62,7 @@ class Approvals(Api[Mode]):
         subject_ref: str,
         timeout: float | None = None,
         on_request: Callable[[Approval], object] | None = None,
-        **asking: Unpack[Asking],
+        **asking: Unpack[RequestDetails],
     ) -> Approval:
         """Ask, wait for the outcome, and use the approval up. Raises `ApprovalDeniedError` unless it is granted.
 
@@ -84,14 +80,14 @@ class Approvals(Api[Mode]):
             if on_request:
                 on_request(approval)
             while approval.status == "pending":
-                approval = await self._patiently(partial(calls.get, approval.id, wait=POLL_SECONDS), deadline)
+                approval = await self._retry_until(partial(calls.get, approval.id, wait=POLL_SECONDS), deadline)
         except BaseException:
             with suppress(FactbusError):
                 await calls.cancel(approval.id)
             raise
         if approval.status != "approved":
             raise ApprovalDeniedError(approval)
-        return await self._patiently(partial(calls.consume, approval, idempotency_key=new_id()), deadline)
+        return await self._retry_until(partial(calls.consume, approval, idempotency_key=new_id()), deadline)
 
     @call
     async def request(
@@ -101,51 +97,47 @@ class Approvals(Api[Mode]):
         subject_kind: str,
         subject_ref: str,
         idempotency_key: str | None = None,
-        **asking: Unpack[Asking],
+        **asking: Unpack[RequestDetails],
     ) -> Approval:
         """Open a request, and return at once."""
         if preview := asking.get("preview"):
             asking["preview"] = fit_preview(preview)
-        body = {"action": action, "subject_kind": subject_kind, "subject_ref": subject_ref, **asking}
-        return await self._post(APPROVALS, body, idempotency_key)
+        subject = {"subject_kind": subject_kind, "subject_ref": subject_ref}
+        return await self._call(
+            api.REQUEST, body={"action": action, **subject, **asking}, idempotency_key=idempotency_key
+        )
 
     @call
     async def get(self, id: str, *, wait: float = 0) -> Approval:
         """With `wait`, return when it has ended, or after that many seconds."""
-        answer = await poll(self._http, f"{APPROVALS}/{segment(id)}", wait, lambda it: it["status"] != "pending")
-        return msgspec.convert(answer, Approval)
+        return await self._call(api.GET, id, wait=wait)
 
     @stream
-    async def list(
-        self, *, status: Status | None = None, execution_id: str | None = None, limit: int | None = None
+    def list(
+        self, *, status: ApprovalStatus | None = None, execution_id: str | None = None, limit: int | None = None
     ) -> AsyncGenerator[Approval, None]:
         """Newest first."""
-        async for item in self._http.items(APPROVALS, limit=limit, status=status, execution_id=execution_id):
-            yield msgspec.convert(item, Approval)
+        return self._each(api.LIST, limit=limit, status=status, execution_id=execution_id)
 
     @call
     async def approve(self, id: str, *, note: str | None = None) -> Approval:
-        return await self._post(f"{APPROVALS}/{segment(id)}/decisions", {"decision": "approve", "note": note})
+        return await self._call(api.DECIDE, id, decision="approve", note=note)
 
     @call
     async def reject(self, id: str, *, note: str | None = None) -> Approval:
-        return await self._post(f"{APPROVALS}/{segment(id)}/decisions", {"decision": "reject", "note": note})
+        return await self._call(api.DECIDE, id, decision="reject", note=note)
 
     @call
     async def cancel(self, id: str) -> Approval:
-        return await self._post(f"{APPROVALS}/{segment(id)}/cancel", None)
+        return await self._call(api.CANCEL, id)
 
     @call
     async def consume(self, approval: Approval, *, idempotency_key: str | None = None) -> Approval:
         """Use it up, for the action, subject and input that it names. Only the first use succeeds."""
         use = {field: getattr(approval, field) for field in ("action", "subject_kind", "subject_ref", "input_digest")}
-        return await self._post(f"{APPROVALS}/{segment(approval.id)}/consume", use, idempotency_key)
+        return await self._call(api.CONSUME, approval.id, body=use, idempotency_key=idempotency_key)
 
-    async def _post(self, path: str, body: object, key: str | None = None) -> Approval:
-        answer = await self._http.post(path, body, headers={"Idempotency-Key": key or new_id()})
-        return msgspec.convert(answer, Approval)
-
-    async def _patiently(self, attempt: Callable[[], Awaitable[Approval]], deadline: float) -> Approval:
+    async def _retry_until(self, attempt: Callable[[], Awaitable[Approval]], deadline: float) -> Approval:
         while True:
             try:
                 return await attempt()

@@ -1,17 +1,20 @@
-"""Wires approvals: their policies, their deadlines and their erasure."""
+"""Approvals on the server."""
 
-from factbus.features.approvals import pages
-from factbus.features.approvals.erasure import erase_from_approvals
-from factbus.features.approvals.outcomes import ESCALATE, EXPIRE, escalate, expire
-from factbus.features.approvals.rules import check_spec
+from factbus.features.approvals import pages, service
+from factbus.features.approvals.api.rules import check_spec
+from factbus.features.approvals.rows import ESCALATE, EXPIRE, erase_from_approvals, escalate, expire
 from factbus.server.feature import Feature
 from factbus.server.services import Services
 
 
 async def start(services: Services) -> None:
     services.policy_validators["approval"] = check_spec
-    services.timers.handlers |= {EXPIRE: expire, ESCALATE: escalate}
-    services.erasers.append(erase_from_approvals)
 
 
-FEATURE = Feature(pages=[pages.pages], start=start)
+FEATURE = Feature(
+    services=[service],
+    pages=[pages.pages],
+    timers={EXPIRE: expire, ESCALATE: escalate},
+    erasers=[erase_from_approvals],
+    start=start,
+)

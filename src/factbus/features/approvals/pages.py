@@ -2,32 +2,31 @@
 
 from typing import get_args
 
-from factbus.features.approvals.deciding import decide_approval
-from factbus.features.approvals.queries import get_approval, list_approvals
-from factbus.features.approvals.shapes import NewVote, Status
-from factbus.operations.running import Commands
+from factbus.api.queries import LongPoll
+from factbus.features.approvals.api import approvals as api
 from factbus.server.console.context import PageContext
 from factbus.server.console.rendering import Html, redirect
 from factbus.server.console.routing import MenuEntry, Pages
 
-pages = Pages("/console/approvals", MenuEntry(60, "Approvals", "approvals", "governance:approval:read"))
+pages = Pages("/console/approvals", MenuEntry(60, "Approvals", "approvals", api.READ))
 
 
 @pages.show()
 async def show_inbox(ctx: PageContext) -> Html:
-    status: Status = ctx.choice("status", get_args(Status), "pending")
-    page = await ctx.services[Commands].read(ctx.principal, list_approvals, status, None, ctx.page)
-    return ctx.render("approvals", page=page, status=status, statuses=get_args(Status))
+    statuses = get_args(api.ApprovalStatus)
+    status: api.ApprovalStatus = ctx.choice("status", statuses, "pending")
+    page = await ctx.services.call(api.LIST, ctx.principal, api.ApprovalQuery(ctx.page.limit, ctx.page.cursor, status))
+    return ctx.render("approvals", page=page, status=status, statuses=statuses)
 
 
 @pages.show("/{id:str}")
 async def show_approval(ctx: PageContext, id: str) -> Html:
-    return ctx.render("approval", approval=await ctx.services[Commands].read(ctx.principal, get_approval, id))
+    return ctx.render("approval", approval=await ctx.services.call(api.GET, ctx.principal, id, LongPoll()))
 
 
 @pages.act("/{id:str}/decide", on=show_approval)
 async def decide(ctx: PageContext, id: str) -> Html:
-    approval = await ctx.services[Commands].run(ctx.principal, decide_approval, id, ctx.read(NewVote))
+    approval = await ctx.services.call(api.DECIDE, ctx.principal, id, ctx.read(api.NewVote))
     # Not to the inbox, where the next request's Approve would be under the pointer, and a second click would press it.
     done = "voted" if approval.status == "pending" else approval.status
     return redirect(f"/console/approvals/{approval.id}?done={done}")

@@ -10,7 +10,7 @@ import msgspec
 from factbus.errors import TooLargeError
 from factbus.events.masking import marker, scrub_for_approver
 from factbus.events.secret_names import is_secret_field
-from factbus.features.approvals.shapes import MAX_PREVIEW_INPUT
+from factbus.features.approvals.api.approvals import MAX_PREVIEW_INPUT
 
 PREVIEW_CHARACTERS = 8000
 SHORTEST_VALUE = 120

@@ -2,7 +2,7 @@
 
 from sqlalchemy import Index, Table
 
-from factbus.features.approvals.shapes import Requester, Vote
+from factbus.features.approvals.api.approvals import Requester, Vote
 from factbus.store.columns import Document, Flag, Instant, Number, Text, key, metadata, optional, required
 
 approvals = Table(

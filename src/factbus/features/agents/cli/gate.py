@@ -19,15 +19,16 @@ import msgspec
 import platformdirs
 
 from factbus.cli.text import printable
+from factbus.client.calling import call_operation
 from factbus.client.connection import BlockingConnection, Target
 from factbus.client.digests import digest
-from factbus.client.http import UnreachableError, blocking_http
-from factbus.client.modes import Sync
+from factbus.client.http import UnreachableError
+from factbus.client.modes import Sync, finish
 from factbus.connectors.coding_agents import accesses_of
 from factbus.connectors.hooks import HookedCall
 from factbus.errors import FactbusError, ForbiddenError, InvalidError, UnauthenticatedError
+from factbus.features.approvals.api.rules import LIST_RULES, ApprovalRule
 from factbus.features.approvals.client import Approval, ApprovalDeniedError, Approvals
-from factbus.features.approvals.rules import Rule
 from factbus.tooluse.calls import ToolUse
 
 T = TypeVar("T")
@@ -111,21 +112,19 @@ def _tell_user(text: str) -> None:
             Path("/dev/tty").write_text(f"\r\n{printable(text)}\r\n", errors="replace")
 
 
-def _rules(target: Target) -> list[Rule]:
+def _rules(target: Target) -> list[ApprovalRule]:
     """Asked for at every call, so that a new policy applies at once. The last answer serves while none comes."""
     name = sha256(f"{target.url} {target.token}".encode()).hexdigest()[:16]
     cache = platformdirs.user_state_path("factbus") / "hook" / f"{name}.rules-v1.json"
     seconds = RULES_SECONDS if cache.exists() else FIRST_RULES_SECONDS
-    http = blocking_http(replace(target, timeout_seconds=seconds))
+    connection = BlockingConnection(replace(target, timeout_seconds=seconds))
     try:
-        rules = msgspec.convert(
-            _within(seconds, lambda: http.get("/v1/m/governance/approval-rules"))["items"], list[Rule]
-        )
+        rules = _within(seconds, lambda: finish(call_operation(connection, LIST_RULES))).items
     except (UnauthenticatedError, ForbiddenError):
         raise  # A revoked token would otherwise run on its last rules for ever.
     except FactbusError as error:
         try:
-            return msgspec.json.decode(cache.read_bytes(), type=list[Rule])
+            return msgspec.json.decode(cache.read_bytes(), type=list[ApprovalRule])
         except (OSError, msgspec.DecodeError):
             raise UnreachableError(f"The approval rules are not known yet. {error.message}") from None
     with suppress(OSError):

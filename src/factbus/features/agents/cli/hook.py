@@ -20,6 +20,7 @@ from datetime import UTC, datetime
 
 import msgspec
 
+from factbus.cli.interrupts import stopping_as_interrupt
 from factbus.cli.text import printable
 from factbus.client.connection import BlockingConnection, Target
 from factbus.client.http import Http
@@ -33,7 +34,6 @@ from factbus.connectors.importers.importer import masked
 from factbus.errors import FactbusError, InvalidError
 from factbus.events.event import Event
 from factbus.features.agents.cli import gemini_calls
-from factbus.features.agents.cli.interrupts import stopping_as_interrupt
 from factbus.ids import new_id
 from factbus.text import decode_text
 

@@ -1,20 +1,46 @@
-"""How an approval ends, and what its deadlines do."""
+"""The stored approvals: finding and changing one, ending it, its deadlines, and erasing a person from it."""
 
 from datetime import datetime
 
 import sqlalchemy as sa
+from msgspec.structs import replace
 
+from factbus.access.principal import Principal
+from factbus.errors import NotFoundError
+from factbus.events.mentions import Mentions
 from factbus.events.payloads import ApprovalResolution, FindingReport
-from factbus.features.approvals.lifecycle import LIFECYCLE
-from factbus.features.approvals.queries import outcome_topic
+from factbus.features.approvals.api.approvals import ASK, LIFECYCLE, READ
 from factbus.features.approvals.tables import approvals
 from factbus.ledger.change import Change
+from factbus.operations.erasure import may_mention
 from factbus.operations.timers import clear_timer
-from factbus.store.transaction import Row
+from factbus.store.transaction import Row, Transaction
 
 SOURCE = "factbus.governance"
 EXPIRE = "approval.expire"
 ESCALATE = "approval.escalate"
+
+_TEXTS = ("action", "subject_kind", "subject_ref", "reason", "preview", "input_digest", "execution_id", "operation_id")
+
+
+def outcome_topic(id: str) -> str:
+    """The signal that is sent when this approval ends."""
+    return f"approval/{id}"
+
+
+def visible_to(principal: Principal) -> sa.Select[*tuple[object, ...]]:
+    query = sa.select(approvals).filter_by(tenant_id=principal.tenant.id)
+    if principal.may(READ):
+        return query
+    principal.require(ASK if ASK in principal.permissions else READ)
+    return query.filter_by(token_id=principal.id)
+
+
+def find_visible(tx: Transaction, principal: Principal, id: str) -> Row:
+    row = tx.row(visible_to(principal).filter_by(id=id))
+    if row is None:
+        raise NotFoundError("There is no such approval.", hint="See `factbus approvals list` for the ids.")
+    return row
 
 
 def find(change: Change, id: str) -> Row:
@@ -71,3 +97,21 @@ def escalate(change: Change, id: str) -> None:
         occurred_at=change.now,
     )
     change.record(LIFECYCLE.moves["escalate"].event, finding, source=SOURCE)
+
+
+def erase_from_approvals(change: Change, subject: str) -> None:
+    """Remove a person's name. Outcomes and counts stay."""
+    person = Mentions(subject)
+
+    def without(holder: object, *fields: str) -> dict[str, str]:
+        return {field: person.removed_from(text) for field in fields if (text := getattr(holder, field))}
+
+    suspect = may_mention(approvals.c[*_TEXTS, "requested_by", "decisions"], subject)
+    for row in change.tx.rows(sa.select(approvals).filter_by(tenant_id=change.tenant.id).where(suspect)):
+        cleared = {
+            **without(row, *_TEXTS),
+            "requested_by": replace(row.requested_by, **without(row.requested_by, "name", "user", "agent")),
+            "decisions": [replace(vote, **without(vote, "user", "note")) for vote in row.decisions],
+        }
+        if any(value != getattr(row, field) for field, value in cleared.items()):
+            change.tx.execute(sa.update(approvals).filter_by(tenant_id=row.tenant_id, id=row.id).values(cleared))

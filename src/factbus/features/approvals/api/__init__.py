@@ -1,0 +1,1 @@
+"""What the server, the SDK and the hook share about approvals."""
