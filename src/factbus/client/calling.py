@@ -40,6 +40,7 @@ async def call_operation(
     /,
     *ids: object,
     body: object = None,
+    body_media_type: str = JSON,
     wait: float = 0,
     idempotency_key: str | None = None,
     if_match: int | None = None,
@@ -56,6 +57,8 @@ async def call_operation(
     repeatable = operation.method == "GET" or operation.is_idempotent
     is_conditional = isinstance(operation, Versioned) and not repeatable
     headers = _conditions(connection, idempotency_key, if_match) if is_conditional else {}
+    if body_media_type != JSON:
+        headers = {**headers, "Content-Type": body_media_type}
     while True:
         left = round(min(max(deadline - time.monotonic(), 0), POLL_SECONDS), 3)
         query = given | {"wait": left or None}

@@ -35,7 +35,9 @@ class Handler:
     topic: Callable[..., str] | None = None
     current: Callable[..., Any] | None = None
     before: Callable[..., Awaitable[object]] | None = None
+    after: Callable[..., Awaitable[Any]] | None = None
     using: Sequence[type] = ()
+    read_yaml: Callable[[bytes], object] | None = None
     openapi: Callable[[], dict[str, Any]] | None = None
 
     def authorise(self, principal: Principal) -> None:
@@ -62,7 +64,9 @@ def changes(
     *,
     current: Callable[..., Any] | None = None,
     before: Callable[..., Awaitable[object]] | None = None,
+    after: Callable[..., Awaitable[Any]] | None = None,
     using: Sequence[type] = (),
+    read_yaml: Callable[[bytes], object] | None = None,
 ) -> _Decorator[Change, Answer]:
     """The change and its events commit together.
 
@@ -70,13 +74,19 @@ def changes(
         current: `current(tx, principal, *ids)` reads the thing whose version `If-Match` is about. Where the path has
             no ids, it is given the body.
         before: `await before(services, principal, *arguments)` runs first, for what no transaction may wait on.
+        after: Is called in the same way once the change has committed, and gives the answer.
         using: Parts of the server to pass as the function's last arguments.
+        read_yaml: Decodes a body that is sent as YAML.
     """
-    return _decorator(operation, "change", current=current, before=before, using=using)
+    return _decorator(
+        operation, "change", current=current, before=before, after=after, using=using, read_yaml=read_yaml
+    )
 
 
-def serves(operation: Operation[Answer]) -> _Decorator[Any, Awaitable[Answer]]:
-    return _decorator(operation, "services")
+def serves(
+    operation: Operation[Answer], *, read_yaml: Callable[[bytes], object] | None = None
+) -> _Decorator[Any, Awaitable[Answer]]:
+    return _decorator(operation, "services", read_yaml=read_yaml)
 
 
 def serves_http(

@@ -1,6 +1,6 @@
 """The parts of a running server, for features to build on and for edges to call."""
 
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Sequence
 from contextlib import AbstractAsyncContextManager, AsyncExitStack
 from typing import Any, TypeVar
 
@@ -17,6 +17,7 @@ from factbus.intake.body_limiter import BodyLimiter
 from factbus.intake.publishing import Intake
 from factbus.ledger.change import Change
 from factbus.ledger.log import Ledger
+from factbus.ledger.tenants import Tenant
 from factbus.ledger.views import Views
 from factbus.operations.handlers import Handler
 from factbus.operations.idempotency import run_once
@@ -25,6 +26,7 @@ from factbus.server.settings import Settings
 from factbus.store.leased_tasks import LeasedTasks
 from factbus.store.store import Store
 from factbus.store.tasks import running
+from factbus.store.transaction import Transaction
 
 Part = TypeVar("Part")
 Answer = TypeVar("Answer")
@@ -63,6 +65,7 @@ class Services:
         # POST routes that skip the framework, by path. Each is given the request and returns a status and a JSON value.
         self.direct_posts: dict[str, Callable[[Any], Awaitable[tuple[int, object]]]] = {}
         self.on_bad_token: dict[str, Callable[[str], Awaitable[object]]] = {}  # by path; given the Authorization header
+        self.uncounted_usage: list[Callable[[Transaction, Tenant], Iterable[Any]]] = []  # why spend may be missing
         self.before_scrape: list[Callable[[], Awaitable[object]]] = []
         self.exits = exits  # unwound at shutdown, after the leased tasks have stopped and before the store closes
         self._parts: dict[type, Any] = {}
@@ -106,6 +109,8 @@ class Services:
                 lambda change: run_once(change, principal, handler, arguments, conditions, parts),
                 by=principal.id,
             )
+            if handler.after:
+                answer = await handler.after(self, principal, *arguments)
         else:
             answer = await handler.function(self, principal, *arguments)
         return answer

@@ -1,5 +1,6 @@
 """Turning an operation into a route: read the request, call the service, write the answer."""
 
+import asyncio
 import re
 from typing import Any
 from urllib.parse import parse_qsl
@@ -27,7 +28,7 @@ def route_for(handler: Handler) -> HTTPRouteHandler:
         ids = [request.path_params[name] for name in operation.variables]
         if operation.path.endswith(":path}"):
             ids[-1] = ids[-1].removeprefix("/")
-        arguments = *ids, *await _input(request, operation)
+        arguments = *ids, *await _input(request, handler)
         if handler.runs_in == "request":
             response: Response[Any] = await handler.function(request, principal, *arguments)
             return response
@@ -40,17 +41,25 @@ def route_for(handler: Handler) -> HTTPRouteHandler:
     return route(path, http_method=operation.method, status_code=operation.status, include_in_schema=False)(respond)
 
 
-async def _input(request: Request, operation: Operation[Any]) -> list[object]:
+async def _input(request: Request, handler: Handler) -> list[object]:
     """What the operation takes, if it takes anything."""
+    operation = handler.operation
     parameters = parse_qsl(request.scope["query_string"].decode("latin-1"), keep_blank_values=True)
     query = read_query(operation.takes if operation.takes_query else Query, parameters)
     if operation.takes is None or operation.takes_query:
         return [query] if operation.takes else []
+    if handler.read_yaml and request.content_type[0].endswith("yaml"):
+        body = await asyncio.to_thread(handler.read_yaml, await request.body())
+    else:
+        body = _decode_json(await request.body() or b"null")
+    return [read_body(operation.takes, {} if body is None else body, synonyms=isinstance(operation, Versioned))]
+
+
+def _decode_json(body: bytes) -> object:
     try:
-        body = msgspec.json.decode(await request.body() or b"{}")
+        return msgspec.json.decode(body)
     except (msgspec.DecodeError, RecursionError, UnicodeError):
         raise InvalidError("The body is not valid JSON.", hint="Send one JSON object, in UTF-8.") from None
-    return [read_body(operation.takes, body, synonyms=isinstance(operation, Versioned))]
 
 
 def _conditions(request: Request, operation: Operation[Any]) -> Conditions:
