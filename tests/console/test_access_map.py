@@ -8,8 +8,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from factbus.features.insights.edges import Edge
-from factbus.features.insights.graph import MAX_BOLD_LINES, MAX_NODES, Access, draw
+from factbus.features.access_map.api import Edge
+from factbus.features.access_map.graph import MAX_BOLD_LINES, MAX_NODES, MarkedEdge, draw
 from tests.support.facts import an_event
 
 NOW = datetime(2026, 8, 23, tzinfo=UTC)
@@ -31,7 +31,9 @@ def nodes(page):
 def test_every_edge_is_counted_in_a_node_and_every_node_has_a_line(edges):
     graph = draw(
         [
-            Access(Edge("agent", origin, "table", resource, "read", 1, NOW, NOW, [], ""), "drift" if drifts else None)
+            MarkedEdge(
+                Edge("agent", origin, "table", resource, "read", 1, NOW, NOW, [], ""), "drift" if drifts else None
+            )
             for origin, resource, drifts in edges
         ]
     )

@@ -1,26 +1,34 @@
 """What the commands that read a view share: paging that says when an answer is cut short or behind."""
 
-from typing import Any
+from typing import Any, TypeVar
 
-from factbus.cli.operator import connect
+from factbus.api.operation import Operation
+from factbus.api.views import FoldedPage, ViewPage
+from factbus.cli.operator import operator_target
 from factbus.cli.output import note, say
-from factbus.client.http import PAGE_SIZE
+from factbus.client.calling import each_page
+from factbus.client.connection import BlockingConnection
+from factbus.client.modes import iterate
 from factbus.proofs.ranges import ranges_text
 
+T = TypeVar("T")
 
-def view_items(path: str, *, limit: int | None = None, **query: object) -> list[Any]:
-    http = connect()
-    items: list[Any] = []
-    while True:
-        page = http.get(path, limit=min(limit - len(items), PAGE_SIZE) if limit else PAGE_SIZE, **query)
-        items += page["items"]
-        if not page["has_more"] or len(items) == limit:
-            break
-        query["cursor"] = page["cursor"]
-    warn_if_stale(page)
-    if page["has_more"]:
+
+def view_items(
+    operation: Operation[ViewPage[T]] | Operation[FoldedPage[T]], *, limit: int | None = None, **query: Any
+) -> list[T]:
+    """All of a list's items, or the first `limit`."""
+    listing: Operation[Any] = operation
+    pages = list(iterate(each_page(BlockingConnection(operator_target()), listing, limit=limit, **query)))
+    warn_if_incomplete(pages[-1])
+    if pages[-1].has_more:
         note(f"There are more than these {limit}. Raise --limit to see them.")
-    return items
+    return [item for page in pages for item in page.items]
+
+
+def warn_if_incomplete(answer: Any) -> None:
+    """For an answer that has `stale`, and perhaps `damaged`."""
+    warn_if_stale({"stale": answer.stale, "damaged": getattr(answer, "damaged", None)})
 
 
 def warn_if_stale(answer: dict[str, Any]) -> None:

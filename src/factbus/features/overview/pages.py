@@ -8,13 +8,14 @@ from factbus.api.queries import MAX_LIMIT, PageRequest
 from factbus.errors import NotFoundError
 from factbus.features.approvals.queries import list_approvals
 from factbus.features.auditing.service import Auditing
-from factbus.features.insights.findings import FindingQuery, Findings
-from factbus.features.insights.pages import daily_spend
+from factbus.features.findings import api as findings
 from factbus.features.overview.activity import PERMISSION, Activity
+from factbus.features.spend import api as spend
 from factbus.features.webhooks.subscriptions import Subscriptions
 from factbus.operations.running import Commands
 from factbus.server.console.charts import Bar, Chart, bar_chart
 from factbus.server.console.context import PageContext
+from factbus.server.console.daily_spend import daily_spend
 from factbus.server.console.rendering import Html, redirect
 from factbus.server.console.routing import MenuEntry, Pages, if_allowed
 from factbus.server.console.wording import compact, counted
@@ -52,6 +53,8 @@ async def show_overview(ctx: PageContext) -> Html:
         "span", SPANS, "5m" if age < timedelta(minutes=4) else "1h" if age < timedelta(minutes=55) else "24h"
     )
     subscriptions = await if_allowed(services[Subscriptions].list(principal, PageRequest(MAX_LIMIT)))
+    recent_spend = spend.SpendQuery.of_last_days(SPEND_DAYS, ctx.now.date(), "day", "model")
+    report = await if_allowed(services.call(spend.GET_SPEND, principal, recent_spend))
     return ctx.render(
         "overview",
         rows=ROWS,
@@ -59,7 +62,7 @@ async def show_overview(ctx: PageContext) -> Html:
         span=span,
         arrivals=await if_allowed(_arrivals(ctx, SPANS[span])),
         spend_days=SPEND_DAYS,
-        spend=await if_allowed(daily_spend(ctx, SPEND_DAYS)),
+        spend=report and daily_spend(report, SPEND_DAYS, ctx.now.date()),
         approvals=await if_allowed(services[Commands].read(principal, list_approvals, "pending", None, PageRequest())),
         subscriptions=subscriptions,
         failing=[
@@ -67,7 +70,7 @@ async def show_overview(ctx: PageContext) -> Html:
             for each in (subscriptions.items if subscriptions else ())
             if each.status.state in {"failing", "paused"} or each.status.dead
         ],
-        findings=await if_allowed(services[Findings].list(principal, FindingQuery(), PageRequest(ROWS))),
+        findings=await if_allowed(services.call(findings.LIST, principal, findings.FindingQuery(limit=ROWS))),
         ledger=await if_allowed(services[Auditing].status(principal)),
     )
 

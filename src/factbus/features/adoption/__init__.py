@@ -1,0 +1,1 @@
+"""Adoption metrics: how much people, teams and agents use their tools."""

@@ -1,0 +1,1 @@
+"""Security findings: what the guardrails, budgets and other sources have reported."""

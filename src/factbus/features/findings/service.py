@@ -1,0 +1,75 @@
+"""Findings are read from the log itself, so they need no table, and retention and erasure apply to them."""
+
+from functools import partial
+from typing import get_args
+
+import msgspec
+
+from factbus.access.principal import Principal
+from factbus.access.visibility import require_some_source
+from factbus.api.queries import MAX_LIMIT
+from factbus.api.views import ViewPage, numeric_cursor
+from factbus.events.payloads import FindingReport
+from factbus.events.record import Record
+from factbus.features.findings import api
+from factbus.ledger.queries import Selection, scan
+from factbus.operations.handlers import serves
+from factbus.server.services import Services
+
+PERMISSION = "security:finding:read"
+
+_TYPE = "finding.reported"
+_SEVERITIES = get_args(api.Severity)
+
+
+@serves(api.LIST)
+async def list_findings(services: Services, principal: Principal, query: api.FindingQuery) -> ViewPage[api.Finding]:
+    """Findings, the most recently recorded first. Needs `security:finding:read`."""
+    principal.require_role(PERMISSION)
+    tenant, cursor = principal.tenant, numeric_cursor(query)
+    # A budget raises its finding when the spend view reaches the call that crossed it.
+    is_current = await services.views.catch_up(tenant, "spend")
+    size = await services.ledger.size(tenant)
+    seq = size if cursor is None else min(cursor - 1, size)
+
+    selection = Selection(types=(_TYPE,), since=query.since, until=query.until)
+    found: list[api.Finding] = []
+    sources: set[str] = set()
+    while seq > 0 and len(found) <= query.limit:
+        read_older = partial(scan, tenant=tenant, first=seq, last=0, limit=MAX_LIMIT, selection=selection)
+        records, reached = await services.store.read(read_older)
+        seq = reached - 1
+        sources.update(record.source for record in records)
+        readable = (record for record in records if record.payload and principal.may_read(_TYPE, record.source))
+        found += (finding for finding in map(_finding, readable) if _matches(finding, query))
+    require_some_source(principal, PERMISSION, _TYPE, sources)
+
+    shown, has_more = found[: query.limit], len(found) > query.limit
+    return ViewPage(shown, str(shown[-1].seq) if has_more else None, has_more, stale=not is_current)
+
+
+def _matches(finding: api.Finding, query: api.FindingQuery) -> bool:
+    return (
+        _SEVERITIES.index(finding.severity) >= _SEVERITIES.index(query.severity)
+        and (not query.kind or finding.kind == query.kind)
+        and (not query.subject or finding.subject == query.subject)
+    )
+
+
+def _finding(record: Record) -> api.Finding:
+    report = msgspec.json.decode(record.payload or b"", type=FindingReport)
+    return api.Finding(
+        id=record.header.event_id,
+        seq=record.seq,
+        source=record.source,
+        kind=report.kind,
+        severity=report.severity,
+        subject_kind=report.subject_kind,
+        subject=report.subject_ref,
+        title=report.title,
+        detail_hash=report.detail_hash,
+        occurred_at=report.occurred_at,
+        owasp_llm=report.owasp_llm or [],
+        owasp_asi=report.owasp_asi or [],
+        atlas=report.atlas or [],
+    )

@@ -1,0 +1,1 @@
+"""`factbus spend` and `factbus budgets`."""

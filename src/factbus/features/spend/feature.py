@@ -1,0 +1,18 @@
+"""Spend and budgets on the server."""
+
+from factbus.features.spend import budgets, pages, service
+from factbus.features.spend.view import SpendView, erase_from_spend
+from factbus.server.feature import Feature
+from factbus.server.services import Services
+
+
+async def start(services: Services) -> None:
+    services.views.add(SpendView(services.ledger))
+
+
+FEATURE = Feature(
+    services=[service, budgets],
+    pages=[pages.pages],
+    erasers=[erase_from_spend, budgets.erase_from_budgets],
+    start=start,
+)

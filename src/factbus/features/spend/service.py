@@ -1,0 +1,129 @@
+"""What model calls cost, grouped as the caller asks."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
+from datetime import datetime
+from zoneinfo import ZoneInfo
+
+import sqlalchemy as sa
+from msgspec.structs import asdict
+
+from factbus.access.principal import Principal
+from factbus.access.roles import ROLES
+from factbus.access.tables import tokens
+from factbus.access.visibility import hidden_sources
+from factbus.api.queries import read_time
+from factbus.errors import InvalidError, UnavailableError
+from factbus.features.spend import api
+from factbus.features.spend.api import Reporter, SpendGroup, SpendQuery, SpendReport, SpendTotals, UncountedUsage
+from factbus.features.spend.charges import CHARGES, dimension
+from factbus.features.spend.periods import CALENDAR_UNITS, period_name, read_zone
+from factbus.features.spend.ranges import EARLIEST, LATEST, Share, shares, shares_by_period
+from factbus.features.spend.tables import AMOUNTS
+from factbus.features.telemetry.otlp.tables import uncounted_usage
+from factbus.ledger.cursors import read_cursor
+from factbus.ledger.damage import damaged_ranges
+from factbus.ledger.tenants import Tenant
+from factbus.operations.handlers import serves
+from factbus.server.services import Services
+from factbus.store.columns import to_micros
+from factbus.store.paging import from_row
+from factbus.store.transaction import Transaction
+
+PERMISSION = "finops:spend:read"
+_PUBLISHING_ROLES = [role for role, permissions in ROLES.items() if "ingest:write" in permissions]
+
+
+@serves(api.GET_SPEND)
+async def get_spend(services: Services, principal: Principal, query: SpendQuery) -> SpendReport:
+    """What model calls cost. Estimated and billed costs are never added together. Needs `finops:spend:read`."""
+    principal.require_role(PERMISSION)
+    tenant, zone = principal.tenant, read_zone(query.timezone)
+    since, until = read_time(query.since, "since", zone), read_time(query.until, "until", zone)
+    if since and until and until < since:
+        raise InvalidError("until is before since.", field="until", hint="Swap them.")
+    if query.as_of_seq and query.as_of_seq > (size := await services.ledger.size(tenant)):
+        raise InvalidError(
+            f"The log has only {size} records, so this answer could still change.",
+            field="as_of_seq",
+            hint="Use the as_of_seq of an earlier answer.",
+        )
+    is_current = await services.views.catch_up(tenant, "spend")
+    with suppress(UnavailableError):
+        await services.authenticator.save_last_seen()
+
+    def read(tx: Transaction) -> SpendReport:
+        totals, groups = _add_up(tx, principal, query, zone, _shares(tx, tenant, query, zone, since, until))
+        folded = read_cursor(tx, tenant, "view/spend")
+        # Telemetry gives only estimates, and holds nothing from after it arrived.
+        reasons = uncounted_usage(tx, tenant) if query.provenance == "estimated" else ()
+        return SpendReport(
+            totals=totals,
+            groups=groups,
+            provenance=query.provenance,
+            as_of_seq=folded if query.as_of_seq is None else min(query.as_of_seq, folded),
+            tokens=_reporters(tx, tenant),
+            stale=not is_current,
+            timezone=zone.key,
+            uncounted=[UncountedUsage(**asdict(it)) for it in reasons if not since or it.last_seen >= since],
+            damaged=damaged_ranges(tx, tenant),
+        )
+
+    return await services.store.read(read)
+
+
+def hidden_cost_sources(tx: Transaction, principal: Principal) -> set[str]:
+    return hidden_sources(tx, principal, PERMISSION, "cost.sampled", CHARGES.sources(principal.tenant))
+
+
+def _add_up(
+    tx: Transaction, principal: Principal, query: SpendQuery, zone: ZoneInfo, in_range: Iterable[Share]
+) -> tuple[SpendTotals, list[SpendGroup]]:
+    names = list(dict.fromkeys(query.group_by))
+    readers = [_reader(name, zone) for name in names]
+    hidden = hidden_cost_sources(tx, principal)
+    parts: defaultdict[tuple[str | None, ...], list[Sequence[int]]] = defaultdict(list)
+    for share in in_range:
+        if share.charge.provenance == query.provenance and share.source not in hidden:
+            parts[tuple(read(share) for read in readers)].append(share.numbers)
+    sums = {key: _sum(many) for key, many in parts.items()}
+    # A correction that moved a call elsewhere leaves a group of zeros behind.
+    groups = [
+        SpendGroup(**dict(zip(AMOUNTS, total, strict=True)), key=dict(zip(names, key, strict=True)))
+        for key, total in sums.items()
+        if names and any(total)
+    ]
+    groups.sort(
+        key=lambda group: ([*map(group.key.get, CALENDAR_UNITS)], -group.cost_micro_usd, -group.calls, str(group.key))
+    )
+    return SpendTotals(*_sum([[0] * len(AMOUNTS), *sums.values()])), groups
+
+
+def _reader(name: str, zone: ZoneInfo) -> Callable[[Share], str | None]:
+    if name in CALENDAR_UNITS:
+        return lambda share: period_name(name, share.period, zone)
+    read = dimension(name, field="group_by", also=CALENDAR_UNITS)
+    return lambda share: read(share.charge)
+
+
+def _shares(
+    tx: Transaction, tenant: Tenant, query: SpendQuery, zone: ZoneInfo, since: datetime | None, until: datetime | None
+) -> Iterable[Share]:
+    start, end = to_micros(since) if since else EARLIEST, to_micros(until) if until else LATEST
+    by_session, units = "session" in query.group_by, [unit for unit in CALENDAR_UNITS if unit in query.group_by]
+    if not units:
+        return shares(tx, tenant, start, end, by_session=by_session, as_of_seq=query.as_of_seq)
+    unit = units[0] if len(units) == 1 else "day"  # a week can lie in two months
+    return shares_by_period(tx, tenant, start, end, unit, zone, by_session=by_session, as_of_seq=query.as_of_seq)
+
+
+def _sum(many: Sequence[Sequence[int]]) -> list[int]:
+    return [sum(column) for column in zip(*many, strict=True)]
+
+
+def _reporters(tx: Transaction, tenant: Tenant) -> list[Reporter]:
+    """The quietest first."""
+    query = sa.select(tokens).filter_by(tenant_id=tenant.id, revoked_at=None)
+    query = query.where(tokens.c.role.in_(_PUBLISHING_ROLES)).order_by(tokens.c.last_seen_at.nulls_first(), tokens.c.id)
+    return [from_row(Reporter, row) for row in tx.rows(query)]
