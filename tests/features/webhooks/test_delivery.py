@@ -124,8 +124,7 @@ async def test_a_rotated_secret_signs_the_retry_that_was_already_queued(server, 
 
 
 async def test_dead_letters_are_kept_and_redelivered_singly_or_in_bulk(owner, subscribe, receiver, monkeypatch):
-    for module in ("delivery_store", "resending"):
-        monkeypatch.setattr(f"factbus.features.webhooks.{module}.ROWS_PER_WRITE", 2)
+    monkeypatch.setattr("factbus.features.webhooks.delivery_store.ROWS_PER_WRITE", 2)
     receiver.answers(400)
     hook = await subscribe()
     await owner.publish(*(an_event() for _ in range(6)))

@@ -2,8 +2,8 @@
 
 import re
 
-from factbus.features.webhooks.deliveries import NEXT_STATES
-from factbus.features.webhooks.options import NewSubscription
+from factbus.features.webhooks.api import NewSubscription
+from factbus.features.webhooks.delivery import NEXT_STATES
 from tests.support.manual import manual_page
 
 PAGE = manual_page("webhooks")

@@ -2,9 +2,7 @@
 
 import pytest
 
-from factbus.api.queries import PageRequest
 from factbus.features.webhooks.capture import Feed
-from factbus.features.webhooks.history import History
 from factbus.features.webhooks.subscription_store import read_progress
 from tests.features.webhooks.conftest import EVENTING
 from tests.support.facts import an_event
@@ -87,9 +85,8 @@ async def test_a_replay_keeps_event_ids_under_new_delivery_ids_and_reaches_back(
     assert len({request.body for request in receiver.requests}) == 2
     assert [replay["status"] for replay in status["replays"]] == ["done", "done"]
     assert [found["origin"] for found in await hook.deliveries()] == ["replay", "live", "replay", "replay"]
-    principal = await server.services.authenticator.authenticate(f"Bearer {server.owner_token}")
-    of_old = await server.services[History].list(principal, PageRequest(), event_seq=old["seq"])
-    assert [found.event_id for found in of_old.items] == ["old"]
+    of_old = await hook.deliveries(event_seq=old["seq"])
+    assert [found["event_id"] for found in of_old] == ["old"]
 
 
 async def test_a_long_replay_under_the_current_filter_survives_a_restart(server, subscribe, receiver):

@@ -4,7 +4,7 @@ import pytest
 import standardwebhooks
 
 from factbus.events.signatures import verify_webhook_batch
-from factbus.features.webhooks.health import MAX_FINDINGS_AN_HOUR, Health
+from factbus.features.webhooks.health import MAX_FINDINGS_AN_HOUR, EndpointHealth
 from tests.support.facts import an_event, eventually
 
 
@@ -134,7 +134,7 @@ async def test_an_endpoint_that_recovers_and_fails_again_is_reported_again(owner
 
 
 def test_an_endpoint_that_flaps_cannot_flood_the_log():
-    health, reported = Health(), []
+    health, reported = EndpointHealth(), []
     for minute in range(1, 60):
         reported.append(health.should_report("failing", minute * 60 * 10**6))
         health.reported = ()

@@ -9,7 +9,7 @@ from time import time
 import pytest
 
 from factbus.access.addresses import AddressGuard, parse_url
-from factbus.features.webhooks.sender import Channel, Sender
+from factbus.features.webhooks.sender import ConnectionPool, WebhookDialler
 from tests.support.receiver import answer, endless, hang, reset
 
 
@@ -28,7 +28,7 @@ class Names:
 
 @pytest.fixture
 async def sender(authority):
-    sender = Sender(AddressGuard([ip_network("127.0.0.1/32")], Names()), ca_file=authority.file)
+    sender = WebhookDialler(AddressGuard([ip_network("127.0.0.1/32")], Names()), ca_file=authority.file)
     yield sender
     sender.close()
 
@@ -42,7 +42,7 @@ async def forbidden(receiver, start_receiver):
 
 
 async def post(sender, url, timeout=10, body=b"{}"):
-    return await Channel(sender, parse_url(url)).post(body, ["Content-Type: application/json"], timeout)
+    return await ConnectionPool(sender, parse_url(url)).post(body, ["Content-Type: application/json"], timeout)
 
 
 @pytest.mark.parametrize("reply", [204, 200, answer(202, b"<html>queued</html>", content_type="text/html")])
@@ -53,7 +53,7 @@ async def test_any_2xx_is_a_success_whatever_its_body(sender, receiver, reply):
 
 
 async def test_a_large_body_goes_at_once_and_connections_are_reused(sender, receiver):
-    channel = Channel(sender, parse_url(receiver.url))
+    channel = ConnectionPool(sender, parse_url(receiver.url))
     for _ in range(3):
         await channel.post(b"x" * 2_000_000, [], 10)
     assert [len(request.body) for request in receiver.requests] == [2_000_000] * 3
@@ -81,7 +81,7 @@ async def test_the_deadline_covers_the_name_lookup_too(sender):
 async def test_retry_after_is_read_in_both_forms(sender, receiver):
     later = formatdate(time() + 600, usegmt=True)
     receiver.answers(answer(429, retry_after=3), answer(503, retry_after=later), answer(503, retry_after="soon"))
-    channel = Channel(sender, parse_url(receiver.url))
+    channel = ConnectionPool(sender, parse_url(receiver.url))
     seconds, date, nonsense = [(await channel.post(b"{}", [], 10)).retry_after_seconds for _ in range(3)]
     assert (seconds, nonsense) == (3, 0)
     assert 570 < date <= 600
@@ -106,7 +106,7 @@ async def test_the_ca_file_adds_to_the_systems_roots(sender, start_receiver, aut
     assert (await post(sender, url)).delivered
     assert len(sender.tls.get_ca_certs()) > 10
 
-    trusting_nobody = Sender(sender.guard)
+    trusting_nobody = WebhookDialler(sender.guard)
     assert "certificate" in (await post(trusting_nobody, url)).reason
     trusting_nobody.close()
 
@@ -171,20 +171,20 @@ async def test_however_an_answer_is_framed_its_final_status_line_decides(sender,
 
 async def test_a_spare_answer_is_not_taken_for_the_next_requests(sender, receiver):
     receiver.answers(raw(b"HTTP/1.1 204 No Content\r\n\r\n" * 2), 503)
-    channel = Channel(sender, parse_url(receiver.url))
+    channel = ConnectionPool(sender, parse_url(receiver.url))
     assert [(await channel.post(b"{}", [], 10)).http_status for _ in range(2)] == [204, 503]
 
 
 async def test_a_kept_connection_that_the_receiver_drops_costs_no_attempt(sender, receiver):
     receiver.answers(200, reset, 200)
-    channel = Channel(sender, parse_url(receiver.url))
+    channel = ConnectionPool(sender, parse_url(receiver.url))
     assert [(await channel.post(b"{}", [], 10)).http_status for _ in range(2)] == [200, 200]
     assert receiver.connections == 2
 
 
 async def test_a_kept_connection_still_has_a_deadline(sender, receiver):
     receiver.answers(200, hang)
-    channel = Channel(sender, parse_url(receiver.url))
+    channel = ConnectionPool(sender, parse_url(receiver.url))
     assert [(await channel.post(b"{}", [], seconds)).status for seconds in (3600, 0.05)] == ["http_200", "timeout"]
 
 
@@ -212,8 +212,8 @@ async def test_tls_goes_through_a_proxy_in_a_tunnel_that_is_kept(sender, start_r
         await asyncio.gather(pipe(reader, far_writer), pipe(far_reader, writer))
 
     proxy.answers(tunnel)
-    proxied = Sender(sender.guard, ca_file=authority.file, proxy=f"http://ops:p%40ss@127.0.0.1:{proxy.port}")
-    channel = Channel(proxied, parse_url("https://hooks.test/in"))
+    proxied = WebhookDialler(sender.guard, ca_file=authority.file, proxy=f"http://ops:p%40ss@127.0.0.1:{proxy.port}")
+    channel = ConnectionPool(proxied, parse_url("https://hooks.test/in"))
     assert [(await channel.post(b"{}", [], 10)).http_status for _ in range(2)] == [200, 200]
     assert [request.headers["proxy-authorization"] for request in proxy.requests] == ["Basic b3BzOnBAc3M="]
     assert "proxy-authorization" not in named.requests[0].headers
@@ -228,7 +228,7 @@ async def test_only_a_configured_proxy_is_used(sender, receiver, start_receiver,
     assert (len(receiver.requests), proxy.connections) == (1, 0)
 
     monkeypatch.setenv("no_proxy", "*")
-    proxied = Sender(sender.guard, proxy=f"http://127.0.0.1:{proxy.port}")
+    proxied = WebhookDialler(sender.guard, proxy=f"http://127.0.0.1:{proxy.port}")
     proxy.answers(200, 403)
     assert (await post(proxied, receiver.url)).delivered
     assert (await post(proxied, "https://hooks.test/")).reason == "The proxy answered 403."

@@ -8,7 +8,8 @@ from collections.abc import Iterable
 from itertools import islice
 from typing import Any
 
-from factbus.features.webhooks.deliveries import WAITING, Delivery, Key, Status
+from factbus.features.webhooks.api import DeliveryStatus
+from factbus.features.webhooks.delivery import WAITING, DeliveryKey, QueuedDelivery
 from factbus.features.webhooks.delivery_store import TOTAL_OF, as_row, read_due, read_in_order
 from factbus.ledger.log import Ledger
 from factbus.ledger.queries import records_at
@@ -21,14 +22,14 @@ _RECORDS_PER_READ = 200
 
 class Backlog:
     def __init__(self, ledger: Ledger, tenant: Tenant, subscription_id: str, *, ordered: bool) -> None:
-        self.ready: deque[Delivery] = deque()
+        self.ready: deque[QueuedDelivery] = deque()
         self.next_due_micros: int | None = 0  # when the disk has more for us
-        self.changed: dict[Key, Delivery] = {}
+        self.changed: dict[DeliveryKey, QueuedDelivery] = {}
         self._ledger = ledger
         self._tenant = tenant
         self._id = subscription_id
         self._ordered = ordered
-        self._held: set[Key] = set()  # rows that are waiting on disk, and are in memory too
+        self._held: set[DeliveryKey] = set()  # rows that are waiting on disk, and are in memory too
         self._nudges = 0
 
     def look_at_disk(self) -> None:
@@ -69,19 +70,21 @@ class Backlog:
                 delivery.record, delivery.redactions = records.get(delivery.key.seq), redactions
                 if delivery.record is None and delivery in self.ready:
                     self.ready.remove(delivery)
-                    delivery.withhold(Status.DEAD, "damaged", "Its record is damaged. Run `factbus ledger check`.")
+                    delivery.withhold(
+                        DeliveryStatus.DEAD, "damaged", "Its record is damaged. Run `factbus ledger check`."
+                    )
                     self.note_change([delivery])
 
-    def has_record(self, delivery: Delivery) -> bool:
+    def has_record(self, delivery: QueuedDelivery) -> bool:
         return delivery.record is not None and delivery.redactions == self._ledger.redactions
 
-    def note_change(self, batch: list[Delivery]) -> None:
+    def note_change(self, batch: list[QueuedDelivery]) -> None:
         """Call after any change of status. What is to be retried goes to disk, unless its turn must be kept."""
         for delivery in batch:
             delivery.record = None
             if delivery.has_row:
                 self.changed[delivery.key] = delivery
-        if self._ordered and batch[0].status is Status.QUEUED:
+        if self._ordered and batch[0].status is DeliveryStatus.QUEUED:
             self.ready.extendleft(reversed(batch))
 
     def hurry(self, now_micros: int) -> None:
@@ -89,7 +92,7 @@ class Backlog:
         for delivery in self.ready:
             delivery.due_micros = min(delivery.due_micros, now_micros)
 
-    def take_rows(self, fresh: Iterable[Delivery], now_micros: int) -> tuple[list[tuple[Any, ...]], Counter[str]]:
+    def take_rows(self, fresh: Iterable[QueuedDelivery], now_micros: int) -> tuple[list[tuple[Any, ...]], Counter[str]]:
         """The rows to write, and how they move the totals. They now count as saved, so the write must succeed."""
         rows, totals = [], Counter[str]()
         in_memory = {delivery.key for delivery in self.ready}
@@ -100,12 +103,12 @@ class Backlog:
                 totals["waiting"] -= 1
                 self._held.discard(delivery.key)
             if delivery.status in WAITING:
-                self._keep_track(delivery, delivery.status is Status.DELIVERING or delivery.key in in_memory)
+                self._keep_track(delivery, delivery.status is DeliveryStatus.DELIVERING or delivery.key in in_memory)
             delivery.has_row = True
         self.changed.clear()
         return rows, totals
 
-    def _keep_track(self, delivery: Delivery, in_memory: bool) -> None:
+    def _keep_track(self, delivery: QueuedDelivery, in_memory: bool) -> None:
         if in_memory:
             self._held.add(delivery.key)
             delivery.record = None  # it may wait long, and payloads can be large

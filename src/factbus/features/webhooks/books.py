@@ -5,12 +5,12 @@ from copy import copy
 import structlog
 
 from factbus.features.webhooks.backlog import Backlog
-from factbus.features.webhooks.deliveries import LIVE
-from factbus.features.webhooks.delivery_store import Save, write_save
+from factbus.features.webhooks.delivery import LIVE
+from factbus.features.webhooks.delivery_store import ProgressSave, write_save
 from factbus.features.webhooks.feeds import Feeds
-from factbus.features.webhooks.health import Report, finding_of
+from factbus.features.webhooks.health import TroubleReport, finding_of
 from factbus.features.webhooks.plan import Planner
-from factbus.features.webhooks.subscription_store import Progress
+from factbus.features.webhooks.subscription_store import SubscriptionProgress
 from factbus.features.webhooks.wrapping import OWN_SOURCE
 from factbus.ledger.log import Ledger
 from factbus.ledger.tenants import Tenant
@@ -28,7 +28,7 @@ class Books:
         tenant: Tenant,
         task: LeasedTask,
         planner: Planner,
-        saved: Progress,
+        saved: SubscriptionProgress,
         feeds: Feeds,
         backlog: Backlog,
     ) -> None:
@@ -41,9 +41,9 @@ class Books:
         self._health = saved.health
         self._saves = saved.saves
         self._cursors = {LIVE: saved.cursor}
-        self._unconfirmed: tuple[Save, list[Report]] | None = None
+        self._unconfirmed: tuple[ProgressSave, list[TroubleReport]] | None = None
 
-    async def save(self, reports: list[Report], *, all: bool = False) -> None:
+    async def save(self, reports: list[TroubleReport], *, all: bool = False) -> None:
         """Empties `reports`. A save that failed is repeated first, unchanged, because it may have committed."""
         if self._unconfirmed:
             await self._write(*self._unconfirmed)
@@ -51,12 +51,12 @@ class Books:
         moved = dict(cursors.items() - self._cursors.items())
         if fresh or moved or self._backlog.changed:
             rows, totals = self._backlog.take_rows(fresh, to_micros(self._ledger.store.clock.now()))
-            save = Save(self._saves + 1, rows, totals, {LIVE: cursors[LIVE], **moved}, copy(self._health))
+            save = ProgressSave(self._saves + 1, rows, totals, {LIVE: cursors[LIVE], **moved}, copy(self._health))
             self._saves, self._cursors, self._unconfirmed = save.number, cursors, (save, reports.copy())
             reports.clear()
             await self._write(*self._unconfirmed)
 
-    async def _write(self, save: Save, reports: list[Report]) -> None:
+    async def _write(self, save: ProgressSave, reports: list[TroubleReport]) -> None:
         subscription, store = self._planner.plan.subscription, self._ledger.store
         findings = [
             finding_of(report, subscription.id, subscription.options.name, store.clock.now()) for report in reports

@@ -4,8 +4,9 @@ import time
 from collections.abc import Iterable
 
 from factbus.events.record import Record
-from factbus.features.webhooks.deliveries import Delivery, Key, Status
-from factbus.features.webhooks.filters import AUDIT_TYPE, Filter
+from factbus.features.webhooks.api import DeliveryStatus
+from factbus.features.webhooks.delivery import DeliveryKey, QueuedDelivery
+from factbus.features.webhooks.filters import AUDIT_TYPE, SubscriptionFilter
 from factbus.features.webhooks.wrapping import audit_event_id
 from factbus.ledger.log import Ledger
 from factbus.ledger.queries import scan
@@ -16,7 +17,9 @@ PAGE = 500
 PATIENCE_SECONDS = 0.5
 
 
-def deliveries_in(records: Iterable[Record], filter: Filter, replay: int, redactions: int = 0) -> list[Delivery]:
+def deliveries_in(
+    records: Iterable[Record], filter: SubscriptionFilter, replay: int, redactions: int = 0
+) -> list[QueuedDelivery]:
     found, now = [], time.monotonic()
     judged: dict[tuple[str, str], tuple[int, ...]] = {}
     for record in records:
@@ -26,9 +29,9 @@ def deliveries_in(records: Iterable[Record], filter: Filter, replay: int, redact
             copies = judged[kind] = filter.copies(*kind)
         for audit in copies:
             id, type = (audit_event_id(record), AUDIT_TYPE) if audit else (header.event_id, header.event_type)
-            key, accepted = Key(header.sequence, replay, audit), to_micros(header.observed_at)
+            key, accepted = DeliveryKey(header.sequence, replay, audit), to_micros(header.observed_at)
             found.append(
-                Delivery(key, id, type, accepted, accepted, captured_at=now, record=record, redactions=redactions)
+                QueuedDelivery(key, id, type, accepted, accepted, captured_at=now, record=record, redactions=redactions)
             )
     return found
 
@@ -41,13 +44,13 @@ class Feed:
 
     def __init__(self, ledger: Ledger, tenant: Tenant, replay: int, reached: int) -> None:
         self.reached = reached
-        self.unsaved: list[Delivery] = []
+        self.unsaved: list[QueuedDelivery] = []
         self._ledger = ledger
         self._tenant = tenant
         self._replay = replay
         self._is_sparse = False
 
-    async def capture(self, filter: Filter, first: int, last: int) -> list[Delivery]:
+    async def capture(self, filter: SubscriptionFilter, first: int, last: int) -> list[QueuedDelivery]:
         """The deliveries in a page from `first` towards `last`."""
         redactions = self._ledger.redactions
         records, self.reached = await self._read(filter, first, last)
@@ -56,7 +59,7 @@ class Feed:
         self._is_sparse = len(found) * 10 < self.reached - first
         return found
 
-    def take_unsaved(self, *, all: bool) -> tuple[list[Delivery], int]:
+    def take_unsaved(self, *, all: bool) -> tuple[list[QueuedDelivery], int]:
         """Those to write now, and the cursor to save with them.
 
         The newest untried ones are left for next time: by then they have usually arrived, and need one write, not two.
@@ -69,7 +72,7 @@ class Feed:
         taken, self.unsaved = self.unsaved[:cut], self.unsaved[cut:]
         return taken, self.unsaved[0].key.seq - 1 if self.unsaved else self.reached
 
-    async def _read(self, filter: Filter, first: int, last: int) -> tuple[list[Record], int]:
+    async def _read(self, filter: SubscriptionFilter, first: int, last: int) -> tuple[list[Record], int]:
         if self._is_sparse and last - first > 4 * PAGE:  # the database skips a long dull stretch faster than we can
             if not (selections := filter.selections()):
                 return [], last
@@ -80,5 +83,5 @@ class Feed:
         return await self._ledger.read(self._tenant, first, min(PAGE, last - first + 1))
 
 
-def _can_wait(delivery: Delivery, recent: float) -> bool:
-    return delivery.status is Status.QUEUED and not delivery.history and delivery.captured_at > recent
+def _can_wait(delivery: QueuedDelivery, recent: float) -> bool:
+    return delivery.status is DeliveryStatus.QUEUED and not delivery.history and delivery.captured_at > recent

@@ -11,12 +11,12 @@ MAX_ANSWER_BYTES = 64 * 1024
 IDLE_SECONDS = 30
 
 
-class Connection(asyncio.Protocol):
+class ReceiverConnection(asyncio.Protocol):
     """A short body is read so that the connection can be used again. A long or slow one is hung up on."""
 
     transport: asyncio.Transport
 
-    def __init__(self, open_connections: set["Connection"]) -> None:
+    def __init__(self, open_connections: set["ReceiverConnection"]) -> None:
         self.is_open = True
         self.retry_after = b""
         self._open_connections = open_connections

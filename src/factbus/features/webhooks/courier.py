@@ -10,10 +10,11 @@ import structlog
 
 from factbus.events.catalog import read_permission
 from factbus.events.record import Record
+from factbus.features.webhooks.api import DeliveryStatus
 from factbus.features.webhooks.backlog import Backlog
-from factbus.features.webhooks.deliveries import Delivery, Status, delivery_id
-from factbus.features.webhooks.health import Health, Report, Trouble
-from factbus.features.webhooks.outcomes import Outcome
+from factbus.features.webhooks.delivery import QueuedDelivery, delivery_id
+from factbus.features.webhooks.health import EndpointHealth, Trouble, TroubleReport
+from factbus.features.webhooks.outcomes import AttemptOutcome
 from factbus.features.webhooks.plan import Outbound, Plan, Planner
 from factbus.features.webhooks.settling import settle
 from factbus.features.webhooks.wrapping import OWN_SOURCE, audit_record
@@ -35,12 +36,12 @@ class Courier:
         outbound: Outbound,
         planner: Planner,
         backlog: Backlog,
-        health: Health,
+        health: EndpointHealth,
         task: LeasedTask,
         on_progress: Callable[[], object],
     ) -> None:
         self.bell = asyncio.Event()
-        self.reports: list[Report] = []  # until the next save
+        self.reports: list[TroubleReport] = []  # until the next save
         self._metrics = outbound.metrics
         self._clock = outbound.ledger.store.clock
         self._planner = planner
@@ -97,21 +98,23 @@ class Courier:
                 self._in_flight.add(asyncio.create_task(self._attempt(plan, batch, records)))
         self._on_progress()
 
-    def _take_batch(self, plan: Plan) -> tuple[list[Delivery], list[Record]]:
+    def _take_batch(self, plan: Plan) -> tuple[list[QueuedDelivery], list[Record]]:
         """The next deliveries that may go together. Those that may not go at all end here."""
         backlog, size = self._backlog, plan.subscription.options.batch_size or 1
-        batch: list[Delivery] = []
+        batch: list[QueuedDelivery] = []
         records, room = [], MAX_BATCH_BYTES
         while len(batch) < size and room > 0 and backlog.ready and backlog.has_record(delivery := backlog.ready[0]):
             if batch and _round(delivery) != _round(batch[0]):
                 break  # a retried batch keeps its members, and so its id
             record, type = cast(Record, backlog.ready.popleft().record), delivery.event_type
             if denial := plan.principal.denial(read_permission(type), type, record.header.source.service):
-                delivery.withhold(Status.DENIED, denial.code, denial.reason)
+                delivery.withhold(DeliveryStatus.DENIED, denial.code, denial.reason)
             elif record.payload is None and not delivery.key.audit:
-                delivery.withhold(Status.REDACTED, "redacted", "The payload expired or was erased before it was sent.")
+                delivery.withhold(
+                    DeliveryStatus.REDACTED, "redacted", "The payload expired or was erased before it was sent."
+                )
             else:
-                delivery.move(Status.DELIVERING)
+                delivery.move(DeliveryStatus.DELIVERING)
                 batch.append(delivery)
                 records.append(record)
                 room -= len(record.header_bytes) + len(record.payload or b"")
@@ -121,7 +124,7 @@ class Courier:
                 break  # the next one may not be due
         return batch, records
 
-    async def _attempt(self, plan: Plan, batch: list[Delivery], records: list[Record]) -> None:
+    async def _attempt(self, plan: Plan, batch: list[QueuedDelivery], records: list[Record]) -> None:
         try:
             outcome = await self._send(plan, batch, records)
             now = self._now()
@@ -132,7 +135,7 @@ class Courier:
                 self._notice_trouble(outcome, batch[0].status, now)
         except asyncio.CancelledError:
             for delivery in batch:
-                delivery.move(Status.QUEUED)
+                delivery.move(DeliveryStatus.QUEUED)
             raise
         finally:
             self._in_flight.discard(asyncio.current_task())
@@ -140,7 +143,7 @@ class Courier:
             self.bell.set()
             self._on_progress()
 
-    async def _send(self, plan: Plan, batch: list[Delivery], records: list[Record]) -> Outcome:
+    async def _send(self, plan: Plan, batch: list[QueuedDelivery], records: list[Record]) -> AttemptOutcome:
         id = plan.subscription.id
         try:
             events = [
@@ -150,19 +153,21 @@ class Courier:
             return await plan.endpoint.send(events, [delivery_id(id, delivery.key) for delivery in batch])
         except Exception:  # one event that cannot be written must not stop those behind it
             log.exception("webhook_not_sent", subscription=id, seq=batch[0].key.seq)
-            return Outcome("internal_error", reason="The server could not make this request. Its log says why.")
+            return AttemptOutcome("internal_error", reason="The server could not make this request. Its log says why.")
 
-    def _notice_trouble(self, outcome: Outcome, status: Status, now: int) -> None:
+    def _notice_trouble(self, outcome: AttemptOutcome, status: DeliveryStatus, now: int) -> None:
         if outcome.delivered:
             self._health.reported = ()
             return
-        troubles: list[Trouble] = ["failing", "dead_letter"] if status is Status.DEAD else ["failing"]
-        self.reports += [Report(each, outcome.status) for each in troubles if self._health.should_report(each, now)]
+        troubles: list[Trouble] = ["failing", "dead_letter"] if status is DeliveryStatus.DEAD else ["failing"]
+        self.reports += [
+            TroubleReport(each, outcome.status) for each in troubles if self._health.should_report(each, now)
+        ]
 
     def _now(self) -> int:
         return to_micros(self._clock.now())
 
 
-def _round(delivery: Delivery) -> tuple[int, int]:
+def _round(delivery: QueuedDelivery) -> tuple[int, int]:
     """Equal for deliveries that are all untried, or that failed together."""
     return delivery.failures, delivery.due_micros if delivery.history else 0

@@ -8,8 +8,9 @@ import msgspec
 import sqlalchemy as sa
 
 from factbus.errors import ConflictError
-from factbus.features.webhooks.deliveries import LIVE, WAITING, Delivery, Key, Status
-from factbus.features.webhooks.health import Health
+from factbus.features.webhooks.api import DeliveryStatus
+from factbus.features.webhooks.delivery import LIVE, WAITING, DeliveryKey, QueuedDelivery
+from factbus.features.webhooks.health import EndpointHealth
 from factbus.features.webhooks.subscription_store import read_progress
 from factbus.features.webhooks.tables import SCHEDULED, UNDELIVERED, deliveries, progress, replays
 from factbus.store.columns import from_micros, to_micros
@@ -20,7 +21,7 @@ PRUNE_EVERY = 5000
 ROWS_PER_WRITE = 5000
 
 KEY_COLUMNS = deliveries.c.event_seq, deliveries.c.replay, deliveries.c.audit
-TOTAL_OF = {status: "waiting" if status in WAITING else status.value for status in Status}
+TOTAL_OF = {status: "waiting" if status in WAITING else status.value for status in DeliveryStatus}
 
 _CHANGING = "status", "attempts", "failures", "next_attempt_at", "last_status", "reason", "history", "updated_at"
 _OR_UPDATE = "(subscription_id, event_seq, replay, audit) DO UPDATE SET " + ", ".join(
@@ -30,17 +31,17 @@ _UPDATE_PROGRESS = sa.update(progress).filter_by(subscription_id=sa.bindparam("i
 _encode = msgspec.json.Encoder().encode
 
 
-class Save(NamedTuple):
+class ProgressSave(NamedTuple):
     """What a worker has done since its last save. `cursors` are by replay number, and include `LIVE`."""
 
     number: int
     rows: list[tuple[Any, ...]]
     totals: Counter[str]
     cursors: dict[int, int]
-    health: Health
+    health: EndpointHealth
 
 
-def as_row(subscription_id: str, delivery: Delivery, now_micros: int) -> tuple[Any, ...]:
+def as_row(subscription_id: str, delivery: QueuedDelivery, now_micros: int) -> tuple[Any, ...]:
     return (
         subscription_id,
         *delivery.key,
@@ -58,7 +59,7 @@ def as_row(subscription_id: str, delivery: Delivery, now_micros: int) -> tuple[A
     )
 
 
-def write_save(tx: Transaction, id: str, save: Save) -> bool:
+def write_save(tx: Transaction, id: str, save: ProgressSave) -> bool:
     """Returns False, having done nothing, if an earlier try at this save did commit though its answer was lost."""
     before = read_progress(tx, id, lock=True)
     if before.saves == save.number:
@@ -73,15 +74,15 @@ def write_save(tx: Transaction, id: str, save: Save) -> bool:
     tx.insert_rows(deliveries, save.rows, on_conflict=_OR_UPDATE)
     for number in save.cursors.keys() - {LIVE}:
         tx.execute(sa.update(replays).filter_by(subscription_id=id, number=number).values(cursor=save.cursors[number]))
-    for status in Status.DELIVERED, Status.DENIED, Status.REDACTED:
+    for status in DeliveryStatus.DELIVERED, DeliveryStatus.DENIED, DeliveryStatus.REDACTED:
         if totals[status] > KEPT_HISTORY and totals[status] // PRUNE_EVERY > getattr(before, status) // PRUNE_EVERY:
             _prune(tx, id, status)
     return True
 
 
 def read_due(
-    tx: Transaction, id: str, now_micros: int, *, besides: Collection[Key], limit: int
-) -> tuple[list[Delivery], int | None]:
+    tx: Transaction, id: str, now_micros: int, *, besides: Collection[DeliveryKey], limit: int
+) -> tuple[list[QueuedDelivery], int | None]:
     """The deliveries that have been due longest, and when another will be."""
     now, due_at = from_micros(now_micros), deliveries.c.next_attempt_at
     waiting = sa.select(deliveries).filter_by(subscription_id=id).where(SCHEDULED)
@@ -92,45 +93,45 @@ def read_due(
     return found, later and to_micros(later)
 
 
-def read_in_order(tx: Transaction, id: str, *, besides: Collection[Key], limit: int) -> list[Delivery]:
+def read_in_order(tx: Transaction, id: str, *, besides: Collection[DeliveryKey], limit: int) -> list[QueuedDelivery]:
     """The first deliveries that are waiting, due or not."""
     return _read(tx, with_status(id, *WAITING).order_by(*KEY_COLUMNS), besides, limit)
 
 
-def with_status(id: str, *statuses: Status) -> sa.Select[*tuple[Any, ...]]:
+def with_status(id: str, *statuses: DeliveryStatus) -> sa.Select[*tuple[Any, ...]]:
     """For any status but `delivered`."""
     named = deliveries.c.status.in_([status.value for status in statuses])
     return sa.select(deliveries).filter_by(subscription_id=id).where(UNDELIVERED, named)
 
 
-def key_of(row: Row) -> Key:
-    return Key(row.event_seq, row.replay, row.audit)
+def key_of(row: Row) -> DeliveryKey:
+    return DeliveryKey(row.event_seq, row.replay, row.audit)
 
 
-def has_key(key: Key) -> sa.ColumnElement[bool]:
+def has_key(key: DeliveryKey) -> sa.ColumnElement[bool]:
     return sa.tuple_(*KEY_COLUMNS) == key
 
 
-def requeue(tx: Transaction, id: str, status: Status, which: sa.ColumnElement[bool]) -> int:
+def requeue(tx: Transaction, id: str, status: DeliveryStatus, which: sa.ColumnElement[bool]) -> int:
     """Start the ladder again for those of these deliveries that have this status. Returns how many did."""
     before = read_progress(tx, id, lock=True)
     update = sa.update(deliveries).filter_by(subscription_id=id, status=status.value).where(which)
-    queued = update.values(status=Status.QUEUED.value, failures=0, next_attempt_at=tx.now, updated_at=tx.now)
+    queued = update.values(status=DeliveryStatus.QUEUED.value, failures=0, next_attempt_at=tx.now, updated_at=tx.now)
     count = tx.execute(queued).rowcount
     totals = {"waiting": before.waiting + count, status.value: getattr(before, status) - count}
     tx.execute(_UPDATE_PROGRESS, {"id": id, **totals})
     return count
 
 
-def discard_dead_letter(tx: Transaction, id: str, key: Key) -> None:
+def discard_dead_letter(tx: Transaction, id: str, key: DeliveryKey) -> None:
     before = read_progress(tx, id, lock=True)
-    dead = sa.delete(deliveries).filter_by(subscription_id=id, status=Status.DEAD.value)
+    dead = sa.delete(deliveries).filter_by(subscription_id=id, status=DeliveryStatus.DEAD.value)
     count = tx.execute(dead.where(has_key(key))).rowcount
     tx.execute(_UPDATE_PROGRESS, {"id": id, "dead": before.dead - count})
 
 
 def next_dead_letters(tx: Transaction, id: str, after_seq: int) -> Sequence[int]:
-    query = with_status(id, Status.DEAD).with_only_columns(deliveries.c.event_seq)
+    query = with_status(id, DeliveryStatus.DEAD).with_only_columns(deliveries.c.event_seq)
     return tx.scalars(query.where(deliveries.c.event_seq > after_seq).order_by("event_seq").limit(ROWS_PER_WRITE))
 
 
@@ -141,10 +142,12 @@ def delete_some(tx: Transaction, id: str) -> bool:
     return tx.execute(delete).rowcount >= ROWS_PER_WRITE
 
 
-def _read(tx: Transaction, query: sa.Select[*tuple[Any, ...]], besides: Collection[Key], limit: int) -> list[Delivery]:
+def _read(
+    tx: Transaction, query: sa.Select[*tuple[Any, ...]], besides: Collection[DeliveryKey], limit: int
+) -> list[QueuedDelivery]:
     rows = [row for row in tx.rows(query.limit(limit + len(besides))) if key_of(row) not in besides]
     return [
-        Delivery(
+        QueuedDelivery(
             key_of(row),
             row.event_id,
             row.event_type,
@@ -161,7 +164,7 @@ def _read(tx: Transaction, query: sa.Select[*tuple[Any, ...]], besides: Collecti
     ]
 
 
-def _prune(tx: Transaction, id: str, status: Status) -> None:
+def _prune(tx: Transaction, id: str, status: DeliveryStatus) -> None:
     alike = deliveries.c.subscription_id == id, deliveries.c.status == status.value
     newest_first = sa.select(deliveries.c.updated_at).where(*alike).order_by(deliveries.c.updated_at.desc())
     if oldest_kept := tx.scalar(newest_first.offset(KEPT_HISTORY - 1).limit(1)):

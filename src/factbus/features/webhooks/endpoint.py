@@ -8,25 +8,25 @@ from hashlib import sha256
 from factbus.access.addresses import parse_url
 from factbus.events.record import Record
 from factbus.events.signatures import Signer
+from factbus.features.webhooks.api import SubscriptionOptions
 from factbus.features.webhooks.formats import format_named
-from factbus.features.webhooks.options import Options
-from factbus.features.webhooks.outcomes import Outcome
-from factbus.features.webhooks.sender import Channel, Sender
-from factbus.features.webhooks.subscription_store import Stored
+from factbus.features.webhooks.outcomes import AttemptOutcome
+from factbus.features.webhooks.sender import ConnectionPool, WebhookDialler
+from factbus.features.webhooks.subscription_store import StoredSubscription
 
 
-class Endpoint:
-    def __init__(self, sender: Sender, subscription: Stored, *, public_url: str) -> None:
+class WebhookEndpoint:
+    def __init__(self, sender: WebhookDialler, subscription: StoredSubscription, *, public_url: str) -> None:
         options, credentials = subscription.options, subscription.credentials
         self._options = options
-        self._channel = Channel(sender, parse_url(credentials.endpoint))
+        self._channel = ConnectionPool(sender, parse_url(credentials.endpoint))
         self._signer = Signer(credentials.secret)
         self._format = format = format_named(options.format, public_url=public_url)
         self._headers = [f"Content-Type: {format.batch_content_type if options.batch_size else format.content_type}"]
         if credentials.auth_value:
             self._headers.append(_authorization(options, credentials.auth_value))
 
-    def send(self, records: Sequence[Record], delivery_ids: Sequence[str]) -> Awaitable[Outcome]:
+    def send(self, records: Sequence[Record], delivery_ids: Sequence[str]) -> Awaitable[AttemptOutcome]:
         """Without `batch_size` there is exactly one record."""
         if self._options.batch_size:
             body = self._format.join([self._format.write(record) for record in records])
@@ -46,7 +46,7 @@ class Endpoint:
         return self._channel.post(body, headers, self._options.timeout_seconds)
 
 
-def _authorization(options: Options, value: str) -> str:
+def _authorization(options: SubscriptionOptions, value: str) -> str:
     if options.auth_type == "header":
         return f"{options.auth_header_name}: {value}"
     if options.auth_type == "basic":

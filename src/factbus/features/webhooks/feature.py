@@ -1,14 +1,13 @@
 """Wires webhooks."""
 
+from factbus.access.policies import policies_naming
+from factbus.access.tokens import Revoker
 from factbus.events.mentions import Mentions
-from factbus.features.privacy.accounts import policies_naming
-from factbus.features.tokens.service import Tokens
-from factbus.features.webhooks import pages
+from factbus.features.webhooks import deliveries, pages, subscriptions
 from factbus.features.webhooks.history import History
-from factbus.features.webhooks.metrics import Metrics
+from factbus.features.webhooks.metrics import WebhookMetrics
 from factbus.features.webhooks.plan import Outbound
-from factbus.features.webhooks.resending import Resending
-from factbus.features.webhooks.sender import Sender
+from factbus.features.webhooks.sender import WebhookDialler
 from factbus.features.webhooks.subscription_store import disable_subscription, enabled_names, remove_mentions, task_keys
 from factbus.features.webhooks.subscriptions import Subscriptions
 from factbus.features.webhooks.worker import Workers
@@ -27,22 +26,24 @@ async def start(services: Services) -> None:
 
     settings = services.settings
     guard = services.guard
-    sender = Sender(guard, ca_file=settings.ca_file, proxy=settings.proxy)
+    sender = WebhookDialler(guard, ca_file=settings.ca_file, proxy=settings.proxy)
     services.exits.callback(sender.close)
     outbound = Outbound(
         ledger=services.ledger,
         authenticator=services.authenticator,
         sender=sender,
-        metrics=Metrics(services.store, services.metrics),
+        metrics=WebhookMetrics(services.store, services.metrics),
         ladder=[delay.total_seconds() for delay in settings.retry_ladder],
         public_url=services.public_url,
     )
-    subscriptions = services.provide(Subscriptions(outbound))
-    services.provide(Resending(subscriptions, services.provide(History(services.store))))
+    services.provide(sender)
+    services.provide(Subscriptions(services))
+    services.provide(History(services))
     services.tasks.add("webhook", Workers(outbound).serve, task_keys)
     services.erasers.append(erase)
-    services[Tokens].enabled_subscriptions, services[Tokens].disable_subscription = enabled_names, disable_subscription
+    services[Revoker].enabled_subscriptions = enabled_names
+    services[Revoker].disable_subscription = disable_subscription
     services.before_scrape.append(outbound.metrics.refresh)
 
 
-FEATURE = Feature(pages=[pages.pages], start=start)
+FEATURE = Feature(services=[subscriptions, deliveries], pages=[pages.pages], start=start)

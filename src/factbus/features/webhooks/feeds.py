@@ -1,8 +1,8 @@
 """A subscription's passes over the log: the live feed, and one for each replay."""
 
 from factbus.features.webhooks.capture import Feed
-from factbus.features.webhooks.deliveries import LIVE, Delivery
-from factbus.features.webhooks.filters import stretches
+from factbus.features.webhooks.delivery import LIVE, QueuedDelivery
+from factbus.features.webhooks.filters import filter_ranges
 from factbus.features.webhooks.lookout import Lookout, Watch
 from factbus.features.webhooks.plan import Planner
 from factbus.ledger.log import Ledger
@@ -25,7 +25,7 @@ class Feeds:
     def unsaved(self) -> int:
         return len(self._live.unsaved) + sum(len(feed.unsaved) for feed in self._replays.values())
 
-    async def capture_live(self) -> list[Delivery] | None:
+    async def capture_live(self) -> list[QueuedDelivery] | None:
         watch = self._watch
         self._lookout.skip(watch)
         last = min(watch.busy_until, self._ledger.known_size(self._tenant))
@@ -34,12 +34,12 @@ class Feeds:
         # After `last` is fixed: a filter that changed before it is then sure to be known.
         await self._planner.refresh()
         found = await self._live.capture(
-            *next(stretches(self._planner.plan.subscription.filters, watch.scanned + 1, last))
+            *next(filter_ranges(self._planner.plan.subscription.filters, watch.scanned + 1, last))
         )
         watch.scanned = self._live.reached
         return found
 
-    async def capture_replay(self) -> list[Delivery] | None:
+    async def capture_replay(self) -> list[QueuedDelivery] | None:
         """Replays run one after another, the oldest first."""
         running = [replay for replay in self._planner.plan.replays if replay.is_running]
         self._replays = {
@@ -53,7 +53,7 @@ class Feeds:
                 return await feed.capture(replay.filter, feed.reached + 1, replay.to_seq)
         return None
 
-    def take_unsaved(self, *, all: bool) -> tuple[list[Delivery], dict[int, int]]:
+    def take_unsaved(self, *, all: bool) -> tuple[list[QueuedDelivery], dict[int, int]]:
         """Those to write now, and each feed's cursor."""
         self._lookout.skip(self._watch)
         self._live.reached = self._watch.scanned

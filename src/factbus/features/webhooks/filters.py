@@ -16,7 +16,7 @@ _ANY_CUSTOM = CUSTOM_PREFIX + "*"
 _STORED_TYPES = (*(name for name in CATALOG if name != AUDIT_TYPE), _ANY_CUSTOM)
 
 
-class Filter(Struct, frozen=True):
+class SubscriptionFilter(Struct, frozen=True):
     """In force from `from_seq` on. `permissions` are the subscription's, which bound what a wildcard means."""
 
     from_seq: int
@@ -30,7 +30,7 @@ class Filter(Struct, frozen=True):
             return ()
         return (0,) * self._wants(type) + (1,) * self._wants(AUDIT_TYPE)
 
-    def only(self, type: str) -> "Filter":
+    def only(self, type: str) -> "SubscriptionFilter":
         """This filter, narrowed to deliveries of one type."""
         return replace(self, event_types=(type,) if self._wants(type) and not type.endswith("*") else ())
 
@@ -60,7 +60,9 @@ class Filter(Struct, frozen=True):
         return pattern.startswith(CUSTOM_PREFIX) and AUDIT_PERMISSION in self.permissions
 
 
-def stretches(filters: Sequence[Filter], first: int, last: int) -> Iterator[tuple[Filter, int, int]]:
+def filter_ranges(
+    filters: Sequence[SubscriptionFilter], first: int, last: int
+) -> Iterator[tuple[SubscriptionFilter, int, int]]:
     """That part of the log, cut where the filter changed: each filter with the first and last record it judges."""
     ends = [following.from_seq - 1 for following in filters[1:]] + [last]
     for filter, end in zip(filters, ends, strict=True):

@@ -6,7 +6,7 @@ from typing import Literal, NamedTuple
 from msgspec import Struct
 
 from factbus.events.payloads import FindingReport
-from factbus.features.webhooks.deliveries import Attempt
+from factbus.features.webhooks.delivery import DeliveryAttempt
 
 FAILURES_BEFORE_PAUSE = 3
 MAX_FINDINGS_AN_HOUR = 6
@@ -16,16 +16,16 @@ _HOUR_MICROS = 3600 * 10**6
 Trouble = Literal["failing", "dead_letter"]
 
 
-class Report(NamedTuple):
+class TroubleReport(NamedTuple):
     """Trouble that is to become a finding."""
 
     trouble: Trouble
     last_status: str
 
 
-class Health(Struct, omit_defaults=True):
+class EndpointHealth(Struct, omit_defaults=True):
     last_success_micros: int | None = None
-    last_error: Attempt | None = None
+    last_error: DeliveryAttempt | None = None
     failing_since_micros: int | None = None
     outage_signs: int = 0  # in a row
     probes: int = 0
@@ -42,7 +42,7 @@ class Health(Struct, omit_defaults=True):
         self.failing_since_micros = None
         self.outage_signs = self.probes = self.probe_at_micros = 0
 
-    def failed(self, attempt: Attempt, *, looks_like_outage: bool) -> None:
+    def failed(self, attempt: DeliveryAttempt, *, looks_like_outage: bool) -> None:
         self.last_error = attempt
         self.failing_since_micros = self.failing_since_micros or attempt.at_micros
         self.outage_signs = self.outage_signs + 1 if looks_like_outage else 0
@@ -60,7 +60,7 @@ class Health(Struct, omit_defaults=True):
         return True
 
 
-def finding_of(report: Report, subscription_id: str, name: str, now: datetime) -> FindingReport:
+def finding_of(report: TroubleReport, subscription_id: str, name: str, now: datetime) -> FindingReport:
     trouble, last_status = report
     what = "has started failing" if trouble == "failing" else "has dead letters"
     return FindingReport(

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from functools import lru_cache
 
 from factbus.events.record import Record
-from factbus.features.webhooks.filters import Filter
+from factbus.features.webhooks.filters import SubscriptionFilter
 from factbus.ledger.log import Ledger
 from factbus.ledger.tenants import Tenant
 from factbus.store.tasks import keep_running, stop
@@ -18,7 +18,7 @@ class Watch:
     """A subscription's place in the log. Nothing that it wants lies between `busy_until` and the lookout."""
 
     subscription_id: bytes
-    filter: Filter
+    filter: SubscriptionFilter
     wake: Callable[[], object]
     scanned: int
     busy_until: int = 0
@@ -49,7 +49,7 @@ class Lookout:
                 following, self._following = self._following, None
                 await stop(following)
 
-    def refilter(self, watch: Watch, filter: Filter) -> None:
+    def refilter(self, watch: Watch, filter: SubscriptionFilter) -> None:
         """What was passed under another filter, or before this one's start, the subscription must read itself."""
         watch.filter = filter
         watch.busy_until = max(self._position, filter.from_seq - 1)

@@ -5,16 +5,17 @@ from functools import cache
 import sqlalchemy as sa
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram
 
-from factbus.features.webhooks.outcomes import Outcome
-from factbus.features.webhooks.status import SubscriptionStatus, read_status
-from factbus.features.webhooks.subscription_store import opened
+from factbus.features.webhooks.api import SubscriptionStatus
+from factbus.features.webhooks.outcomes import AttemptOutcome
+from factbus.features.webhooks.status import read_status
+from factbus.features.webhooks.subscription_store import decrypt_subscription
 from factbus.features.webhooks.tables import subscriptions
 from factbus.ledger.tenants import find_tenant
 from factbus.store.store import Store
 from factbus.store.transaction import Transaction
 
 
-class Metrics:
+class WebhookMetrics:
     def __init__(self, store: Store, registry: CollectorRegistry) -> None:
         def gauge(name: str, help: str) -> Gauge:
             return Gauge(f"factbus_webhook_{name}", help, ["tenant", "subscription"], registry=registry)
@@ -30,7 +31,7 @@ class Metrics:
         self._dead = gauge("dead_letters", "Dead letters that nobody has redelivered or discarded.")
         self._failing = gauge("failing", "1 while the endpoint's last answer was a failure.")
 
-    def count(self, tenant: str, outcome: Outcome) -> None:
+    def count(self, tenant: str, outcome: AttemptOutcome) -> None:
         self._requests(tenant, f"http_{outcome.http_status // 100}xx" if outcome.http_status else outcome.status).inc()
         self._seconds.observe(outcome.duration_ms / 1000)
 
@@ -51,5 +52,5 @@ class Metrics:
         statuses = {}
         for row in rows:
             tenant = tenants[row.tenant_id]
-            statuses[tenant.name, row.id] = read_status(tx, tenant, opened(vault, row), one_of_many=True)
+            statuses[tenant.name, row.id] = read_status(tx, tenant, decrypt_subscription(vault, row), in_list=True)
         return statuses

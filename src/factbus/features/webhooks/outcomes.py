@@ -7,7 +7,7 @@ _RETRIED = frozenset({408, 425, 429})
 _OUTAGE_SIGNS = frozenset({401, 403, 404})
 
 
-class Outcome(Struct, gc=False):
+class AttemptOutcome(Struct, gc=False):
     """`status` is `http_503`, `timeout`, `network` or the like. `http_status` is 0 if no answer came."""
 
     status: str

@@ -1,33 +1,25 @@
-"""Subscriptions, their deliveries and their dead letters."""
+"""The console's pages for subscriptions, their deliveries and their dead letters."""
 
 from typing import Any, get_args
 
 from msgspec.structs import asdict
 
-from factbus.api.queries import PageRequest
 from factbus.events.catalog import CATALOG
-from factbus.features.webhooks.authority import WRITE
-from factbus.features.webhooks.deliveries import Status
-from factbus.features.webhooks.formats import FormatName
-from factbus.features.webhooks.history import History
-from factbus.features.webhooks.options import AuthType, NewSubscription
-from factbus.features.webhooks.resending import NewReplay, Resending
-from factbus.features.webhooks.subscriptions import Rotation, Subscription, Subscriptions
+from factbus.features.webhooks import api
 from factbus.server.console.context import PageContext
 from factbus.server.console.rendering import Html, redirect
 from factbus.server.console.routing import MenuEntry, Pages
-from factbus.server.http.parameters import read_names
 
 DELIVERIES_SHOWN = 12  # few, so that the forms below them stay in reach
 
 _NO_RETRIES = "none"
 
-pages = Pages("/console/webhooks", MenuEntry(50, "Webhooks", "webhooks", "eventing:subscription:read"))
+pages = Pages("/console/webhooks", MenuEntry(50, "Webhooks", "webhooks", api.READ))
 
 
 @pages.show()
 async def show_subscriptions(ctx: PageContext) -> Html:
-    return ctx.render("webhooks", page=await ctx.services[Subscriptions].list(ctx.principal, ctx.page))
+    return ctx.render("webhooks", page=await ctx.services.call(api.LIST, ctx.principal, ctx.page))
 
 
 @pages.show("/new")
@@ -37,19 +29,19 @@ async def show_new(ctx: PageContext) -> Html:
 
 @pages.act("/new/save", on=show_new)
 async def create(ctx: PageContext) -> Html:
-    made = await ctx.services[Subscriptions].create(ctx.principal, _wanted(ctx))
+    made = await ctx.services.call(api.CREATE, ctx.principal, _wanted(ctx))
     ctx.path = f"/console/webhooks/{made.id}"
     return await show_subscription(ctx, made.id, secret=made.secret)
 
 
 @pages.show("/{id:str}")
 async def show_subscription(ctx: PageContext, id: str, **outcome: Any) -> Html:
-    status = ctx.choice("status", list(Status), None)
-    page = PageRequest(DELIVERIES_SHOWN, ctx.page.cursor)
+    status = ctx.choice("status", list(api.DeliveryStatus), None)
+    query = api.DeliveryQuery(DELIVERIES_SHOWN, ctx.page.cursor, subscription=id, status=status)
     return ctx.render(
         "webhook",
-        subscription=await ctx.services[Subscriptions].get(ctx.principal, id),
-        deliveries=await ctx.services[History].list(ctx.principal, page, subscription=id, status=status),
+        subscription=await ctx.services.call(api.GET, ctx.principal, id),
+        deliveries=await ctx.services.call(api.LIST_DELIVERIES, ctx.principal, query),
         status=status,
         **outcome,
     )
@@ -57,70 +49,70 @@ async def show_subscription(ctx: PageContext, id: str, **outcome: Any) -> Html:
 
 @pages.show("/{id:str}/edit")
 async def show_edit(ctx: PageContext, id: str) -> Html:
-    return _form(ctx, await ctx.services[Subscriptions].get(ctx.principal, id))
+    return _form(ctx, await ctx.services.call(api.GET, ctx.principal, id))
 
 
 @pages.act("/{id:str}/edit/save", on=show_edit)
 async def update(ctx: PageContext, id: str) -> Html:
     fields = asdict(_wanted(ctx))
     del fields["enabled"]  # which has a button of its own
-    await ctx.services[Subscriptions].update(ctx.principal, id, fields, whole=False)
+    await ctx.services.call(api.UPDATE, ctx.principal, id, fields)
     return redirect(f"/console/webhooks/{id}?done=saved")
 
 
 @pages.act("/{id:str}/test", on=show_subscription)
 async def send_test(ctx: PageContext, id: str) -> Html:
-    return await show_subscription(ctx, id, test=await ctx.services[Subscriptions].test(ctx.principal, id))
+    return await show_subscription(ctx, id, test=await ctx.services.call(api.TEST, ctx.principal, id))
 
 
 @pages.act("/{id:str}/switch", on=show_subscription)
 async def switch(ctx: PageContext, id: str) -> Html:
     enabled = "enabled" in ctx.form
-    await ctx.services[Subscriptions].update(ctx.principal, id, {"enabled": enabled}, whole=False)
+    await ctx.services.call(api.UPDATE, ctx.principal, id, {"enabled": enabled})
     return redirect(ctx.url(done="resumed" if enabled else "paused"))
 
 
 @pages.act("/{id:str}/rotate", on=show_subscription)
 async def rotate_secret(ctx: PageContext, id: str) -> Html:
-    rotated = await ctx.services[Subscriptions].rotate_secret(ctx.principal, id, ctx.read(Rotation))
+    rotated = await ctx.services.call(api.ROTATE_SECRET, ctx.principal, id, ctx.read(api.SecretRotation))
     return await show_subscription(ctx, id, secret=rotated.secret)
 
 
 @pages.act("/{id:str}/replay", on=show_subscription)
 async def replay(ctx: PageContext, id: str) -> Html:
-    wanted = NewReplay(ctx.position("from_seq") or 1, ctx.position("to_seq"))
-    await ctx.services[Resending].replay(ctx.principal, id, wanted)
+    wanted = api.NewReplay(ctx.position("from_seq") or 1, ctx.position("to_seq"))
+    await ctx.services.call(api.REPLAY, ctx.principal, id, wanted)
     return redirect(ctx.url(done="replaying"))
 
 
 @pages.act("/{id:str}/redeliver", on=show_subscription)
 async def redeliver_dead_letters(ctx: PageContext, id: str) -> Html:
-    await ctx.services[Resending].redeliver_dead_letters(ctx.principal, id)
+    await ctx.services.call(api.REDELIVER_DEAD, ctx.principal, id)
     return redirect(ctx.url(done="queued"))
 
 
 @pages.act("/{id:str}/delete", on=show_subscription)
 async def delete(ctx: PageContext, id: str) -> Html:
-    await ctx.services[Subscriptions].delete(ctx.principal, id)
+    await ctx.services.call(api.DELETE, ctx.principal, id)
     return redirect("/console/webhooks?done=deleted")
 
 
 @pages.show("/deliveries/{id:str}")
 async def show_delivery(ctx: PageContext, id: str) -> Html:
-    delivery = await ctx.services[History].get(ctx.principal, id)
-    subscription = await ctx.services[Subscriptions].get(ctx.principal, delivery.subscription)
+    delivery = await ctx.services.call(api.GET_DELIVERY, ctx.principal, id)
+    subscription = await ctx.services.call(api.GET, ctx.principal, delivery.subscription)
     return ctx.render("delivery", delivery=delivery, subscription=subscription)
 
 
 @pages.act("/deliveries/{id:str}/redeliver", on=show_delivery)
 async def redeliver(ctx: PageContext, id: str) -> Html:
-    await ctx.services[Resending].redeliver(ctx.principal, id)
+    await ctx.services.call(api.REDELIVER, ctx.principal, id)
     return redirect(ctx.url(done="queued"))
 
 
-def _form(ctx: PageContext, subscription: Subscription | None) -> Html:
-    ctx.principal.require(WRITE)
-    values = asdict(subscription or NewSubscription(name="", endpoint="", event_types=("*",)))
+def _form(ctx: PageContext, subscription: api.WebhookSubscription | None) -> Html:
+    ctx.principal.require(api.WRITE)
+    values = asdict(subscription or api.NewSubscription(name="", endpoint="", event_types=("*",)))
     values |= {name: ", ".join(values[name]) for name in ("event_types", "match_sources")}
     if isinstance(delays := values["retry_delays"], tuple):
         spelt = (delay if isinstance(delay, str) else f"{delay:g}s" for delay in delays)
@@ -130,14 +122,16 @@ def _form(ctx: PageContext, subscription: Subscription | None) -> Html:
         subscription=subscription,
         values=values,
         catalog=CATALOG.values(),
-        formats=get_args(FormatName),
-        auth_types=get_args(AuthType),
+        formats=get_args(api.FormatName),
+        auth_types=get_args(api.EndpointAuth),
     )
 
 
-def _wanted(ctx: PageContext) -> NewSubscription:
-    lists = {name: read_names([ctx.form[name]]) for name in ("event_types", "match_sources") if name in ctx.form}
+def _wanted(ctx: PageContext) -> api.NewSubscription:
+    lists = {name: api.split_commas([ctx.form[name]]) for name in ("event_types", "match_sources") if name in ctx.form}
     delays = ctx.form.get("retry_delays")
     return ctx.read(
-        NewSubscription, **lists, retry_delays=() if delays == _NO_RETRIES else delays and read_names([delays])
+        api.NewSubscription,
+        **lists,
+        retry_delays=() if delays == _NO_RETRIES else delays and api.split_commas([delays]),
     )

@@ -6,11 +6,16 @@ from dataclasses import dataclass
 
 from factbus.access.authenticator import Authenticator
 from factbus.access.principal import Principal
-from factbus.features.webhooks.endpoint import Endpoint
-from factbus.features.webhooks.metrics import Metrics
-from factbus.features.webhooks.sender import Sender
+from factbus.features.webhooks.endpoint import WebhookEndpoint
+from factbus.features.webhooks.metrics import WebhookMetrics
+from factbus.features.webhooks.sender import WebhookDialler
 from factbus.features.webhooks.settling import RetryRules
-from factbus.features.webhooks.subscription_store import Stored, StoredReplay, find_subscription, read_replays
+from factbus.features.webhooks.subscription_store import (
+    StoredReplay,
+    StoredSubscription,
+    find_subscription,
+    read_replays,
+)
 from factbus.ledger.log import Ledger
 from factbus.ledger.signing.keys import read_keyring
 from factbus.ledger.tenants import Tenant
@@ -23,18 +28,18 @@ class Outbound:
 
     ledger: Ledger
     authenticator: Authenticator
-    sender: Sender
-    metrics: Metrics
+    sender: WebhookDialler
+    metrics: WebhookMetrics
     ladder: Sequence[float]
     public_url: str
 
 
 @dataclass(frozen=True, slots=True)
 class Plan:
-    subscription: Stored
+    subscription: StoredSubscription
     replays: list[StoredReplay]
     principal: Principal
-    endpoint: Endpoint
+    endpoint: WebhookEndpoint
     rules: RetryRules
     ledger_signer: Signer
 
@@ -77,7 +82,7 @@ class Planner:
         if before and before.subscription == subscription:
             endpoint = before.endpoint
         else:
-            endpoint = Endpoint(outbound.sender, subscription, public_url=outbound.public_url)
+            endpoint = WebhookEndpoint(outbound.sender, subscription, public_url=outbound.public_url)
         ladder = subscription.options.ladder
         return Plan(
             subscription,

@@ -13,8 +13,8 @@ from urllib.parse import unquote, urlsplit
 
 from factbus.access.addresses import AddressGuard, AddressRefusedError, Target, UnresolvedError
 from factbus.access.trust import trusting
-from factbus.features.webhooks.connection import Connection
-from factbus.features.webhooks.outcomes import Outcome
+from factbus.features.webhooks.connection import ReceiverConnection
+from factbus.features.webhooks.outcomes import AttemptOutcome
 
 CONNECTION_LIFETIME_SECONDS = 300  # after which the name is looked up again, in case the endpoint has moved
 
@@ -31,14 +31,14 @@ class _TunnelRefusedError(Exception):
     pass
 
 
-class Sender:
+class WebhookDialler:
     """Opens connections. There is no limit on how many: endpoints that hang would use it up and starve the rest."""
 
     def __init__(self, guard: AddressGuard, *, ca_file: Path | None = None, proxy: str | None = None) -> None:
         self.guard = guard
         self.proxy = urlsplit(proxy) if proxy else None
         self._ca_file = ca_file
-        self._open: set[Connection] = set()
+        self._open: set[ReceiverConnection] = set()
 
     @cached_property
     def tls(self) -> ssl.SSLContext:
@@ -52,7 +52,7 @@ class Sender:
         login = unquote(f"{self.proxy.username}:{self.proxy.password or ''}")
         return f"Proxy-Authorization: Basic {b64encode(login.encode()).decode()}\r\n"
 
-    async def connect(self, target: Target, deadline: float) -> Connection:
+    async def connect(self, target: Target, deadline: float) -> ReceiverConnection:
         async with asyncio.timeout_at(deadline):
             # The proxy resolves a name, and may be the only one that can.
             addresses = [] if self.proxy and target.tls and not target.is_address else await self.guard.resolve(target)
@@ -66,12 +66,12 @@ class Sender:
         for connection in list(self._open):
             connection.close()
 
-    async def _dial(self, addresses: list[str], port: int, tls_name: str | None, deadline: float) -> Connection:
+    async def _dial(self, addresses: list[str], port: int, tls_name: str | None, deadline: float) -> ReceiverConnection:
         """Each address gets an equal share of the time that is left, so that a dead one does not use it all."""
         loop, tls = asyncio.get_running_loop(), self.tls if tls_name else None
 
-        async def dial(address: str) -> Connection:
-            opening = partial(Connection, self._open)
+        async def dial(address: str) -> ReceiverConnection:
+            opening = partial(ReceiverConnection, self._open)
             return (await loop.create_connection(opening, address, port, ssl=tls, server_hostname=tls_name))[1]
 
         for tried, address in enumerate(addresses[:-1]):
@@ -80,9 +80,9 @@ class Sender:
                     return await dial(address)
         return await dial(addresses[-1])
 
-    async def _tunnel(self, proxied: Connection, target: Target, deadline: float) -> Connection:
+    async def _tunnel(self, proxied: ReceiverConnection, target: Target, deadline: float) -> ReceiverConnection:
         place = f"[{target.host}]:{target.port}" if ":" in target.host else f"{target.host}:{target.port}"
-        inner = Connection(self._open)
+        inner = ReceiverConnection(self._open)
         try:
             request = f"CONNECT {place} HTTP/1.1\r\nHost: {place}\r\n{self.proxy_login}\r\n"
             if (status := await proxied.ask(request.encode(), deadline)) >= 300:
@@ -97,38 +97,40 @@ class Sender:
         return inner
 
 
-class Channel:
+class ConnectionPool:
     """The way to one endpoint. It keeps its connections, because opening one costs far more than a request."""
 
-    def __init__(self, sender: Sender, target: Target) -> None:
+    def __init__(self, sender: WebhookDialler, target: Target) -> None:
         self._sender = sender
         self._target = target
-        self._idle: list[tuple[Connection, float]] = []
+        self._idle: list[tuple[ReceiverConnection, float]] = []
         path = target.path if target.path.startswith("/") else f"/{target.path}"
         place, login = (target.origin + path, sender.proxy_login) if sender.proxy and not target.tls else (path, "")
         host = target.origin.partition("://")[2]
         self._head = f"POST {place} HTTP/1.1\r\nHost: {host}\r\n{login}User-Agent: factbus\r\nAccept: */*"
 
-    async def post(self, body: bytes, headers: list[str], timeout_seconds: float) -> Outcome:
+    async def post(self, body: bytes, headers: list[str], timeout_seconds: float) -> AttemptOutcome:
         loop = asyncio.get_running_loop()
         started = loop.time()
         request = "\r\n".join((self._head, *headers, f"Content-Length: {len(body)}\r\n\r\n")).encode() + body
         try:
             outcome = await self._exchange(request, started, started + timeout_seconds)
         except AddressRefusedError as error:
-            outcome = Outcome("address_refused", reason=str(error))
+            outcome = AttemptOutcome("address_refused", reason=str(error))
         except UnresolvedError as error:
-            outcome = Outcome("network", reason=error.message)
+            outcome = AttemptOutcome("network", reason=error.message)
         except _TunnelRefusedError as error:
-            outcome = Outcome("network", reason=str(error))
+            outcome = AttemptOutcome("network", reason=str(error))
         except TimeoutError:
-            outcome = Outcome("timeout", reason="No answer came in time.")
+            outcome = AttemptOutcome("timeout", reason="No answer came in time.")
         except OSError as error:
-            outcome = Outcome("network", reason=next(_REASONS[kind] for kind in _REASONS if isinstance(error, kind)))
+            outcome = AttemptOutcome(
+                "network", reason=next(_REASONS[kind] for kind in _REASONS if isinstance(error, kind))
+            )
         outcome.duration_ms = round((loop.time() - started) * 1000)
         return outcome
 
-    async def _exchange(self, request: bytes, now: float, deadline: float) -> Outcome:
+    async def _exchange(self, request: bytes, now: float, deadline: float) -> AttemptOutcome:
         while self._idle:
             connection, opened_at = self._idle.pop()
             if connection.is_open and now - opened_at < CONNECTION_LIFETIME_SECONDS:
@@ -139,7 +141,9 @@ class Channel:
             connection.close()
         return await self._ask(await self._sender.connect(self._target, deadline), now, request, deadline)
 
-    async def _ask(self, connection: Connection, opened_at: float, request: bytes, deadline: float) -> Outcome:
+    async def _ask(
+        self, connection: ReceiverConnection, opened_at: float, request: bytes, deadline: float
+    ) -> AttemptOutcome:
         try:
             status = await connection.ask(request, deadline)
         except asyncio.CancelledError:
@@ -148,7 +152,7 @@ class Channel:
         if connection.is_open:
             self._idle.append((connection, opened_at))
         wait = _seconds_to_wait(connection.retry_after) if connection.retry_after else 0
-        return Outcome(f"http_{status}", status, retry_after_seconds=wait)
+        return AttemptOutcome(f"http_{status}", status, retry_after_seconds=wait)
 
 
 def _seconds_to_wait(retry_after: bytes) -> int:

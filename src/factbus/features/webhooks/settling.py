@@ -3,9 +3,10 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from factbus.features.webhooks.deliveries import Attempt, Delivery, Status
-from factbus.features.webhooks.health import Health
-from factbus.features.webhooks.outcomes import Outcome
+from factbus.features.webhooks.api import DeliveryStatus
+from factbus.features.webhooks.delivery import DeliveryAttempt, QueuedDelivery
+from factbus.features.webhooks.health import EndpointHealth
+from factbus.features.webhooks.outcomes import AttemptOutcome
 from factbus.features.webhooks.retry import probe_delay, retry_delay
 
 
@@ -16,15 +17,22 @@ class RetryRules:
 
 
 def settle(
-    batch: Sequence[Delivery], outcome: Outcome, health: Health, rules: RetryRules, now_micros: int, jitter: float
+    batch: Sequence[QueuedDelivery],
+    outcome: AttemptOutcome,
+    health: EndpointHealth,
+    rules: RetryRules,
+    now_micros: int,
+    jitter: float,
 ) -> None:
     """The deliveries of a batch have failed equally often, so they share one fate."""
-    attempt = Attempt(now_micros - outcome.duration_ms * 1000, outcome.status, outcome.duration_ms, outcome.reason)
+    attempt = DeliveryAttempt(
+        now_micros - outcome.duration_ms * 1000, outcome.status, outcome.duration_ms, outcome.reason
+    )
     if outcome.delivered:
         health.succeeded(now_micros)
         for delivery in batch:
             delivery.note(attempt)
-            delivery.move(Status.DELIVERED)
+            delivery.move(DeliveryStatus.DELIVERED)
         return
 
     holding = rules.hold_on_outage and outcome.looks_like_outage
@@ -41,11 +49,11 @@ def settle(
     for delivery in batch:
         delivery.note(attempt)
         delivery.failures += not attempt.probe
-        delivery.move(Status.DEAD if delay is None else Status.QUEUED)
+        delivery.move(DeliveryStatus.DEAD if delay is None else DeliveryStatus.QUEUED)
         delivery.due_micros = now_micros + round((delay or 0) * 1e6)
 
 
-def _fails_alone(delivery: Delivery, health: Health) -> bool:
+def _fails_alone(delivery: QueuedDelivery, health: EndpointHealth) -> bool:
     """Whether the endpoint has been taking others since this one last failed: then the event is at fault."""
     if not delivery.history or health.outage_signs:
         return False

@@ -1,6 +1,7 @@
 """Subscriptions and their replays as the database holds them."""
 
 from datetime import datetime
+from typing import Literal
 
 import msgspec
 import sqlalchemy as sa
@@ -10,9 +11,10 @@ from msgspec.structs import asdict, replace
 from factbus.access.cedar import Identity
 from factbus.errors import ConflictError, NotFoundError
 from factbus.events.mentions import Mentions
-from factbus.features.webhooks.filters import Filter
-from factbus.features.webhooks.health import Health
-from factbus.features.webhooks.options import Credentials, Options
+from factbus.features.webhooks.api import Replay, SubscriptionOptions
+from factbus.features.webhooks.filters import SubscriptionFilter
+from factbus.features.webhooks.health import EndpointHealth
+from factbus.features.webhooks.options import EndpointCredentials
 from factbus.features.webhooks.tables import progress, replays, subscriptions
 from factbus.ids import new_id
 from factbus.ledger.tenants import Tenant
@@ -25,14 +27,14 @@ MAX_RUNNING_REPLAYS = 100
 KEPT_REPLAYS = 10
 
 
-class Stored(Struct, frozen=True, kw_only=True):
+class StoredSubscription(Struct, frozen=True, kw_only=True):
     """A subscription. `makers` are those whose policies also limit it, and `filters` are in the log's order."""
 
     id: str
-    options: Options
-    credentials: Credentials
+    options: SubscriptionOptions
+    credentials: EndpointCredentials
     makers: tuple[Identity, ...]
-    filters: tuple[Filter, ...]
+    filters: tuple[SubscriptionFilter, ...]
     created_at: datetime
     updated_at: datetime
 
@@ -41,10 +43,10 @@ class Stored(Struct, frozen=True, kw_only=True):
         return Identity(self.options.role, "subscription", self.options.name), *self.makers
 
 
-class Progress(Struct):
+class SubscriptionProgress(Struct):
     saves: int
     cursor: int
-    health: Health
+    health: EndpointHealth
     waiting: int = 0
     delivered: int = 0
     dead: int = 0
@@ -55,7 +57,7 @@ class Progress(Struct):
 class StoredReplay(Struct):
     number: int
     id: str
-    filter: Filter
+    filter: SubscriptionFilter
     to_seq: int
     cursor: int
     created_at: datetime
@@ -63,6 +65,10 @@ class StoredReplay(Struct):
     @property
     def is_running(self) -> bool:
         return self.cursor < self.to_seq
+
+    def report(self) -> Replay:
+        status: Literal["running", "done"] = "running" if self.is_running else "done"
+        return Replay(self.id, self.filter.from_seq, self.to_seq, self.cursor, status, self.created_at)
 
 
 class NoSuchSubscriptionError(NotFoundError):
@@ -77,16 +83,18 @@ def changes_topic(id: str) -> str:
     return f"subscription/{id}"
 
 
-def insert_subscription(tx: Transaction, vault: Vault, tenant: Tenant, stored: Stored) -> None:
+def insert_subscription(tx: Transaction, vault: Vault, tenant: Tenant, stored: StoredSubscription) -> None:
     if tx.scalar(sa.select(sa.func.count()).where(subscriptions.c.tenant_id == tenant.id)) >= MAX_SUBSCRIPTIONS:
         raise ConflictError(f"A tenant may have {MAX_SUBSCRIPTIONS} subscriptions.", hint="Delete some.")
     tx.execute(sa.insert(subscriptions).values(tenant_id=tenant.id, **_columns(vault, stored)))
-    start = Progress(saves=0, cursor=stored.filters[0].from_seq - 1, health=Health())
+    start = SubscriptionProgress(saves=0, cursor=stored.filters[0].from_seq - 1, health=EndpointHealth())
     tx.execute(sa.insert(progress).values(subscription_id=stored.id, **asdict(start)))
 
 
-def update_subscription(tx: Transaction, vault: Vault, stored: Stored) -> None:
+def update_subscription(tx: Transaction, vault: Vault, stored: StoredSubscription) -> StoredSubscription:
+    stored = replace(stored, updated_at=tx.now)
     tx.execute(sa.update(subscriptions).filter_by(id=stored.id).values(_columns(vault, stored)))
+    return stored
 
 
 def enabled_names(tx: Transaction, tenant: Tenant) -> dict[str, str]:
@@ -107,18 +115,18 @@ def delete_subscription(tx: Transaction, id: str) -> None:
     tx.execute(sa.delete(subscriptions).filter_by(id=id))
 
 
-def find_subscription(tx: Transaction, vault: Vault, tenant: Tenant, id: str) -> Stored:
+def find_subscription(tx: Transaction, vault: Vault, tenant: Tenant, id: str) -> StoredSubscription:
     row = tx.row(sa.select(subscriptions).filter_by(tenant_id=tenant.id, id=id))
     if row is None:
         raise NoSuchSubscriptionError
-    return opened(vault, row)
+    return decrypt_subscription(vault, row)
 
 
-def opened(vault: Vault, row: Row) -> Stored:
+def decrypt_subscription(vault: Vault, row: Row) -> StoredSubscription:
     plain = vault.decrypt(row.credentials, purpose=f"subscription/{row.id}")
-    columns = {name: getattr(row, name) for name in Stored.__struct_fields__}
-    columns["credentials"] = msgspec.json.decode(plain, type=Credentials)
-    return Stored(**columns)
+    columns = {name: getattr(row, name) for name in StoredSubscription.__struct_fields__}
+    columns["credentials"] = msgspec.json.decode(plain, type=EndpointCredentials)
+    return StoredSubscription(**columns)
 
 
 def remove_mentions(tx: Transaction, tenant: Tenant, person: Mentions, *, may_rename: bool) -> bool:
@@ -142,13 +150,13 @@ def task_keys(tx: Transaction) -> list[str]:
     return [f"{tenant_id}/{id}" for tenant_id, id in tx.rows(sa.select(subscriptions.c.tenant_id, subscriptions.c.id))]
 
 
-def read_progress(tx: Transaction, id: str, *, lock: bool = False) -> Progress:
+def read_progress(tx: Transaction, id: str, *, lock: bool = False) -> SubscriptionProgress:
     """Whoever changes deliveries locks this row first, so that two of them cannot deadlock."""
     query = sa.select(progress).filter_by(subscription_id=id)
     row = tx.row(query.with_for_update() if lock else query)
     if row is None:
         raise NoSuchSubscriptionError
-    return from_row(Progress, row)
+    return from_row(SubscriptionProgress, row)
 
 
 def read_replays(tx: Transaction, id: str) -> list[StoredReplay]:
@@ -156,7 +164,7 @@ def read_replays(tx: Transaction, id: str) -> list[StoredReplay]:
     return [from_row(StoredReplay, row) for row in rows]
 
 
-def insert_replay(tx: Transaction, id: str, filter: Filter, to_seq: int) -> StoredReplay:
+def insert_replay(tx: Transaction, id: str, filter: SubscriptionFilter, to_seq: int) -> StoredReplay:
     earlier = read_replays(tx, id)
     if sum(replay.is_running for replay in earlier) >= MAX_RUNNING_REPLAYS:
         raise ConflictError(f"{MAX_RUNNING_REPLAYS} replays are already waiting.", hint="Let some finish first.")
@@ -168,6 +176,6 @@ def insert_replay(tx: Transaction, id: str, filter: Filter, to_seq: int) -> Stor
     return replay
 
 
-def _columns(vault: Vault, stored: Stored) -> dict[str, object]:
+def _columns(vault: Vault, stored: StoredSubscription) -> dict[str, object]:
     sealed = vault.encrypt(msgspec.json.encode(stored.credentials), purpose=f"subscription/{stored.id}")
     return asdict(stored) | {"credentials": sealed}

@@ -4,10 +4,10 @@ import sqlalchemy as sa
 from sqlalchemy import Index, Table
 
 from factbus.access.cedar import Identity
-from factbus.features.webhooks.deliveries import Attempt
-from factbus.features.webhooks.filters import Filter
-from factbus.features.webhooks.health import Health
-from factbus.features.webhooks.options import Options
+from factbus.features.webhooks.api import SubscriptionOptions
+from factbus.features.webhooks.delivery import DeliveryAttempt
+from factbus.features.webhooks.filters import SubscriptionFilter
+from factbus.features.webhooks.health import EndpointHealth
 from factbus.store.columns import Bytes, Document, Instant, Number, Text, key, metadata, optional, required
 
 subscriptions = Table(
@@ -15,10 +15,10 @@ subscriptions = Table(
     metadata,
     key("id", Text),
     required("tenant_id", Number),
-    required("options", Document(Options)),
+    required("options", Document(SubscriptionOptions)),
     required("credentials", Bytes),
     required("makers", Document(tuple[Identity, ...])),
-    required("filters", Document(tuple[Filter, ...])),
+    required("filters", Document(tuple[SubscriptionFilter, ...])),
     required("created_at", Instant),
     required("updated_at", Instant),
     Index("subscriptions_by_tenant", "tenant_id", "id"),
@@ -31,7 +31,7 @@ progress = Table(
     key("subscription_id", Text),
     required("saves", Number),
     required("cursor", Number),
-    required("health", Document(Health)),
+    required("health", Document(EndpointHealth)),
     required("waiting", Number),
     required("delivered", Number),
     required("dead", Number),
@@ -45,7 +45,7 @@ replays = Table(
     key("subscription_id", Text),
     key("number", Number),
     required("id", Text),
-    required("filter", Document(Filter)),
+    required("filter", Document(SubscriptionFilter)),
     required("to_seq", Number),
     required("cursor", Number),
     required("created_at", Instant),
@@ -72,7 +72,7 @@ deliveries = Table(
     optional("next_attempt_at", Instant),
     optional("last_status", Text),
     optional("reason", Text),
-    required("history", Document(tuple[Attempt, ...])),
+    required("history", Document(tuple[DeliveryAttempt, ...])),
     required("updated_at", Instant),
     Index(
         "deliveries_by_status",

@@ -15,11 +15,16 @@ from factbus.errors import UnavailableError
 from factbus.features.webhooks.backlog import WINDOW, Backlog
 from factbus.features.webhooks.books import Books
 from factbus.features.webhooks.courier import Courier
-from factbus.features.webhooks.deliveries import Delivery
+from factbus.features.webhooks.delivery import QueuedDelivery
 from factbus.features.webhooks.feeds import Feeds
 from factbus.features.webhooks.lookout import Lookout, Watch
 from factbus.features.webhooks.plan import Outbound, Plan, Planner
-from factbus.features.webhooks.subscription_store import NoSuchSubscriptionError, Progress, changes_topic, read_progress
+from factbus.features.webhooks.subscription_store import (
+    NoSuchSubscriptionError,
+    SubscriptionProgress,
+    changes_topic,
+    read_progress,
+)
 from factbus.ledger.tenants import Tenant
 from factbus.store.columns import to_micros
 from factbus.store.leased_tasks import LeasedTask
@@ -64,7 +69,7 @@ class Worker:
         leased: LeasedTask,
         lookout: Lookout,
         planner: Planner,
-        saved: Progress,
+        saved: SubscriptionProgress,
     ) -> None:
         ledger, subscription = outbound.ledger, planner.plan.subscription
         self._store = ledger.store
@@ -141,7 +146,7 @@ class Worker:
             self._queue(replayed)  # even if empty, since the replay's progress is to be saved
         return live is not None or replayed is not None
 
-    def _queue(self, found: list[Delivery]) -> None:
+    def _queue(self, found: list[QueuedDelivery]) -> None:
         self._backlog.ready += found
         self._courier.bell.set()
         self._may_save.set()
