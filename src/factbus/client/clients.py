@@ -22,7 +22,7 @@ from factbus.events.event import Event, decode_event
 from factbus.events.payloads import ExternalReference
 from factbus.features.approvals.client import Approvals
 from factbus.features.executions.client.decorator import F, ToolDecorator
-from factbus.features.executions.client.recorder import About, Run, current_trail, open_run
+from factbus.features.executions.client.recorder import Run, RunDetails, current_run, open_run
 from factbus.features.executions.client.steps import EventId
 from factbus.features.peers.client import Bindings
 from factbus.features.work.client.messages import Messages
@@ -150,9 +150,9 @@ class Client(BaseClient[Sync]):
 
     _mode = Sync
 
-    def execution(self, **about: Unpack[About]) -> AbstractContextManager[Run[Sync], None]:
+    def execution(self, **about: Unpack[RunDetails]) -> AbstractContextManager[Run[Sync], None]:
         """Record the block as one run of an agent. Inside another run, it is that run's child."""
-        return BlockingScope(open_run(self._connection, Sync, self.emit, current_trail.get(), about))
+        return BlockingScope(open_run(self._connection, Sync, self.emit, current_run.get(), about))
 
     def __enter__(self) -> Self:
         return self
@@ -166,9 +166,9 @@ class AsyncClient(BaseClient[Async]):
 
     _mode = Async
 
-    def execution(self, **about: Unpack[About]) -> AbstractAsyncContextManager[Run[Async]]:
+    def execution(self, **about: Unpack[RunDetails]) -> AbstractAsyncContextManager[Run[Async]]:
         """Record the block as one run of an agent. Inside another run, it is that run's child."""
-        return open_run(self._connection, Async, self.emit, current_trail.get(), about)
+        return open_run(self._connection, Async, self.emit, current_run.get(), about)
 
     async def __aenter__(self) -> Self:
         return self

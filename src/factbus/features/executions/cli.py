@@ -1,16 +1,18 @@
 """`factbus executions`."""
 
 from datetime import datetime
-from typing import Any
 
-from factbus.cli.operator import connect
+import msgspec
+
+from factbus.cli.operator import call
 from factbus.cli.options import Csv, Json, Limit, Since, Until, new_app
 from factbus.cli.output import Columns, cell, print_json, say, show_fields, show_table
 from factbus.cli.text import counted
-from factbus.cli.views import warn_if_stale
-from factbus.client.http import segment
+from factbus.cli.views import view_items, warn_if_incomplete
 from factbus.errors import NotFoundError
-from factbus.features.events.cli.event_lines import joined, key_name, ruling, step_summary, tool_name
+from factbus.events.record import Actor
+from factbus.features.events.cli.event_lines import joined, ruling, step_summary
+from factbus.features.executions import api
 
 app = new_app("executions")
 
@@ -34,13 +36,12 @@ def list_(
         actor: Only this actor's runs.
         gaps: Of the runs within `--limit`, show only those whose evidence has gaps.
     """
-    http = connect()
-    runs = list(http.items("/v1/executions", actor=actor, since=since, until=until, limit=limit))
+    runs = view_items(api.LIST, actor=actor, since=since, until=until, limit=limit)
     if not gaps:
         show_table(runs, _RUN_COLUMNS, json=json, csv=csv, empty="No runs were found.")
         return
-    checked = [run | {"gaps": http.get(f"/v1/executions/{segment(run['id'])}")["gaps"]} for run in runs]
-    columns = _RUN_COLUMNS | {"Gaps": lambda run: sorted({gap["kind"] for gap in run["gaps"]})}
+    checked = [msgspec.to_builtins(run) | {"gaps": call(api.GET, run.id).gaps} for run in runs]
+    columns = _RUN_COLUMNS | {"Gaps": lambda run: sorted({gap.kind for gap in run["gaps"]})}
     empty = f"No gaps in the latest {counted(len(runs), 'run')}."
     show_table([run for run in checked if run["gaps"]], columns, json=json, csv=csv, empty=empty)
 
@@ -52,32 +53,31 @@ def show(id: str, *, json: Json = False) -> None:
     Args:
         id: The execution's id.
     """
-    run = connect().get(f"/v1/executions/{segment(id)}")
+    run = call(api.GET, id)
     if json:
         print_json(run)
         return
-    about = {"execution": run["id"], "name": run["name"], "actor": run["actor_id"], "started": run["started_at"]}
-    show_fields(about | {"part_of": run["parent_execution_id"]})
+    about = {"execution": run.id, "name": run.name, "actor": run.actor_id, "started": run.started_at}
+    show_fields(about | {"part_of": run.parent_execution_id})
     say("")
-    first_day = run["started_at"][:10]
     columns: Columns = {
-        "Time (UTC)": lambda step: _clock(step["time"]).removeprefix(f"{first_day} "),
+        "Time (UTC)": lambda step: _clock(step.time).removeprefix(f"{run.started_at.date()} "),
         "Seq": "seq",
         "Step": "type",
         "Details": _details,
     }
-    show_table(run["steps"], columns, empty="None of its steps can be shown.")
-    if approvals := [(each, approval) for each in run["operations"] for approval in each["approvals"]]:
+    show_table(run.steps, columns, empty="None of its steps can be shown.")
+    if approvals := [(each, approval) for each in run.operations for approval in each.approvals]:
         _heading("Approvals")
         for operation, approval in approvals:
-            say(f"  {tool_name(operation) or operation['operation_id']}: {_approval(approval)}")
-    if run["children"]:
+            say(f"  {operation.tool.name if operation.tool else operation.operation_id}: {_approval(approval)}")
+    if run.children:
         _heading("Child runs")
-        show_table(run["children"], _RUN_COLUMNS)
+        show_table(run.children, _RUN_COLUMNS)
     say("")
-    if run["gaps"] or not (run["stale"] or run["damaged"]):
-        _show_gaps(run["gaps"])
-    warn_if_stale(run)
+    if run.gaps or not (run.stale or run.damaged):
+        _show_gaps(run.gaps)
+    warn_if_incomplete(run)
 
 
 @app.command
@@ -88,7 +88,7 @@ def find(system: str, id: str, *, json: Json = False) -> None:
         system: The system, as the agent named it when confirming: `erp`, say.
         id: What that system calls the thing.
     """
-    effects = list(connect().items("/v1/effects", system=system, id=id))
+    effects = view_items(api.FIND_EFFECTS, system=system, id=id)
     if not effects:
         raise NotFoundError(f"No recorded run had an effect on {id} in {system}.", hint="Names must match exactly.")
     if json:
@@ -97,40 +97,40 @@ def find(system: str, id: str, *, json: Json = False) -> None:
     for number, effect in enumerate(effects):
         if number:
             say("")
-        decision = effect["policy_decision"]
+        decision = effect.policy_decision
         fields = {
-            "execution": joined(effect["execution_id"], _by(effect)),
-            "tool": tool_name(effect),
-            "operation": joined(effect["operation_id"], key_name(effect)),
-            "attempt": f"{effect['attempt']}, {effect['outcome'] or 'no outcome'}, {cell(effect['started_at'])}",
-            "policy": ruling(decision) if decision else "no decision was recorded",
-            "approval": _approval(effect["approval"]) if effect["approval"] else "none",
-            "input": effect["input_digest"],
-            "records": [f"#{seq}" for seq in effect["seqs"]],
+            "execution": joined(effect.execution_id, _by(effect.actor)),
+            "tool": effect.tool and effect.tool.name,
+            "operation": joined(effect.operation_id, effect.idempotency_key and f"key {effect.idempotency_key}"),
+            "attempt": f"{effect.attempt}, {effect.outcome or 'no outcome'}, {cell(effect.started_at)}",
+            "policy": ruling(msgspec.to_builtins(decision)) if decision else "no decision was recorded",
+            "approval": _approval(effect.approval) if effect.approval else "none",
+            "input": effect.input_digest,
+            "records": [f"#{seq}" for seq in effect.seqs],
         }
         show_fields(fields)
-        _show_gaps(effect["gaps"])
+        _show_gaps(effect.gaps)
 
 
-def _details(step: dict[str, Any]) -> str:
-    details = step_summary(step["type"], step["payload"])
-    if step["type"] != "approval.recorded":
+def _details(step: api.TimelineStep) -> str:
+    details = step_summary(step.type, step.payload)
+    if step.type != "approval.recorded":
         return details
-    return joined(details, _by(step), None if step["source"] == "factbus.governance" else "claimed")
+    return joined(details, _by(step.actor), None if step.source == api.GOVERNANCE_SOURCE else "claimed")
 
 
-def _clock(time: str) -> str:
-    return datetime.fromisoformat(time).replace(tzinfo=None).isoformat(" ", "milliseconds")
+def _clock(time: datetime) -> str:
+    return time.replace(tzinfo=None).isoformat(" ", "milliseconds")
 
 
-def _by(item: dict[str, Any]) -> str | None:
-    return f"by {item['actor']['id']}" if item.get("actor") else None
+def _by(actor: Actor | None) -> str | None:
+    return f"by {actor.id}" if actor else None
 
 
-def _approval(approval: dict[str, Any]) -> str:
-    votes = (f"{vote['decision']} {_by(vote) or ''}".strip() for vote in approval["decisions"])
-    claimed = "claimed by the producer only" if approval["claimed"] else None
-    return joined(approval["id"], approval["status"], *votes, claimed)
+def _approval(approval: api.OperationApproval) -> str:
+    votes = (f"{vote.decision} {_by(vote.actor) or ''}".strip() for vote in approval.decisions)
+    claimed = "claimed by the producer only" if approval.claimed else None
+    return joined(approval.id, approval.status, *votes, claimed)
 
 
 def _heading(text: str) -> None:
@@ -138,9 +138,9 @@ def _heading(text: str) -> None:
     say((text, "bold"))
 
 
-def _show_gaps(gaps: list[dict[str, Any]]) -> None:
+def _show_gaps(gaps: list[api.Gap]) -> None:
     if not gaps:
         say(("No gaps.", "green"))
     for gap in gaps:
-        records = ", ".join(f"#{seq}" for seq in gap["seqs"][:8]) + (", ..." if len(gap["seqs"]) > 8 else "")
-        say(("Gap: ", "yellow"), gap["message"], (f" ({records})", "dim"))
+        records = ", ".join(f"#{seq}" for seq in gap.seqs[:8]) + (", ..." if len(gap.seqs) > 8 else "")
+        say(("Gap: ", "yellow"), gap.message, (f" ({records})", "dim"))

@@ -1,25 +1,11 @@
-"""What an auditor should ask about a run."""
+"""The gaps in a run's evidence: missing outcomes, unauthorised or repeated effects, and steps that cannot be read."""
 
 from collections import defaultdict
 from collections.abc import Iterator
-from typing import Literal
-
-from msgspec import Struct
 
 from factbus.events.payloads import ExternalReference
-from factbus.features.executions.operations import Attempt, Operation
-from factbus.features.executions.steps import LATE_AFTER, Evidence
-
-Kind = Literal[
-    "attempt_without_outcome",
-    "outcome_unknown",
-    "effect_without_authorization",
-    "duplicate_effect",
-    "late_arrival",
-    "unreadable_step",
-    "damaged_records",
-    "unrecorded_steps",
-]
+from factbus.features.executions.api import Gap, GapKind, ToolAttempt, ToolOperation
+from factbus.features.executions.steps import LATE_AFTER, StepRecord
 
 _REPORTED = {
     "hook_failed": "A {subject} hook failed {times}, so calls may be unrecorded or unchecked.",
@@ -29,15 +15,12 @@ _REPORTED = {
 _REPORTED_OTHERWISE = "Part of the run was not recorded: {reason}."
 
 
-class Gap(Struct, omit_defaults=True, kw_only=True):
-    kind: Kind
-    message: str
-    operation_id: str | None = None
-    seqs: list[int]
-
-
 def gaps_of(
-    steps: list[Evidence], operations: list[Operation], same_keys: list[Evidence], missing: set[int], damaged: set[int]
+    steps: list[StepRecord],
+    operations: list[ToolOperation],
+    same_keys: list[StepRecord],
+    missing: set[int],
+    damaged: set[int],
 ) -> list[Gap]:
     """`same_keys` are the effects, in any run, that carry one of these operations' idempotency keys.
 
@@ -54,23 +37,23 @@ def gaps_of(
     ]
 
 
-def past_the_limit(unread: int, steps: list[Evidence]) -> Gap:
+def past_the_limit(unread: int, steps: list[StepRecord]) -> Gap:
     """The gap of a run that has more steps than a timeline holds. It points at the last one that was read."""
     message = f"{_counted(unread)} cannot be read: past the most that a timeline holds."
     return Gap(kind="unreadable_step", message=message, seqs=[step.seq for step in steps[-1:]])
 
 
-def _of_operation(operation: Operation) -> Iterator[Gap]:
+def _of_operation(operation: ToolOperation) -> Iterator[Gap]:
     settled = (attempt.attempt for attempt in operation.attempts if attempt.effects or attempt.outcome == "succeeded")
     last_settled = max(settled, default=0)
     for attempt in operation.attempts:
         yield from _of_attempt(operation, attempt, last_settled)
 
 
-def _of_attempt(operation: Operation, attempt: Attempt, last_settled: int) -> Iterator[Gap]:
+def _of_attempt(operation: ToolOperation, attempt: ToolAttempt, last_settled: int) -> Iterator[Gap]:
     subject = f"Attempt {attempt.attempt} of {operation.tool.name if operation.tool else operation.operation_id}"
 
-    def gap(kind: Kind, predicate: str) -> Gap:
+    def gap(kind: GapKind, predicate: str) -> Gap:
         return Gap(kind=kind, message=f"{subject} {predicate}.", operation_id=operation.operation_id, seqs=attempt.seqs)
 
     if attempt.outcome is None:
@@ -82,10 +65,12 @@ def _of_attempt(operation: Operation, attempt: Attempt, last_settled: int) -> It
         yield gap("effect_without_authorization", f"had an effect ({effects}) with no authorisation")
 
 
-def _duplicate_effects(steps: list[Evidence], operations: list[Operation], same_keys: list[Evidence]) -> Iterator[Gap]:
+def _duplicate_effects(
+    steps: list[StepRecord], operations: list[ToolOperation], same_keys: list[StepRecord]
+) -> Iterator[Gap]:
     key_of = {operation.operation_id: operation.idempotency_key for operation in operations}
     operation_of = {key: operation_id for operation_id, key in key_of.items() if key}
-    effects: dict[str, dict[tuple[str, str], Evidence]] = defaultdict(dict)
+    effects: dict[str, dict[tuple[str, str], StepRecord]] = defaultdict(dict)
     for step in (*steps, *same_keys):
         key = step.idempotency_key or key_of.get(step.operation_id or "")
         if step.effect and key in operation_of:
@@ -104,7 +89,7 @@ def _duplicate_effects(steps: list[Evidence], operations: list[Operation], same_
             )
 
 
-def _late_arrivals(steps: list[Evidence]) -> Iterator[Gap]:
+def _late_arrivals(steps: list[StepRecord]) -> Iterator[Gap]:
     if late := [step for step in steps if step.is_late]:
         worst = max(step.step.observed_at - step.time for step in late)
         count = _counted(len(late))
@@ -129,8 +114,8 @@ def _counted(steps: int) -> str:
     return "1 step" if steps == 1 else f"{steps:,} steps"
 
 
-def _reported(steps: list[Evidence]) -> Iterator[Gap]:
-    reports: dict[tuple[str, str | None], list[Evidence]] = defaultdict(list)
+def _reported(steps: list[StepRecord]) -> Iterator[Gap]:
+    reports: dict[tuple[str, str | None], list[StepRecord]] = defaultdict(list)
     for step in sorted(steps, key=lambda step: step.seq):
         if step.type == "gap.reported":
             reports[step.get("reason_code"), step.get("subject")].append(step)

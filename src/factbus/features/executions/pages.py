@@ -2,8 +2,7 @@
 
 from collections import defaultdict
 
-from factbus.features.executions.gaps import Gap
-from factbus.features.executions.service import Executions
+from factbus.features.executions import api
 from factbus.server.console.context import PageContext
 from factbus.server.console.rendering import Html
 from factbus.server.console.routing import MenuEntry, Pages
@@ -15,17 +14,17 @@ pages = Pages("/console/executions", MenuEntry(20, "Executions", "executions", "
 
 @pages.show()
 async def show_executions(ctx: PageContext) -> Html:
-    page = await ctx.services[Executions].page(ctx.principal, ctx.page, actor=ctx.query.get("actor"))
-    return ctx.render("executions", page=page)
+    query = api.ExecutionQuery(ctx.page.limit, ctx.page.cursor, ctx.query.get("actor"))
+    return ctx.render("executions", page=await ctx.services.call(api.LIST, ctx.principal, query))
 
 
 @pages.show("/run")
 async def show_execution(ctx: PageContext) -> Html:
     """The id is in the query, since a producer's ids may hold anything that a path would lose."""
-    run = await ctx.services[Executions].timeline(ctx.principal, ctx.query.get("id", ""))
+    run = await ctx.services.call(api.GET, ctx.principal, ctx.query.get("id", ""))
     steps = sorted(run.steps, key=lambda step: (step.time, step.seq))
     place = {step.seq: index for index, step in enumerate(steps)}
-    gaps_after: defaultdict[int, list[Gap]] = defaultdict(list)
+    gaps_after: defaultdict[int, list[api.Gap]] = defaultdict(list)
     for gap in run.gaps:
         gaps_after[max(gap.seqs, key=lambda seq: place.get(seq, -1))].append(gap)
     first = ctx.position("cursor") or 0

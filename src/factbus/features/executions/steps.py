@@ -1,7 +1,7 @@
 """A record of evidence, read as a step of a run."""
 
 from contextlib import suppress
-from datetime import datetime, timedelta
+from datetime import timedelta
 from typing import Any
 
 import msgspec
@@ -13,29 +13,17 @@ from factbus.events.field_rules import fitted
 from factbus.events.payloads import Authorization, ExternalReference
 from factbus.events.record import Actor, Record
 from factbus.events.schemas import schema_of
+from factbus.features.executions.api import GOVERNANCE_SOURCE, TimelineStep
 
-GOVERNANCE_SOURCE = "factbus.governance"
 LATE_AFTER = timedelta(minutes=5)
 
 
-class Step(Struct, omit_defaults=True, kw_only=True):
-    seq: int
-    event_id: str
-    type: str
-    time: datetime
-    observed_at: datetime
-    source: str
-    execution_id: str | None = None
-    actor: Actor | None = None
-    payload: Raw
-
-
-class Evidence:
+class StepRecord:
     """A step, with the fields that tie it to others. Those that its type does not have are None."""
 
     def __init__(self, record: Record, actor: Actor | None = None) -> None:
         header, payload = record.header, record.payload or b"null"
-        self.step = Step(
+        self.step = TimelineStep(
             seq=record.seq,
             event_id=header.event_id,
             type=record.type,
@@ -63,7 +51,7 @@ class Evidence:
 
     @property
     def from_governance(self) -> bool:
-        """No producer can use this source, so these steps are the server's own word."""
+        """No producer can use this source, so the server itself recorded these steps."""
         return self.step.source == GOVERNANCE_SOURCE
 
     @property
@@ -81,9 +69,9 @@ def _read_payload(type: str, payload: bytes) -> Any:
     return decoded
 
 
-def in_order(steps: list[Evidence]) -> list[Evidence]:
+def in_order(steps: list[StepRecord]) -> list[StepRecord]:
     return sorted(steps, key=lambda step: (step.time, step.seq))
 
 
-def first_given(steps: list[Evidence], field: str) -> Any:
+def first_given(steps: list[StepRecord], field: str) -> Any:
     return next(filter(None, (step.get(field) for step in steps)), None)

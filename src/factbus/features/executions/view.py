@@ -1,4 +1,4 @@
-"""Folds evidence into an index. Timelines are then read from the log itself, so they show only what it still holds."""
+"""The index of runs. Timelines are read from the log itself, so they show only what it still holds."""
 
 from collections import defaultdict
 from collections.abc import Iterator
@@ -9,7 +9,7 @@ import sqlalchemy as sa
 
 from factbus.events.catalog import EVIDENCE_TYPES
 from factbus.events.record import Header, Record
-from factbus.features.executions.steps import Evidence
+from factbus.features.executions.steps import StepRecord
 from factbus.features.executions.tables import execution_links, executions
 from factbus.ledger.cursors import read_cursor, save_cursor
 from factbus.ledger.tables import records as log
@@ -17,13 +17,13 @@ from factbus.ledger.tenants import Tenant
 from factbus.store.transaction import Transaction
 
 # What kind of thing records are looked up by, and its names.
-Subject = tuple[str | None, ...]
+IndexKey = tuple[str | None, ...]
 
 _KEPT_THROUGH = "kept/executions"  # a cursor: how far the index had got when it was rebuilt with its rows kept
 
 
-def link(tenant: Tenant, subject: Subject) -> bytes:
-    return blake2b(msgspec.json.encode(subject), key=tenant.key, person=b"execution-link", digest_size=16).digest()
+def link(tenant: Tenant, key: IndexKey) -> bytes:
+    return blake2b(msgspec.json.encode(key), key=tenant.key, person=b"execution-link", digest_size=16).digest()
 
 
 class ExecutionIndex:
@@ -31,7 +31,7 @@ class ExecutionIndex:
     types = EVIDENCE_TYPES | {"approval.resolved"}
 
     def apply(self, tx: Transaction, tenant: Tenant, records: list[Record]) -> None:
-        links = [(tenant.id, link(tenant, subject), record.seq) for record in records for subject in _subjects(record)]
+        links = [(tenant.id, link(tenant, key), record.seq) for record in records for key in _index_keys(record)]
         tx.insert_rows(execution_links, links, on_conflict="DO NOTHING")
         counted_through = read_cursor(tx, tenant, _KEPT_THROUGH)
         runs: dict[str, list[Header]] = defaultdict(list)
@@ -39,7 +39,7 @@ class ExecutionIndex:
             if record.header.execution_id and record.type in EVIDENCE_TYPES and record.seq > counted_through:
                 runs[record.header.execution_id].append(record.header)
         if runs:
-            tx.execute(_merging(tx), [_row(tenant, execution_id, own) for execution_id, own in runs.items()])
+            tx.execute(_upsert_runs(tx), [_row(tenant, execution_id, own) for execution_id, own in runs.items()])
 
     def reset(self, tx: Transaction, tenant: Tenant) -> None:
         """Keep the index once a step's payload is gone, or its run would no longer show that a step is missing."""
@@ -52,8 +52,8 @@ class ExecutionIndex:
             tx.execute(sa.delete(table).filter_by(tenant_id=tenant.id))
 
 
-def _subjects(record: Record) -> Iterator[Subject]:
-    step, execution_id = Evidence(record), record.header.execution_id
+def _index_keys(record: Record) -> Iterator[IndexKey]:
+    step, execution_id = StepRecord(record), record.header.execution_id
     if execution_id and step.type in EVIDENCE_TYPES:
         yield "execution", execution_id
     if step.operation_id:
@@ -81,7 +81,7 @@ def _row(tenant: Tenant, execution_id: str, headers: list[Header]) -> dict[str, 
     }
 
 
-def _merging(tx: Transaction) -> sa.Executable:
+def _upsert_runs(tx: Transaction) -> sa.Executable:
     insert = tx.upsert(executions)
     old, new = executions.c, insert.excluded
     least, greatest = (sa.func.least, sa.func.greatest) if tx.is_postgres else (sa.func.min, sa.func.max)

@@ -1,1 +1,1 @@
-"""Its calls in the SDK."""
+"""Recording an agent's run with the SDK."""

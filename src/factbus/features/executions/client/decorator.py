@@ -12,7 +12,7 @@ from factbus.client.modes import Async, BlockingScope
 from factbus.client.sending import log
 from factbus.events.event import Event
 from factbus.events.payloads import ExternalReference
-from factbus.features.executions.client.recorder import Run, current_trail, open_run
+from factbus.features.executions.client.recorder import Run, current_run, open_run
 from factbus.features.executions.client.steps import EventId, ToolCall
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -39,16 +39,16 @@ class ToolDecorator:
         @wraps(function)
         async def awaited(*args: Any, **kwargs: Any) -> Any:
             async with self._attempt(function, args, kwargs) as call:
-                return self._noted(call, await function(*args, **kwargs))
+                return self._record_result(call, await function(*args, **kwargs))
 
         @wraps(function)
         def blocking(*args: Any, **kwargs: Any) -> Any:
             with BlockingScope(self._attempt(function, args, kwargs)) as call:
-                return self._noted(call, function(*args, **kwargs))
+                return self._record_result(call, function(*args, **kwargs))
 
         return cast(F, awaited if is_async else blocking)
 
-    def _noted(self, call: ToolCall, result: object) -> object:
+    def _record_result(self, call: ToolCall, result: object) -> object:
         call.result(result)
         try:
             made = self.confirm(result) if self.confirm and not call._failure else None
@@ -68,8 +68,8 @@ class ToolDecorator:
         arguments = inspect.signature(function).bind(*args, **kwargs)
         arguments.apply_defaults()
         async with AsyncExitStack() as stack:
-            if trail := current_trail.get():
-                run = Run(self.connection, Async, trail)
+            if recorder := current_run.get():
+                run = Run(self.connection, Async, recorder)
             else:
                 run = await stack.enter_async_context(open_run(self.connection, Async, self.emit, None, {"name": name}))
             async with run.tool(

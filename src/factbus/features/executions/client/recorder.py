@@ -21,7 +21,7 @@ from factbus.events.record import Actor, Context
 from factbus.events.schemas import schema_of
 from factbus.events.submission import ContextForm
 from factbus.features.approvals.client import ApprovalDeniedError, Approvals
-from factbus.features.executions.client.steps import EventId, ModelCall, Operation, ToolCall
+from factbus.features.executions.client.steps import EventId, ModelCall, OperationRecorder, ToolCall
 from factbus.ids import new_id
 
 _ACTOR_TYPES = {"agent": "ai_agent", "user": "human", "human": "human", "service": "service"}
@@ -33,25 +33,25 @@ class ToolDeniedError(ForbiddenError):
     code = "tool_denied"
 
 
-class Trail(msgspec.Struct):
-    """What the steps of one execution share."""
+class RunRecorder(msgspec.Struct):
+    """Emits the steps of one execution, with the context that they share."""
 
     emit: Callable[[Event], EventId]
     context: Context
     source: str
     first_event_id: str | None = None
-    operations: dict[tuple[str, str, str | None], Operation] = {}
+    operations: dict[tuple[str, str, str | None], OperationRecorder] = {}
 
     def record(self, payload: p.Payload, parent_event_id: str | None = None) -> EventId:
         context = msgspec.structs.replace(self.context, parent_event_id=parent_event_id or self.first_event_id)
         return self.emit(Event.of(payload, source=self.source, time=datetime.now(UTC), context=context))
 
 
-current_trail: ContextVar[Trail | None] = ContextVar("factbus_trail", default=None)
+current_run: ContextVar[RunRecorder | None] = ContextVar("factbus_run", default=None)
 
 
-class About(TypedDict, total=False):
-    """What may be said of an execution. `parent` is the id of a run in another process."""
+class RunDetails(TypedDict, total=False):
+    """The arguments of `execution()`. `parent` is the id of a run in another process."""
 
     actor: str | Actor
     name: str
@@ -65,11 +65,15 @@ class About(TypedDict, total=False):
 
 @asynccontextmanager
 async def open_run(
-    connection: Connection, mode: type[Mode], emit: Callable[[Event], EventId], parent: Trail | None, about: About
+    connection: Connection,
+    mode: type[Mode],
+    emit: Callable[[Event], EventId],
+    parent: RunRecorder | None,
+    about: RunDetails,
 ) -> AsyncGenerator["Run[Mode]", None]:
-    if unknown := about.keys() - About.__optional_keys__:
+    if unknown := about.keys() - RunDetails.__optional_keys__:
         raise TypeError(f"execution() got an unexpected keyword argument {unknown.pop()!r}")
-    outer = parent or Trail(emit, Context(), "sdk")
+    outer = parent or RunRecorder(emit, Context(), "sdk")
     actor = about.get("actor") or outer.context.actor
     if isinstance(actor, str):
         # An address taken for an agent's name would stay in the header, which no erasure reaches.
@@ -82,34 +86,34 @@ async def open_run(
         environment=about.get("environment") or outer.context.environment,
         region=about.get("region") or outer.context.region,
     )
-    trail = Trail(emit, context, about.get("source") or outer.source)
+    recorder = RunRecorder(emit, context, about.get("source") or outer.source)
     accepted = p.RequestAccepted(name=about.get("name") or None, input_digest=_digest(about.get("input")))
     _check(context, ContextForm)
     _check(accepted, p.RequestAccepted)
-    trail.first_event_id = trail.record(accepted, outer.first_event_id)
-    surrounding = current_trail.get()
-    current_trail.set(trail)
+    recorder.first_event_id = recorder.record(accepted, outer.first_event_id)
+    surrounding = current_run.get()
+    current_run.set(recorder)
     try:
-        yield Run(connection, mode, trail)
+        yield Run(connection, mode, recorder)
     finally:
-        current_trail.set(surrounding)
+        current_run.set(surrounding)
 
 
 class Run(Api[Mode]):
     """One execution of an agent."""
 
-    def __init__(self, connection: Connection, mode: type[Mode], trail: Trail) -> None:
+    def __init__(self, connection: Connection, mode: type[Mode], recorder: RunRecorder) -> None:
         super().__init__(connection, mode)
-        self._trail = trail
-        self.id = str(trail.context.execution_id)
+        self._recorder = recorder
+        self.id = str(recorder.context.execution_id)
 
     @overload
-    def execution(self: "Run[Sync]", **about: Unpack[About]) -> AbstractContextManager["Run[Sync]", None]: ...
+    def execution(self: "Run[Sync]", **about: Unpack[RunDetails]) -> AbstractContextManager["Run[Sync]", None]: ...
     @overload
-    def execution(self: "Run[Async]", **about: Unpack[About]) -> AbstractAsyncContextManager["Run[Async]"]: ...
-    def execution(self, **about: Unpack[About]) -> Any:
+    def execution(self: "Run[Async]", **about: Unpack[RunDetails]) -> AbstractAsyncContextManager["Run[Async]"]: ...
+    def execution(self, **about: Unpack[RunDetails]) -> Any:
         """A child run, such as a sub-agent's. It inherits what is not given."""
-        child = open_run(self._connection, self._mode, self._trail.emit, self._trail, about)
+        child = open_run(self._connection, self._mode, self._recorder.emit, self._recorder, about)
         return BlockingScope(child) if issubclass(self._mode, Sync) else child
 
     @scope
@@ -138,15 +142,15 @@ class Run(Api[Mode]):
         ruling = p.Authorization(decision="allow", policy_id=policy or None)
         _check(p.PolicyDecided(tool=tool, idempotency_key=key, authorization=ruling), p.PolicyDecided)
         operation = self._operation(tool, input, key, retry_of)
-        if not allowed or operation.cleared_under != (policy, approval):
+        if not allowed or operation.allowed_under != (policy, approval):
             _propose(operation, policy, allowed=allowed, approval=approval)
             if approval:
                 if preview is None and input is not None:
                     preview = as_json(input).decode()
                 await self._await_approval(operation, reason, preview, approval_timeout)
-            operation.cleared_under = policy, approval
+            operation.allowed_under = policy, approval
         call = ToolCall(operation)
-        operation.tell(p.ToolAttempted, attempt=call.attempt)
+        operation.record_step(p.ToolAttempted, attempt=call.attempt)
         try:
             yield call
         except BaseException as error:
@@ -157,7 +161,9 @@ class Run(Api[Mode]):
     @scope
     async def model(self, name: str, *, provider: str, input: object = None) -> AsyncGenerator[ModelCall, None]:
         """Record the block as one call to a model."""
-        call = ModelCall(p.Model(name=name, provider=provider), _digest(input), self._trail.context, self._trail.record)
+        call = ModelCall(
+            p.Model(name=name, provider=provider), _digest(input), self._recorder.context, self._recorder.record
+        )
         try:
             yield call
         except BaseException as error:
@@ -165,7 +171,7 @@ class Run(Api[Mode]):
             raise
         call._end(None)
 
-    def _operation(self, tool: p.Tool, input: object, key: str | None, retry_of: ToolCall | None) -> Operation:
+    def _operation(self, tool: p.Tool, input: object, key: str | None, retry_of: ToolCall | None) -> OperationRecorder:
         input_digest = _digest(input)
         if retry_of:
             earlier = retry_of._operation
@@ -173,11 +179,11 @@ class Run(Api[Mode]):
             # With other input it is a new decision, which must not inherit the old one's approval.
             if (earlier.tool.name, earlier.idempotency_key, earlier.input_digest) == (tool.name, key, input_digest):
                 return earlier
-        operation = Operation(new_id(), tool, key, input_digest, self._trail.record)
-        return self._trail.operations.setdefault((tool.name, key, input_digest), operation) if key else operation
+        operation = OperationRecorder(new_id(), tool, key, input_digest, self._recorder.record)
+        return self._recorder.operations.setdefault((tool.name, key, input_digest), operation) if key else operation
 
     async def _await_approval(
-        self, operation: Operation, reason: str | None, preview: str | None, timeout: float | None
+        self, operation: OperationRecorder, reason: str | None, preview: str | None, timeout: float | None
     ) -> None:
         try:
             granted = await Approvals(self._connection, Async).require(
@@ -193,24 +199,24 @@ class Run(Api[Mode]):
             )
         except ApprovalDeniedError as denial:
             operation.approval_id = denial.approval_id
-            operation.tell(p.ToolRejected, outcome="rejected", reason_code=f"approval_{denial.status}")
+            operation.record_step(p.ToolRejected, outcome="rejected", reason_code=f"approval_{denial.status}")
             raise
         except BaseException:
-            operation.tell(p.ToolRejected, outcome="rejected", reason_code="approval_unanswered")
+            operation.record_step(p.ToolRejected, outcome="rejected", reason_code="approval_unanswered")
             raise
         operation.approval_id = granted.id
 
 
-def _propose(operation: Operation, policy: str | None, *, allowed: bool, approval: bool) -> None:
-    operation.authorization = operation.approval_id = operation.cleared_under = None
-    operation.tell(p.ToolProposed)
+def _propose(operation: OperationRecorder, policy: str | None, *, allowed: bool, approval: bool) -> None:
+    operation.authorization = operation.approval_id = operation.allowed_under = None
+    operation.record_step(p.ToolProposed)
     # Where nothing decided, no decision is made up: the run's timeline then shows an unauthorised effect.
     if policy or approval or not allowed:
         decision = "deny" if not allowed else "require_approval" if approval else "allow"
         operation.authorization = p.Authorization(decision=decision, policy_id=policy or None)
-        operation.tell(p.PolicyDecided)
+        operation.record_step(p.PolicyDecided)
     if not allowed:
-        operation.tell(p.ToolRejected, outcome="rejected", reason_code="policy_denied")
+        operation.record_step(p.ToolRejected, outcome="rejected", reason_code="policy_denied")
         raise ToolDeniedError(f"{policy or 'A policy'} does not allow {operation.tool.name}.")
 
 

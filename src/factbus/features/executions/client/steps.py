@@ -29,26 +29,26 @@ class EventId(str):
 
 
 # Emits a step of a run, under the id of its parent event.
-Record = Callable[[p.Payload, str | None], EventId]
+RecordStep = Callable[[p.Payload, str | None], EventId]
 
 
 @dataclass
-class Operation:
+class OperationRecorder:
     """One use of a tool, over however many attempts."""
 
     id: str
     tool: p.Tool
     idempotency_key: str | None
     input_digest: str | None
-    record: Record
+    record: RecordStep
     attempts: int = 0
     authorization: p.Authorization | None = None
     approval_id: str | None = None
     # The policy and need for approval under which it was let through. A success uses that up.
-    cleared_under: tuple[str | None, bool] | None = None
+    allowed_under: tuple[str | None, bool] | None = None
     last_event_id: str | None = None
 
-    def tell(self, step: Callable[..., p.Payload], **particulars: Any) -> EventId:
+    def record_step(self, step: Callable[..., p.Payload], **fields: Any) -> EventId:
         """Record a step, as the child of this operation's last one."""
         payload = step(
             tool=self.tool,
@@ -57,14 +57,14 @@ class Operation:
             input_digest=self.input_digest,
             authorization=self.authorization,
             approval_id=self.approval_id,
-            **particulars,
+            **fields,
         )
         event_id = self.record(payload, self.last_event_id)
         self.last_event_id = str(event_id)
         return event_id
 
 
-class _Timed:
+class _TimedCall:
     def __init__(self) -> None:
         self._began = time.monotonic()
         self._earlier_error = sys.exception()
@@ -77,13 +77,13 @@ class _Timed:
     def _duration_ms(self) -> int:
         return round((time.monotonic() - self._began) * 1000)
 
-    def _doubt(self, error: BaseException | None) -> str | None:
+    def _why_unknown(self, error: BaseException | None) -> str | None:
         """Why this error leaves the outcome unknown, or None if it is a plain failure."""
         # A retry made inside `except TimeoutError:` has that timeout as its context, and is not to blame for it.
         if error is None or error is self._earlier_error:
             return None
         if isinstance(error, BaseExceptionGroup):
-            return next(filter(None, map(self._doubt, error.exceptions)), None)
+            return next(filter(None, map(self._why_unknown, error.exceptions)), None)
         if isinstance(error, CancelledError) or not isinstance(error, Exception):
             return "canceled"
         # Libraries have timeouts of their own, which share no base class.
@@ -92,13 +92,13 @@ class _Timed:
             return "timeout"
         if "ConnectionReset" in names or "RemoteProtocolError" in names or "ServerDisconnected" in names:
             return "connection_lost"
-        return self._doubt(error.__cause__ or error.__context__)
+        return self._why_unknown(error.__cause__ or error.__context__)
 
 
-class ToolCall(_Timed):
+class ToolCall(_TimedCall):
     """One attempt to use a tool."""
 
-    def __init__(self, operation: Operation) -> None:
+    def __init__(self, operation: OperationRecorder) -> None:
         super().__init__()
         operation.attempts += 1
         self._operation = operation
@@ -130,31 +130,31 @@ class ToolCall(_Timed):
     def confirm(self, *, system: str, id: object, type: str | None = None) -> EventId:
         """Record that another system confirmed the effect, and what it calls the thing that was made or changed."""
         self._reference = p.ExternalReference(system=system, type=type, id=str(id))
-        self._operation.cleared_under = None
-        return self._operation.tell(p.EffectConfirmed, attempt=self.attempt, external_reference=self._reference)
+        self._operation.allowed_under = None
+        return self._operation.record_step(p.EffectConfirmed, attempt=self.attempt, external_reference=self._reference)
 
     def _end(self, error: BaseException | None) -> None:
-        tell = partial(self._operation.tell, attempt=self.attempt, duration_ms=self._duration_ms())
-        if self._failure and not self._doubt(error):
-            tell(p.ToolFailed, outcome="failed", error_type=self._failure)
+        record = partial(self._operation.record_step, attempt=self.attempt, duration_ms=self._duration_ms())
+        if self._failure and not self._why_unknown(error):
+            record(p.ToolFailed, outcome="failed", error_type=self._failure)
         elif error is None:
-            self._operation.cleared_under = None
-            tell(
+            self._operation.allowed_under = None
+            record(
                 p.ToolCompleted,
                 outcome="succeeded",
                 external_reference=self._reference,
                 result_digest=self._result_digest,
             )
-        elif doubt := self._doubt(error):
-            tell(p.ToolOutcomeUnknown, outcome="unknown", error_type=type(error).__name__, reason_code=doubt)
+        elif reason := self._why_unknown(error):
+            record(p.ToolOutcomeUnknown, outcome="unknown", error_type=type(error).__name__, reason_code=reason)
         else:
-            tell(p.ToolFailed, outcome="failed", error_type=type(error).__name__)
+            record(p.ToolFailed, outcome="failed", error_type=type(error).__name__)
 
 
-class ModelCall(_Timed):
+class ModelCall(_TimedCall):
     """One call to a model."""
 
-    def __init__(self, model: p.Model, input_digest: str | None, context: Context, record: Record) -> None:
+    def __init__(self, model: p.Model, input_digest: str | None, context: Context, record: RecordStep) -> None:
         super().__init__()
         self._model = model
         self._input_digest = input_digest
@@ -219,7 +219,7 @@ class ModelCall(_Timed):
             result_digest=self._result_digest,
             input_tokens=sample.input_tokens if sample else None,
             output_tokens=sample.output_tokens if sample else None,
-            outcome="succeeded" if error is None else "unknown" if self._doubt(error) else "failed",
+            outcome="succeeded" if error is None else "unknown" if self._why_unknown(error) else "failed",
             error_type=None if error is None else type(error).__name__,
             duration_ms=self._duration_ms(),
         )

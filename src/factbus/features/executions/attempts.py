@@ -5,11 +5,8 @@ from collections import defaultdict
 from collections.abc import Mapping
 from datetime import datetime, timedelta
 
-from msgspec import Struct
-
-from factbus.events.payloads import ExternalReference, Tool
-from factbus.events.record import Actor
-from factbus.features.executions.steps import Evidence, first_given, in_order
+from factbus.features.executions.api import OperationApproval, PolicyRuling, RecordedVote, ToolAttempt, ToolOperation
+from factbus.features.executions.steps import StepRecord, first_given, in_order
 
 # An approval is timed by the server's clock, and the effect that follows it by the agent's.
 CLOCK_SKEW = timedelta(seconds=30)
@@ -23,67 +20,21 @@ _VERDICTS = {"approve": "approved", "reject": "rejected", "allow": "approved", "
 _ALLOWING = {"allow", "allowed", "permit", "permitted"}
 
 
-class Decision(Struct, kw_only=True):
-    """What a policy said. `seq` is the `policy.decided` record, or else the step that mentions the decision."""
-
-    decision: str
-    policy_id: str | None
-    seq: int
-
-
-class Vote(Struct, kw_only=True):
-    decision: str
-    actor: Actor | None
-    time: datetime
-    seq: int
-
-
-class Approval(Struct, kw_only=True):
-    """`claimed` means that only the producer says so: this server recorded no such approval for this operation."""
-
-    id: str | None
-    status: str
-    claimed: bool
-    decisions: list[Vote]
-
-
-class Attempt(Struct, kw_only=True):
-    attempt: int
-    started_at: datetime
-    outcome: str | None
-    input_digest: str | None
-    result_digest: str | None
-    effects: list[ExternalReference]
-    policy_decision: Decision | None
-    approval: Approval | None
-    authorized: bool
-    seqs: list[int]
-
-
-class Operation(Struct, kw_only=True):
-    operation_id: str
-    tool: Tool | None
-    idempotency_key: str | None
-    input_digest: str | None
-    outcome: str | None
-    approvals: list[Approval]
-    attempts: list[Attempt]
-    seqs: list[int]
-
-
-def operations_of(steps: list[Evidence], approval_steps: list[Evidence]) -> list[Operation]:
+def operations_of(steps: list[StepRecord], approval_steps: list[StepRecord]) -> list[ToolOperation]:
     """`approval_steps` are those about the approvals that `steps` name, wherever in the log they are."""
-    by_operation: dict[str, list[Evidence]] = defaultdict(list)
+    by_operation: dict[str, list[StepRecord]] = defaultdict(list)
     for step in in_order(steps):
         if step.operation_id and step.type != "model.called":
             by_operation[step.operation_id].append(step)
-    by_approval: dict[str | None, list[Evidence]] = defaultdict(list)
+    by_approval: dict[str | None, list[StepRecord]] = defaultdict(list)
     for step in in_order(approval_steps):
         by_approval[step.approval_id].append(step)
     return [_operation(operation_id, own, by_approval) for operation_id, own in by_operation.items()]
 
 
-def _operation(operation_id: str, steps: list[Evidence], by_approval: Mapping[str | None, list[Evidence]]) -> Operation:
+def _operation(
+    operation_id: str, steps: list[StepRecord], by_approval: Mapping[str | None, list[StepRecord]]
+) -> ToolOperation:
     named = dict.fromkeys(step.approval_id for step in steps if step.approval_id or step.type == "approval.recorded")
     approvals = [_approval(name, steps, by_approval.get(name, [])) for name in named]
     rulings = [step for step in steps if step.type == "policy.decided"]
@@ -92,7 +43,7 @@ def _operation(operation_id: str, steps: list[Evidence], by_approval: Mapping[st
         _attempt(number, own, rulings, approvals, input_digest) for number, own in sorted(_by_attempt(steps).items())
     ]
     last = next((step for step in reversed(steps) if step.type == "tool.attempted" or step.type in OUTCOMES), None)
-    return Operation(
+    return ToolOperation(
         operation_id=operation_id,
         tool=first_given(steps, "tool"),
         idempotency_key=first_given(steps, "idempotency_key"),
@@ -104,9 +55,9 @@ def _operation(operation_id: str, steps: list[Evidence], by_approval: Mapping[st
     )
 
 
-def _by_attempt(steps: list[Evidence]) -> dict[int, list[Evidence]]:
+def _by_attempt(steps: list[StepRecord]) -> dict[int, list[StepRecord]]:
     """A step that gives no number belongs to the latest attempt, unless it begins one."""
-    attempts: dict[int, list[Evidence]] = defaultdict(list)
+    attempts: dict[int, list[StepRecord]] = defaultdict(list)
     number = 0
     for step in steps:
         ends = step.type in OUTCOMES and (step.type != "tool.rejected" or step.attempt in attempts)
@@ -116,23 +67,27 @@ def _by_attempt(steps: list[Evidence]) -> dict[int, list[Evidence]]:
     return attempts
 
 
-def _outcome(step: Evidence) -> str | None:
+def _outcome(step: StepRecord) -> str | None:
     return (step.get("outcome") or OUTCOMES[step.type]) if step.type in OUTCOMES else None
 
 
 def _attempt(
-    number: int, own: list[Evidence], rulings: list[Evidence], approvals: list[Approval], input_digest: str | None
-) -> Attempt:
+    number: int,
+    own: list[StepRecord],
+    rulings: list[StepRecord],
+    approvals: list[OperationApproval],
+    input_digest: str | None,
+) -> ToolAttempt:
     effects = {step.effect: step.reference for step in own if step.reference}
     took_effect = next((step for step in own if step.reference), own[0]).time
     decided = bisect_right(rulings, took_effect, key=lambda step: step.time)
     ruling = rulings[decided - 1] if decided else next((step for step in own if step.authorization), None)
     decision = None
     if ruling and (said := ruling.authorization):
-        decision = Decision(decision=said.decision, policy_id=said.policy_id, seq=ruling.seq)
+        decision = PolicyRuling(decision=said.decision, policy_id=said.policy_id, seq=ruling.seq)
     cited = first_given(own, "approval_id")
     approval = next((each for each in reversed(approvals) if cited in (None, each.id)), None)
-    return Attempt(
+    return ToolAttempt(
         attempt=number,
         started_at=own[0].time,
         outcome=next(filter(None, map(_outcome, reversed(own))), None),
@@ -146,7 +101,7 @@ def _attempt(
     )
 
 
-def _is_authorized(decision: Decision | None, approval: Approval | None, took_effect: datetime) -> bool:
+def _is_authorized(decision: PolicyRuling | None, approval: OperationApproval | None, took_effect: datetime) -> bool:
     said = decision.decision.lower() if decision else None
     if said in {"deny", "denied"}:
         return False
@@ -156,7 +111,7 @@ def _is_authorized(decision: Decision | None, approval: Approval | None, took_ef
     return said in _ALLOWING
 
 
-def _approval(approval_id: str | None, steps: list[Evidence], about_it: list[Evidence]) -> Approval:
+def _approval(approval_id: str | None, steps: list[StepRecord], about_it: list[StepRecord]) -> OperationApproval:
     official = [step for step in about_it if step.from_governance]
     votes = [step for step in official if step.type == "approval.recorded"]
     claimed = not official or not all(_covers(vote, steps) for vote in votes)
@@ -169,13 +124,14 @@ def _approval(approval_id: str | None, steps: list[Evidence], about_it: list[Evi
     else:
         status = first_given([step for step in official if step.type == "approval.resolved"], "outcome") or "pending"
     decisions = [
-        Vote(decision=vote.get("decision"), actor=vote.step.actor, time=vote.time, seq=vote.seq) for vote in votes
+        RecordedVote(decision=vote.get("decision"), actor=vote.step.actor, time=vote.time, seq=vote.seq)
+        for vote in votes
     ]
-    return Approval(id=approval_id, status=status, claimed=claimed, decisions=decisions)
+    return OperationApproval(id=approval_id, status=status, claimed=claimed, decisions=decisions)
 
 
-def _covers(vote: Evidence, steps: list[Evidence]) -> bool:
-    """Naming an approval that was given for another run, operation or input does not borrow its authority."""
+def _covers(vote: StepRecord, steps: list[StepRecord]) -> bool:
+    """Whether the vote was cast for this run, operation and input. Citing another's approval authorises nothing."""
     citing = [
         step for step in steps if step.type != "approval.recorded" and step.approval_id in (None, vote.approval_id)
     ]

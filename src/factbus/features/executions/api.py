@@ -1,0 +1,146 @@
+"""An agent's run as a timeline, and the operations that read runs."""
+
+from datetime import datetime
+from typing import Annotated, Any, Literal
+
+from msgspec import Meta, Struct
+
+from factbus.api.operation import Operation
+from factbus.api.queries import PageRequest, Since, Until
+from factbus.api.views import FoldedPage
+from factbus.events.payloads import ExternalReference, Tool
+from factbus.events.record import Actor
+
+GOVERNANCE_SOURCE = "factbus.governance"
+
+GapKind = Literal[
+    "attempt_without_outcome",
+    "outcome_unknown",
+    "effect_without_authorization",
+    "duplicate_effect",
+    "late_arrival",
+    "unreadable_step",
+    "damaged_records",
+    "unrecorded_steps",
+]
+
+
+class TimelineStep(Struct, omit_defaults=True, kw_only=True):
+    seq: int
+    event_id: str
+    type: str
+    time: datetime
+    observed_at: datetime
+    source: str
+    execution_id: str | None = None
+    actor: Actor | None = None
+    payload: Any
+
+
+class PolicyRuling(Struct, kw_only=True):
+    """What a policy said. `seq` is the `policy.decided` record, or else the step that mentions the decision."""
+
+    decision: str
+    policy_id: str | None
+    seq: int
+
+
+class RecordedVote(Struct, kw_only=True):
+    decision: str
+    actor: Actor | None
+    time: datetime
+    seq: int
+
+
+class OperationApproval(Struct, kw_only=True):
+    """`claimed` means that only the producer says so: this server recorded no such approval for this operation."""
+
+    id: str | None
+    status: str
+    claimed: bool
+    decisions: list[RecordedVote]
+
+
+class ToolAttempt(Struct, kw_only=True):
+    attempt: int
+    started_at: datetime
+    outcome: str | None
+    input_digest: str | None
+    result_digest: str | None
+    effects: list[ExternalReference]
+    policy_decision: PolicyRuling | None
+    approval: OperationApproval | None
+    authorized: bool
+    seqs: list[int]
+
+
+class ToolOperation(Struct, kw_only=True):
+    operation_id: str
+    tool: Tool | None
+    idempotency_key: str | None
+    input_digest: str | None
+    outcome: str | None
+    approvals: list[OperationApproval]
+    attempts: list[ToolAttempt]
+    seqs: list[int]
+
+
+class Gap(Struct, omit_defaults=True, kw_only=True):
+    kind: GapKind
+    message: str
+    operation_id: str | None = None
+    seqs: list[int]
+
+
+class Execution(Struct, kw_only=True):
+    id: str
+    name: str | None
+    actor_id: str | None
+    parent_execution_id: str | None
+    started_at: datetime
+    last_step_at: datetime
+    step_count: int
+
+
+class Timeline(Execution, kw_only=True):
+    """`missing_steps` were withheld, expired, erased or past the limit, and may be what a gap lacks.
+
+    `damaged` is the whole log's damage, since a record that was lost before it was indexed may be of any run.
+    """
+
+    steps: list[TimelineStep]
+    operations: list[ToolOperation]
+    children: list[Execution]
+    gaps: list[Gap]
+    missing_steps: int
+    stale: bool
+    damaged: list[tuple[int, int]]
+
+
+class Effect(ToolAttempt, kw_only=True):
+    """The attempt behind an external reference."""
+
+    external_reference: ExternalReference
+    execution_id: str | None
+    actor: Actor | None
+    operation_id: str
+    tool: Tool | None
+    idempotency_key: str | None
+    gaps: list[Gap]
+
+
+class ExecutionQuery(PageRequest, frozen=True):
+    actor: Annotated[str | None, Meta(description="Only this actor's runs.")] = None
+    since: Since = None
+    until: Until = None
+
+
+class EffectQuery(PageRequest, frozen=True, kw_only=True):
+    system: Annotated[str, Meta(description="The other system, such as `erp`.")]
+    id: Annotated[str, Meta(description="What that system calls the thing.")]
+
+
+# These need a role with `audit:read`. Access policies are then applied to each step.
+LIST = Operation("GET", "/v1/executions", ExecutionQuery, FoldedPage[Execution], permission=None)
+GET = Operation("GET", "/v1/executions/{id:path}", None, Timeline, permission=None)  # a producer's ids may hold slashes
+FIND_EFFECTS = Operation("GET", "/v1/effects", EffectQuery, FoldedPage[Effect], permission=None)
