@@ -7,13 +7,13 @@ import msgspec
 import pytest
 from google.protobuf.json_format import ParseDict
 from opentelemetry.proto.collector.trace.v1 import trace_service_pb2 as otlp_wire
-from tests.core.test_policies import PATH as POLICIES
-from tests.core.test_policies import forbid
-from tests.telemetry.test_grpc import COST, Connector
 
 from factbus.errors import ConflictError
 from factbus.events.canonical import canonical
 from factbus.features.grpc import connector_pb2 as wire
+from tests.features.grpc.test_grpc import COST, Connector
+from tests.features.policies.test_policies import PATH as POLICIES
+from tests.features.policies.test_policies import forbid
 from tests.support.facts import an_event
 from tests.support.otlp import chat, traces
 

@@ -1,4 +1,4 @@
-"""A verifier that follows docs/ledger-format.md and imports nothing of factbus. It trusts the zip to be small."""
+"""A verifier that follows docs/reference/ledger-format.md and imports nothing of factbus. It trusts the zip to be small."""
 
 import json
 from base64 import b64decode

@@ -83,7 +83,7 @@ async def test_a_server_that_stops_leaves_the_address_of_another_in_a_shared_fol
 
 
 class Worker:
-    """A server that has nothing to do but hold duties."""
+    """A server that has nothing to do but hold tasks."""
 
     def __init__(self, store):
         self.store, self.tasks, self.held = store, LeasedTasks(store), {}
@@ -97,14 +97,14 @@ class Worker:
             del self.held[task.key]
 
 
-async def test_duties_are_spread_move_when_a_server_stalls_and_fence_it_out(database, tmp_path, clock):
+async def test_tasks_are_spread_move_when_a_server_stalls_and_fence_it_out(database, tmp_path, clock):
     async with (
         open_store(tmp_path, database=database, clock=clock) as one,
         open_store(tmp_path, database=database, clock=clock) as two,
     ):
         lasting, stalling = Worker(one), Worker(two)
-        async with running(lasting.duties.run):
-            async with running(stalling.duties.run):
+        async with running(lasting.tasks.run):
+            async with running(stalling.tasks.run):
                 await eventually(lambda: 0 < len(stalling.held) < 40 == len(lasting.held.keys() ^ stalling.held.keys()))
             stale = next(iter(stalling.held.values()))
             await two.write(stale.check)
@@ -114,4 +114,4 @@ async def test_duties_are_spread_move_when_a_server_stalls_and_fence_it_out(data
             assert lasting.held[stale.key].fence > stale.fence
             with pytest.raises(TaskLostError):
                 await two.write(stale.check)
-        await asyncio.gather(lasting.duties.resign(), stalling.duties.resign())
+        await asyncio.gather(lasting.tasks.resign(), stalling.tasks.resign())

@@ -19,10 +19,11 @@ from msgspec.structs import replace
 from prometheus_client import CollectorRegistry, Counter
 
 from factbus.access.principal import Principal
+from factbus.api import events as api
 from factbus.errors import FactbusError, UnavailableError
 from factbus.events.admission import Sender, UnknownTypeError
 from factbus.events.record import Draft
-from factbus.intake.schemas import Schemas
+from factbus.intake.schemas import SchemaCache
 from factbus.ledger.append import EventIdReusedError, Outcome, Receipt
 from factbus.ledger.change import Change
 from factbus.ledger.group_commit import GroupCommit
@@ -89,7 +90,7 @@ class Admission:
 
 
 class Door:
-    def __init__(self, ledger: Ledger, schemas: Schemas, metrics: CollectorRegistry) -> None:
+    def __init__(self, ledger: Ledger, schemas: SchemaCache, metrics: CollectorRegistry) -> None:
         self.completers: list[Completer] = []
         self.checks: list[IntakeCheck] = []
         self._ledger = ledger
@@ -200,3 +201,11 @@ def status_of(outcome: IntakeOutcome) -> str:
     if isinstance(outcome, Receipt):
         return "duplicate" if outcome.duplicate else "accepted"
     return "quarantined" if isinstance(outcome, Quarantined) else "rejected"
+
+
+def receipt_of(outcome: IntakeOutcome) -> api.Receipt:
+    if isinstance(outcome, Receipt):
+        return api.Receipt("duplicate" if outcome.duplicate else "accepted", outcome.id, outcome.seq)
+    if isinstance(outcome, Quarantined):
+        return api.Receipt("quarantined", outcome.id)
+    return api.Receipt("rejected", error=api.Problem(**outcome.describe()))

@@ -14,19 +14,18 @@ from factbus.events.admission import Sender, admit
 from factbus.events.record import Draft
 from factbus.events.submission import UnsupportedVersionError
 from factbus.intake.door import Admission, Door, IntakeOutcome, Item, status_of
-from factbus.intake.quarantine import Quarantine
-from factbus.intake.schemas import Schemas
-from factbus.intake.suspects import examine
+from factbus.intake.quarantine import Quarantine, read_unsupported
+from factbus.intake.schemas import SchemaCache
 from factbus.ledger.append import Receipt
 from factbus.ledger.log import Ledger
 
 
 class Intake:
-    def __init__(self, ledger: Ledger, authenticator: Authenticator, metrics: CollectorRegistry) -> None:
-        self.schemas = Schemas(ledger)
+    def __init__(self, ledger: Ledger, _authenticator: Authenticator, metrics: CollectorRegistry) -> None:
+        self.schemas = SchemaCache(ledger.store)
         self.door = Door(ledger, self.schemas, metrics)
         self.completers, self.checks = self.door.completers, self.door.checks
-        self.quarantine = Quarantine(ledger, self.schemas, self.door, authenticator)
+        self.quarantine = Quarantine(ledger.store.vault)
         self._ledger = ledger
 
     async def publish_until_refused(
@@ -55,19 +54,19 @@ class Intake:
         self, admission: Admission, items: Sequence[bytes | Raw], outcomes: list[IntakeOutcome]
     ) -> None:
         """Put those events in quarantine, and replace their outcomes."""
-        principal, sender, suspects = admission.principal, admission.sender, {}
+        principal, sender, unsupported = admission.principal, admission.sender, {}
         for index, outcome in enumerate(outcomes):
             if isinstance(outcome, UnsupportedVersionError):
                 try:
-                    suspect = examine(items[index], outcome, sender)
-                    principal.require("ingest:write", suspect.type, suspect.source)
-                    suspects[index] = suspect
+                    event = read_unsupported(items[index], outcome, sender)
+                    principal.require("ingest:write", event.type, event.source)
+                    unsupported[index] = event
                 except FactbusError as error:
                     outcomes[index] = error
                 await asyncio.sleep(0)
-        if suspects:
+        if unsupported:
             held = await self._ledger.change(
-                principal.tenant, lambda change: self.quarantine.hold(change, [*suspects.values()], sender)
+                principal.tenant, lambda change: self.quarantine.hold(change, [*unsupported.values()], sender)
             )
-            for index, outcome in zip(suspects, held, strict=True):
+            for index, outcome in zip(unsupported, held, strict=True):
                 outcomes[index] = outcome

@@ -1,4 +1,4 @@
-"""What an export's files hold, as docs/ledger-format.md describes them. Old exports must decode for good."""
+"""What an export's files hold, as docs/reference/ledger-format.md says. Old exports must always decode."""
 
 from datetime import datetime
 from typing import Annotated, Literal

@@ -3,7 +3,7 @@
 import pytest
 
 from factbus.errors import InvalidError
-from factbus.intake.compatibility import breaking_changes
+from factbus.features.schemas.compatibility import breaking_changes
 from factbus.intake.tenant_schema import TenantSchema
 
 TEXT = {"type": "string"}

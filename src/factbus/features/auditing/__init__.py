@@ -1,1 +1,1 @@
-"""TODO: say in a line what this feature is."""
+"""Evidence for auditors: signed checkpoints, proofs, exports that verify offline, and checks for damage."""

@@ -1,1 +1,1 @@
-"""TODO: say in a line what this feature is."""
+"""Publishing events, and reading them back as pages, long polls and streams."""

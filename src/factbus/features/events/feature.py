@@ -1,13 +1,16 @@
 """Publishing and reading events on the server."""
 
-from factbus.features.events import pages
+from factbus.api.events import PUBLISH
+from factbus.features.events import pages, publishing, reading
 from factbus.features.events.reader import EventReader
 from factbus.server.feature import Feature
 from factbus.server.services import Services
 
 
 async def start(services: Services) -> None:
-    services.provide(EventReader(services.ledger, services.authenticator))
+    # The busiest route skips the framework, which would cost as much again as the event itself.
+    services.direct_posts[PUBLISH.path] = publishing.publish_body
+    services.provide(EventReader(services))
 
 
-FEATURE = Feature(pages=[pages.pages], start=start)
+FEATURE = Feature(services=[publishing, reading], pages=[pages.pages], start=start)

@@ -9,8 +9,8 @@ from factbus.api.queries import MAX_LIMIT, MAX_SEQ, PageRequest, read_time
 from factbus.errors import FactbusError, InvalidError, NotFoundError
 from factbus.events.catalog import CATALOG, read_permission
 from factbus.events.record import Record, decode_header
-from factbus.features.auditing.service import Auditing
-from factbus.features.events.reader import EventPage, EventReader
+from factbus.features.auditing import api as auditing
+from factbus.features.events.reading import STORED_TYPES, RecordPage, poll_events, read_events
 from factbus.features.webhooks.history import History
 from factbus.features.webhooks.subscriptions import Subscriptions
 from factbus.ledger.damage import LedgerDamagedError
@@ -20,12 +20,11 @@ from factbus.proofs.merkle import verify_inclusion
 from factbus.server.console.context import PAGE_SIZE, PageContext
 from factbus.server.console.rendering import Html
 from factbus.server.console.routing import MenuEntry, Pages, if_allowed
-from factbus.server.http.parameters import read_names
 
 WAIT_SECONDS = 25
 
-_STORED_TYPES = (*sorted(CATALOG.keys() - {"audit.recorded"}), "custom.*")
-_SUGGESTED_TYPES = sorted(("approval.*", "tool.*", "work.*", *_STORED_TYPES))
+_ALL_TYPES = (*sorted(STORED_TYPES), "custom.*")
+_SUGGESTED_TYPES = sorted(("approval.*", "tool.*", "work.*", *_ALL_TYPES))
 
 pages = Pages("/console/events", MenuEntry(10, "Events", "events"))
 
@@ -42,7 +41,7 @@ async def show_events(ctx: PageContext) -> Html:
     try:
         page = await _newest(ctx, ctx.position("cursor") or size)
     except InvalidError as error:
-        ctx.error, page = error, EventPage([], 0, False)
+        ctx.error, page = error, RecordPage([], 0, False)
     return ctx.render("events", page=page, types=_SUGGESTED_TYPES, next_seq=size + 1)
 
 
@@ -50,8 +49,8 @@ async def show_events(ctx: PageContext) -> Html:
 async def wait_for_events(ctx: PageContext) -> Html:
     """Rows for the top of the list. A reader who has fallen behind gets the newest instead, to replace it."""
     from_seq = ctx.position("from_seq") or 1
-    page = await ctx.services[EventReader].poll(
-        ctx.principal, _selection(ctx), from_seq=from_seq, limit=PAGE_SIZE, seconds=WAIT_SECONDS
+    page = await poll_events(
+        ctx.services, ctx.principal, _selection(ctx), from_seq=from_seq, limit=PAGE_SIZE, seconds=WAIT_SECONDS
     )
     records, next_seq = page.records[::-1], page.next_seq
     if page.has_more:
@@ -66,7 +65,8 @@ async def wait_for_events(ctx: PageContext) -> Html:
 @pages.show("/{seq:str}")
 async def show_event(ctx: PageContext, seq: str) -> Html:
     services, principal = ctx.services, ctx.principal
-    record = await _record(ctx, int(seq)) if seq.isdecimal() and len(seq) < len(str(MAX_SEQ)) else None
+    position = int(seq) if seq.isdecimal() and len(seq) < len(str(MAX_SEQ)) else 0
+    record = await _record(ctx, position) if position else None
     if record is None:
         raise NotFoundError("There is no such event.", hint="It may belong to another tenant.")
     deliveries = await if_allowed(services[History].list(principal, PageRequest(), event_seq=record.seq))
@@ -88,8 +88,9 @@ async def show_event(ctx: PageContext, seq: str) -> Html:
 
 def _selection(ctx: PageContext) -> Selection:
     query = ctx.query
+    types = tuple(query.get("type", "").replace(",", " ").split())
     return Selection(
-        types=read_names([query.get("type", "")])[:100] or _readable_types(ctx),
+        types=types[:100] or _readable_types(ctx),
         sources=(query["source"],) if "source" in query else (),
         since=read_time(query.get("since"), "since"),
         until=read_time(query.get("until"), "until"),
@@ -98,30 +99,31 @@ def _selection(ctx: PageContext) -> Selection:
 
 def _readable_types(ctx: PageContext) -> tuple[str, ...]:
     """Named, so that the database skips the rest: a viewer's events may be rare among a flood of accesses."""
-    readable = tuple(name for name in _STORED_TYPES if read_permission(name) in ctx.principal.permissions)
-    return readable if readable != _STORED_TYPES else ()
+    readable = tuple(name for name in _ALL_TYPES if read_permission(name) in ctx.principal.permissions)
+    return readable if readable != _ALL_TYPES else ()
 
 
-async def _newest(ctx: PageContext, from_seq: int) -> EventPage:
-    return await ctx.services[EventReader].page(
-        ctx.principal, _selection(ctx), from_seq=from_seq, limit=PAGE_SIZE, newest_first=True
+async def _newest(ctx: PageContext, from_seq: int) -> RecordPage:
+    return await read_events(
+        ctx.services, ctx.principal, _selection(ctx), from_seq=from_seq, limit=PAGE_SIZE, newest_first=True
     )
 
 
 async def _record(ctx: PageContext, seq: int) -> Record | None:
     """The whole record, or only its header for an auditor from whom the payload is gone or withheld."""
-    for line in await if_allowed(ctx.services[Auditing].records(ctx.principal, seq, 1)) or ():
+    if text := await if_allowed(ctx.services.call(auditing.RECORDS, ctx.principal, auditing.RecordQuery(seq, 1))):
+        line = text.removesuffix("\n").encode()
         if decode_header(line).sequence != seq:
             raise LedgerDamagedError(f"Record {seq:,} is damaged.")
         if "salt" not in msgspec.json.decode(line, type=dict[str, msgspec.Raw]):
             return Record(decode_header(line), line, None, None, None)
-    page = await ctx.services[EventReader].page(ctx.principal, from_seq=seq, limit=1)
+    page = await read_events(ctx.services, ctx.principal, from_seq=seq, limit=1)
     return next((record for record in page.records if record.seq == seq), None)
 
 
 async def _inclusion(ctx: PageContext, record: Record) -> Inclusion:
-    auditing = ctx.services[Auditing]
-    checkpoint = await auditing.checkpoint(ctx.principal)
-    proof = await auditing.inclusion(ctx.principal, record.seq, checkpoint.size)
+    checkpoint = Checkpoint.parse(await ctx.services.call(auditing.CHECKPOINT, ctx.principal))
+    query = auditing.InclusionQuery(record.seq, checkpoint.size)
+    proof = await ctx.services.call(auditing.INCLUSION, ctx.principal, query)
     verify_inclusion(record.hash, record.seq - 1, checkpoint.size, proof.hashes, checkpoint.root)
     return Inclusion(checkpoint, [b64encode(each).decode() for each in proof.hashes])

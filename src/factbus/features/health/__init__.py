@@ -1,1 +1,1 @@
-"""TODO: say in a line what this feature is."""
+"""Operating a server: health checks, metrics, rebuilding a view, and the API documents."""

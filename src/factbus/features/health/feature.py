@@ -2,6 +2,7 @@
 
 from prometheus_client import Gauge, ProcessCollector
 
+from factbus.features.health import service
 from factbus.ledger.cursors import read_positions
 from factbus.server.feature import Feature
 from factbus.server.services import Services
@@ -27,4 +28,4 @@ async def start(services: Services) -> None:
     services.before_scrape.append(refresh)
 
 
-FEATURE = Feature(start=start)
+FEATURE = Feature(services=[service], start=start)

@@ -1,1 +1,1 @@
-"""TODO: say in a line what this feature is."""
+"""A tenant's own event types, and the quarantine for events of versions that are not supported yet."""

@@ -2,16 +2,15 @@
 
 import json as json_format
 from pathlib import Path
+from typing import Any
 
 from factbus.cli import UsageError
-from factbus.cli.operator import connect
+from factbus.cli.operator import call, items
 from factbus.cli.options import Csv, Json, new_app
 from factbus.cli.output import print_json, progress, say, show, show_table
 from factbus.cli.text import counted
-from factbus.client.http import segment
 from factbus.errors import InvalidError
-from factbus.intake.history import try_schema
-from factbus.intake.tenant_schema import TenantSchema
+from factbus.features.schemas import api
 from factbus.proofs.archive import open_archive
 from factbus.text import decode_text
 
@@ -27,11 +26,9 @@ def add(type: str, file: Path, *, version: str = "1.0.0", json: Json = False) ->
         file: The payload's JSON Schema.
         version: Higher than the last. A change that breaks compatibility needs a new major version.
     """
-    added = connect().post(
-        "/v1/schemas", {"type": type, "version": version, "schema": _read(file).document}, repeatable=True
-    )
-    classes = (f"  {field} is {privacy}" for field, privacy in added["protected_fields"].items())
-    show(added, f"Registered {added['type']} {added['version']}.", *classes, json=json)
+    added = call(api.REGISTER, type=type, version=version, schema=_read(file))
+    classes = (f"  {field} is {privacy}" for field, privacy in added.protected_fields.items())
+    show(added, f"Registered {added.type} {added.version}.", *classes, json=json)
 
 
 @app.command(name="list")
@@ -39,7 +36,7 @@ def list_(*, json: Json = False, csv: Csv = False) -> None:
     """List every version of your own types."""
     columns = {"Type": "type", "Version": "version", "Registered": "created_at"}
     empty = "No types are registered. Add one with `factbus schemas add`."
-    show_table(connect().items("/v1/schemas"), columns, json=json, csv=csv, empty=empty)
+    show_table(items(api.LIST), columns, json=json, csv=csv, empty=empty)
 
 
 @app.command(name="show")
@@ -50,8 +47,8 @@ def show_(type: str, *, version: str | None = None, json: Json = False) -> None:
         type: The event type.
         version: By default, the newest.
     """
-    found = connect().get(f"/v1/schemas/{segment(type)}", version=version)
-    print_json(found if json else found["schema"])
+    found = call(api.GET, type, version=version)
+    print_json(found if json else found.schema)
 
 
 @app.command
@@ -63,7 +60,11 @@ def check(type: str, file: Path, export: Path, *, json: Json = False) -> int:
         file: The candidate JSON Schema.
         export: An export's zip, or its unpacked folder.
     """
-    candidate = _read(file)
+    # Imported here, so that the other commands work without the schema validator installed.
+    from factbus.features.schemas.trial import try_schema
+    from factbus.intake.tenant_schema import TenantSchema
+
+    candidate = TenantSchema(_read(file))
     with open_archive(export) as archive, progress("Checking"):
         trial = try_schema(candidate, type, archive.record_lines())
     verdict = f"{trial.failed:,} would be refused" if trial.failed else "all fit"
@@ -81,11 +82,11 @@ def quarantine(id: str | None = None, *, json: Json = False, csv: Csv = False) -
         id: The event to print.
     """
     if id is not None:
-        held = connect().get("/v1/quarantine/event", id=id)
-        print_json(held if json else held["event"])
+        held = call(api.GET_HELD, id=id)
+        print_json(held if json else held.event)
         return
     columns = {"ID": "id", "Type": "type", "Field": "version_field", "Version": "version", "Received": "received_at"}
-    show_table(connect().items("/v1/quarantine"), columns, json=json, csv=csv, empty="The quarantine is empty.")
+    show_table(items(api.LIST_HELD), columns, json=json, csv=csv, empty="The quarantine is empty.")
 
 
 @app.command
@@ -97,12 +98,12 @@ def release(*ids: str, type: str | None = None, as_version: str | None = None, j
         type: Only those of this type.
         as_version: Read them as this version, whichever they claim.
     """
-    answer = connect().post("/v1/quarantine/release", {"ids": ids or None, "type": type, "as_version": as_version})
-    show(answer, f"Released {counted(answer['released'], 'event')}.", json=json)
-    for result in answer["results"]:
-        if (error := result.get("error")) and not json:
-            say(f"{result['id']} stays: {error['message']} {error.get('hint', '')}", err=True)
-    return int(answer["rejected"] > 0)
+    answer = call(api.RELEASE, ids=ids or None, type=type, as_version=as_version)
+    show(answer, f"Released {counted(answer.released, 'event')}.", json=json)
+    for result in answer.results:
+        if result.error and not json:
+            say(f"{result.id} stays: {result.error.message} {result.error.hint or ''}", err=True)
+    return int(answer.rejected > 0)
 
 
 @app.command
@@ -115,12 +116,12 @@ def discard(*ids: str, type: str | None = None, json: Json = False) -> None:
     """
     if not ids and not type:
         raise UsageError("Say which events to discard.", hint="Give their ids, or --type.")
-    answer = connect().post("/v1/quarantine/discard", {"ids": ids or None, "type": type})
-    show(answer, f"Discarded {counted(answer['discarded'], 'event')}.", json=json)
+    answer = call(api.DISCARD, ids=ids or None, type=type)
+    show(answer, f"Discarded {counted(answer.discarded, 'event')}.", json=json)
 
 
-def _read(file: Path) -> TenantSchema:
+def _read(file: Path) -> Any:
     try:
-        return TenantSchema(json_format.loads(decode_text(file.read_bytes(), file)))
+        return json_format.loads(decode_text(file.read_bytes(), file))
     except (ValueError, RecursionError) as error:
         raise InvalidError(f"{file} is not JSON: {error}.", hint="Give a JSON Schema.") from None

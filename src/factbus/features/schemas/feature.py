@@ -1,5 +1,6 @@
-"""Wires the quarantine into erasure."""
+"""Schemas and the quarantine on the server."""
 
+from factbus.features.schemas import quarantine, registry
 from factbus.server.feature import Feature
 from factbus.server.services import Services
 
@@ -8,4 +9,4 @@ async def start(services: Services) -> None:
     services.erasers.append(services.intake.quarantine.erase)
 
 
-FEATURE = Feature(start=start)
+FEATURE = Feature(services=[registry, quarantine], start=start)

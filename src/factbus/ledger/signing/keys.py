@@ -21,11 +21,6 @@ class Keyring:
     handovers: list[str]
 
 
-async def current_keyring(store: Store, tenant: Tenant) -> Keyring:
-    """It changes only together with `store.revision()`."""
-    return await store.read(lambda tx: read_keyring(tx, store, tenant))
-
-
 def read_keyring(tx: Transaction, store: Store, tenant: Tenant) -> Keyring:
     rows = tx.rows(sa.select(signing_keys).filter_by(tenant_id=tenant.id).order_by(signing_keys.c.number))
     origin = Origin(store.installation_id, tenant.name, rows[-1].epoch if rows else 1)

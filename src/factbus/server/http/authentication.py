@@ -1,51 +1,59 @@
 """Every request is authenticated before any route or parser sees it."""
 
 from collections.abc import Awaitable, Callable
+from functools import cache
 from typing import Any
 
 import msgspec
 
 from factbus.errors import UnauthenticatedError
-from factbus.features.events import routes_publishing
-from factbus.features.telemetry import routes
-from factbus.features.telemetry.otlp.receiver import Receiver
 from factbus.features.tokens.recovery import RECOVERY_PATH
+from factbus.server.feature import load_features
 from factbus.server.http.errors import explain, headers_of, status_of
 from factbus.server.http.request import Request
 from factbus.server.services import Services
 
-Send = Callable[[Any], Awaitable[None]]
+AsgiSend = Callable[[Any], Awaitable[None]]
 
 
 def needs_token(path: str) -> bool:
-    return path.lstrip("/").startswith(("v1/", "metrics")) and path != RECOVERY_PATH
+    """Unknown paths under /v1 need one too, so that a caller without a token learns nothing about the routes."""
+    return path.lstrip("/").startswith(("v1/", "metrics")) and path not in _public_paths()
 
 
-class Gate:
-    def __init__(self, app: Callable[[Any, Any, Send], Awaitable[None]], services: Services) -> None:
+@cache
+def _public_paths() -> set[str]:
+    operations = (handler.operation for feature in load_features().values() for handler in feature.handlers)
+    return {operation.path for operation in operations if not operation.needs_token} | {RECOVERY_PATH}
+
+
+class TokenMiddleware:
+    def __init__(self, app: Callable[[Any, Any, AsgiSend], Awaitable[None]], services: Services) -> None:
         self._app = app
         self._services = services
 
-    async def __call__(self, scope: Any, receive: Any, send: Send) -> None:
-        scope["state"] = state = dict[str, object](services=self._services)
-        if needs_token(scope["path"]):
-            authorization = next((value for name, value in scope["headers"] if name == b"authorization"), b"")
+    async def __call__(self, scope: Any, receive: Any, send: AsgiSend) -> None:
+        services, path = self._services, scope["path"]
+        scope["state"] = state = dict[str, object](services=services)
+        if needs_token(path):
+            header = next((value for name, value in scope["headers"] if name == b"authorization"), b"").decode(
+                "latin-1"
+            )
             try:
-                state["principal"] = await self._services.authenticator.authenticate(authorization.decode("latin-1"))
-                # The busiest route goes round the framework, which would cost as much again as the event itself.
-                if scope["path"] == routes_publishing.PATH and scope["method"] == "POST" and not scope["query_string"]:
-                    await _answer(send, *await routes_publishing.publish(Request(scope, receive)))
+                state["principal"] = await services.authenticator.authenticate(header)
+                if scope["method"] == "POST" and path in services.direct_posts and not scope["query_string"]:
+                    await _answer(send, *await services.direct_posts[path](Request(scope, receive)))
                     return
             except Exception as failure:
                 error = explain(failure)
-                if isinstance(error, UnauthenticatedError) and scope["path"] in routes.EXPORT_PATHS:
-                    await self._services[Receiver].refused.count_bad_token(authorization.decode("latin-1"))
+                if isinstance(error, UnauthenticatedError) and path in services.on_bad_token:
+                    await services.on_bad_token[path](header)
                 await _answer(send, status_of(error), {"error": error.describe()}, **headers_of(error))
                 return
         await self._app(scope, receive, send)
 
 
-async def _answer(send: Send, status: int, content: object, **headers: str) -> None:
+async def _answer(send: AsgiSend, status: int, content: object, **headers: str) -> None:
     body = msgspec.json.encode(content)
     encoded = [(name.encode(), value.encode()) for name, value in headers.items()]
     encoded += (b"content-type", b"application/json"), (b"content-length", b"%d" % len(body))

@@ -7,7 +7,7 @@ from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 MAX_HEAD_BYTES = 2**16
 
 
-class Connection(HttpToolsProtocol):
+class LimitedHttpProtocol(HttpToolsProtocol):
     """Without these limits, callers who have no token could keep every socket, or fill memory with one header."""
 
     _head_bytes: int | None = None  # None unless a request's line and headers are arriving

@@ -9,6 +9,7 @@ from litestar.exceptions import HTTPException, ValidationException
 from msgspec import Struct
 
 from factbus.api.bodies import in_words
+from factbus.api.events import Problem
 from factbus.errors import (
     HTTP_STATUSES,
     FactbusError,
@@ -25,13 +26,6 @@ _NAMED_FIELD = re.compile(r"(?:missing required|contains unknown) field `(.{1,10
 _SEE_THE_DOCUMENT = "/openapi.json lists the routes and their fields."
 
 log = structlog.get_logger()
-
-
-class Problem(Struct, omit_defaults=True):
-    code: str
-    message: str
-    field: str | None = None
-    hint: str | None = None
 
 
 class ErrorAnswer(Struct):

@@ -10,8 +10,8 @@ import uvicorn
 
 from factbus.errors import FactbusError, InvalidError
 from factbus.server.http.app import build_app
-from factbus.server.http.authentication import Gate
-from factbus.server.http.connection import Connection
+from factbus.server.http.authentication import TokenMiddleware
+from factbus.server.http.connection import LimitedHttpProtocol
 from factbus.server.services import Services
 from factbus.server.settings import Settings
 from factbus.store.tasks import stop
@@ -42,9 +42,9 @@ def url_of(bound: socket.socket, settings: Settings) -> str:
 @asynccontextmanager
 async def serve(services: Services, bound: socket.socket) -> AsyncIterator[None]:
     config = uvicorn.Config(
-        Gate(build_app(), services),
+        TokenMiddleware(build_app(), services),
         interface="asgi3",
-        http=Connection,
+        http=LimitedHttpProtocol,
         ws="none",
         lifespan="off",
         log_config=None,

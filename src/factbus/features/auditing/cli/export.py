@@ -9,6 +9,7 @@ from factbus.cli.operator import connect
 from factbus.cli.options import Json, Since, Until, new_app
 from factbus.cli.output import note, progress, show
 from factbus.cli.text import counted
+from factbus.features.auditing import api
 from factbus.proofs.archive import open_archive
 from factbus.proofs.checkpoint import DivergedError
 from factbus.proofs.manifest import Manifest
@@ -46,7 +47,7 @@ def export(
     earlier = read_checkpoint(after_checkpoint) if after_checkpoint else None
     with replacing(out) as file, progress("Exporting", unit="bytes") as advance:
         for chunk in connect(timeout_seconds=_SEARCH_SECONDS).download(
-            "/v1/ledger/export",
+            api.EXPORT.path,
             from_seq=from_seq,
             to_seq=to_seq,
             since=since,

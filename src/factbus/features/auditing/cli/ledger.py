@@ -6,11 +6,12 @@ from typing import Any
 
 import msgspec
 
-from factbus.cli.operator import connect
+from factbus.cli.operator import call
 from factbus.cli.options import Json, Limit, new_app
 from factbus.cli.output import note, print_json, say, show, show_fields
 from factbus.cli.text import counted, printable
-from factbus.features.auditing.cli.watch import damage_in, watch
+from factbus.features.auditing import api
+from factbus.features.auditing.cli.watch import LedgerConnection, damage_in, watch
 from factbus.proofs.checkpoint import Checkpoint
 from factbus.proofs.ranges import ranges_text
 
@@ -21,22 +22,23 @@ app.command(watch)
 @app.command
 def status(*, json: Json = False) -> int:
     """Show the log's name and size. Exits 1 if it is halted, or known to be damaged."""
-    answer = connect().get("/v1/ledger")
-    readable = {name: ranges_text(answer[name]) if answer[name] else None for name in ("damaged", "damaged_tree")}
-    show_fields(answer if json else answer | readable, json=json)
-    return 1 if answer["halted"] or damage_in(answer) else 0
+    answer = call(api.STATUS)
+    damage = {"damaged": answer.damaged, "damaged_tree": answer.damaged_tree}
+    readable = {name: ranges_text(ranges) if ranges else None for name, ranges in damage.items()}
+    show_fields(answer if json else msgspec.structs.asdict(answer) | readable, json=json)
+    return 1 if answer.halted or damage_in(answer) else 0
 
 
 @app.command
 def check(*, json: Json = False) -> int:
     """Rehash the stored log now. Exits 1, naming the records, if any is damaged. Run it after a repair too."""
-    http = connect(timeout_seconds=600)
-    answer = http.post("/v1/ledger/check")
-    while answer["has_more"]:
-        answer = http.post("/v1/ledger/check", query={"from_seq": answer["next_seq"]})
+    server = LedgerConnection(timeout_seconds=600)
+    answer = server.call(api.CHECK)
+    while answer.has_more:
+        answer = server.call(api.CHECK, from_seq=answer.next_seq)
     problems = damage_in(answer, most=1000)
-    cure = "Put the rows back from a backup, as docs/damage.md describes, then check again."
-    sentences = [*problems, cure] if problems else [f"No damage in {counted(answer['size'], 'record')}."]
+    cure = "Put the rows back from a backup, as docs/guides/damage.md describes, then check again."
+    sentences = [*problems, cure] if problems else [f"No damage in {counted(answer.size, 'record')}."]
     show(answer, *sentences, json=json)
     return 1 if problems else 0
 
@@ -44,16 +46,15 @@ def check(*, json: Json = False) -> int:
 @app.command
 def key(*, json: Json = False) -> None:
     """Print the key that verifies this log. Give it to auditors by some way that the server does not control."""
-    answer = connect().get("/v1/ledger/key")
-    show(answer, answer["verifier_key"], json=json)
+    answer = call(api.KEY)
+    show(answer, answer.verifier_key, json=json)
 
 
 @app.command
 def checkpoint(*, json: Json = False) -> None:
     """Print a signed checkpoint of the log as it is now. Keep it, to hold the log to it later."""
-    http = connect()
-    signed = Checkpoint.parse(http.get("/v1/ledger/checkpoint"))
-    for problem in damage_in(http.get("/v1/ledger")):
+    signed = Checkpoint.parse(call(api.CHECKPOINT))
+    for problem in damage_in(call(api.STATUS)):
         note(f"{problem} The checkpoint is of the log as it was sealed.")
     if json:
         root = b64encode(signed.root).decode()
@@ -69,10 +70,8 @@ def records(*, from_seq: int = 1, limit: Limit = 100, json: Json = False) -> Non
     Args:
         from_seq: The first record.
     """
-    http, end = connect(), from_seq + limit
-    while from_seq < end and (
-        page := http.get("/v1/ledger/records", from_seq=from_seq, limit=min(end - from_seq, 1000))
-    ):
+    server, end = LedgerConnection(), from_seq + limit
+    while from_seq < end and (page := server.call(api.RECORDS, from_seq=from_seq, limit=min(end - from_seq, 1000))):
         sys.stdout.buffer.write((printable(page, lines=True) if sys.stdout.isatty() else page).encode())
         from_seq = msgspec.json.decode(page.split("\n")[-2])["sequence"] + 1
 
@@ -85,10 +84,9 @@ def inclusion(seq: int, *, size: int | None = None, json: Json = False) -> None:
         seq: The record's position.
         size: The size of the checkpoint to prove it against. By default, the log's present size.
     """
-    http = connect()
-    size = http.get("/v1/ledger")["size"] if size is None else size
-    proof = http.get("/v1/ledger/proofs/inclusion", seq=seq, size=size)
-    _show_proof({"seq": seq, "size": size} | proof, f"Record {seq:,} in the tree of {size:,}:", json=json)
+    size = call(api.STATUS).size if size is None else size
+    proof = call(api.INCLUSION, seq=seq, size=size)
+    _show_proof({"seq": seq, "size": size}, proof, f"Record {seq:,} in the tree of {size:,}:", json=json)
 
 
 @app.command
@@ -99,19 +97,18 @@ def consistency(from_size: int, *, to: int | None = None, json: Json = False) ->
         from_size: The size of the earlier checkpoint.
         to: The size of the later one. By default, the log's present size.
     """
-    http = connect()
-    sizes = {"from": from_size, "to": http.get("/v1/ledger")["size"] if to is None else to}
-    proof = http.get("/v1/ledger/proofs/consistency", **sizes)
-    _show_proof(sizes | proof, f"From the tree of {from_size:,} to that of {sizes['to']:,}:", json=json)
+    sizes: dict[str, Any] = {"from": from_size, "to": call(api.STATUS).size if to is None else to}
+    proof = call(api.CONSISTENCY, **sizes)
+    _show_proof(sizes, proof, f"From the tree of {from_size:,} to that of {sizes['to']:,}:", json=json)
 
 
 @app.command
 def rotate_key(*, json: Json = False) -> None:
     """Sign with a new key from now on. Whoever pinned the old one can follow, as it signs a handover."""
-    answer = connect().post("/v1/ledger/rotate-key")
+    answer = call(api.ROTATE_KEY)
     if not json:
         note("The log is now signed by this key. If the old one leaked, have auditors pin this one in its place:")
-    show(answer, answer["verifier_key"], json=json)
+    show(answer, answer.verifier_key, json=json)
 
 
 @app.command
@@ -121,17 +118,18 @@ def accept_restore(*, unnoticed: bool = False, json: Json = False) -> None:
     Args:
         unnoticed: Start a new epoch although the log is not halted: it was restored with no checkpoint at hand.
     """
-    answer = connect().post("/v1/ledger/accept-restore", query={"unnoticed": unnoticed})
+    answer = call(api.ACCEPT_RESTORE, unnoticed=unnoticed)
     if json:
         print_json(answer)
         return
-    say(f"The log goes on from {counted(answer['restored_size'], 'record')}, as {answer['origin']}.")
-    if answer["abandoned_size"] is not None:
-        say(f"It abandons a checkpoint of {answer['abandoned_size']:,}. Tell whoever watches or audits this log.")
-    say(f"Its key is now {answer['verifier_key']}")
+    say(f"The log goes on from {counted(answer.restored_size, 'record')}, as {answer.origin}.")
+    if answer.abandoned_size is not None:
+        say(f"It abandons a checkpoint of {answer.abandoned_size:,}. Tell whoever watches or audits this log.")
+    say(f"Its key is now {answer.verifier_key}")
 
 
-def _show_proof(proof: dict[str, Any], heading: str, *, json: bool) -> None:
+def _show_proof(asked: dict[str, int], proof: api.Proof, heading: str, *, json: bool) -> None:
     if not json:
         note(heading)
-    show(proof, *proof["hashes"], json=json)
+    hashes = [b64encode(each).decode() for each in proof.hashes]
+    show(asked | {"hashes": hashes}, *hashes, json=json)

@@ -1,31 +1,46 @@
-"""`factbus ledger watch`: holds a log to the checkpoints that it has signed, from another machine."""
+"""`factbus ledger watch`: checks from another machine that a log never contradicts the checkpoints it signed."""
 
 import time
 from datetime import UTC, datetime
 from itertools import dropwhile
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 from urllib.parse import quote
 
 import msgspec
 import platformdirs
-from msgspec import Struct
 
+from factbus.api.operation import Operation
 from factbus.cli import UsageError
 from factbus.cli.evidence_files import read_checkpoint, read_keys, replacing
-from factbus.cli.operator import connect
+from factbus.cli.operator import operator_target
 from factbus.cli.options import Duration, Json
 from factbus.cli.output import note, print_json, say
 from factbus.cli.text import counted
-from factbus.client.http import Http
-from factbus.client.modes import Sync
+from factbus.client.calling import call_operation
+from factbus.client.connection import BlockingConnection
+from factbus.client.modes import finish
 from factbus.errors import FactbusError, InvalidError, UnavailableError
+from factbus.features.auditing import api
 from factbus.proofs.checkpoint import Checkpoint, DivergedError
 from factbus.proofs.handover import lineage
 from factbus.proofs.notes import UnknownKeyError, VerifierKey
 from factbus.proofs.ranges import ranges_text
 
+T = TypeVar("T")
+
 _DEFAULT_SECONDS = 30
+
+
+class LedgerConnection:
+    """One connection for many calls. It keeps its server's address while that server is down."""
+
+    def __init__(self, *, timeout_seconds: float = 30) -> None:
+        self._connection = BlockingConnection(operator_target(timeout_seconds=timeout_seconds))
+        self.url = self._connection.target.url
+
+    def call(self, operation: Operation[T], **query: Any) -> T:
+        return finish(call_operation(self._connection, operation, **query))
 
 
 def watch(
@@ -47,14 +62,14 @@ def watch(
     seconds = _DEFAULT_SECONDS if every is None else every.total_seconds()
     if not seconds:
         raise UsageError("--every must be above zero.", field="every")
-    pinned, http = read_keys(key), connect()
-    folder = state or platformdirs.user_state_path("factbus") / "watch" / quote(http.url, safe="")
-    watcher, shown = Watcher(http, folder, pinned), None
-    note(f"Watching {http.url}, and keeping its checkpoints in {folder}")
+    pinned, server = read_keys(key), LedgerConnection()
+    folder = state or platformdirs.user_state_path("factbus") / "watch" / quote(server.url, safe="")
+    watcher, shown = Watcher(server, folder, pinned), None
+    note(f"Watching {server.url}, and keeping its checkpoints in {folder}")
     while True:
         try:
             checkpoint = watcher.look()
-            if problems := damage_in(http.get("/v1/ledger")):
+            if problems := damage_in(server.call(api.STATUS)):
                 raise FactbusError(" ".join(problems), code="ledger_damaged", hint="Ask the log's operator.")
             if checkpoint != shown:
                 _show(shown := checkpoint, json=json)
@@ -67,27 +82,18 @@ def watch(
         time.sleep(seconds)
 
 
-def damage_in(status: dict[str, Any], *, most: int = 5) -> list[str]:
-    """A sentence for each kind of damage that `GET /v1/ledger` reports."""
-    kinds = {"damaged": "The log is damaged at", "damaged_tree": "The log's stored tree is damaged over"}
-    return [f"{start} {ranges_text(status[kind], most=most)}." for kind, start in kinds.items() if status.get(kind)]
-
-
-class _Key(Struct):
-    verifier_key: str
-    handovers: list[str]
-
-
-class _Proof(Struct):
-    hashes: list[bytes]
+def damage_in(status: api.LedgerStatus, *, most: int = 5) -> list[str]:
+    """A sentence for each kind of damage in the log."""
+    kinds = {"The log is damaged at": status.damaged, "The log's stored tree is damaged over": status.damaged_tree}
+    return [f"{start} {ranges_text(ranges, most=most)}." for start, ranges in kinds.items() if ranges]
 
 
 class Watcher:
     """Its folder has the latest `checkpoint`, the `key` that signed it, and all of them in `history.jsonl`."""
 
-    def __init__(self, http: Http[Sync], folder: Path, pinned: list[VerifierKey]) -> None:
+    def __init__(self, server: LedgerConnection, folder: Path, pinned: list[VerifierKey]) -> None:
         folder.mkdir(parents=True, exist_ok=True)
-        self._http = http
+        self._server = server
         self._folder = folder
         self._pinned = pinned
         self._checkpoint_file = folder / "checkpoint"
@@ -117,7 +123,7 @@ class Watcher:
 
     def _fetch(self) -> Checkpoint:
         try:
-            return Checkpoint.parse(str(self._http.get("/v1/ledger/checkpoint")))
+            return Checkpoint.parse(self._server.call(api.CHECKPOINT))
         except UnavailableError as error:
             if error.code == "ledger_halted":  # Waiting would not help, and nobody would hear of it.
                 raise DivergedError(error.message, code=error.code) from None
@@ -125,10 +131,10 @@ class Watcher:
 
     def _require_follows(self, checkpoint: Checkpoint, kept: Checkpoint) -> None:
         checkpoint.require_could_extend(kept)
-        proof = _Proof([])
+        proof = api.Proof([])
         if 0 < kept.size < checkpoint.size:
             sizes = {"from": kept.size, "to": checkpoint.size}
-            proof = msgspec.convert(self._http.get("/v1/ledger/proofs/consistency", **sizes), _Proof)
+            proof = self._server.call(api.CONSISTENCY, **sizes)
         checkpoint.require_extends(kept, proof.hashes)
         if checkpoint.origin != kept.origin:
             raise DivergedError(
@@ -138,7 +144,7 @@ class Watcher:
 
     def _trusted_signer(self, checkpoint: Checkpoint) -> VerifierKey:
         # Fetched after the checkpoint, so that it holds the signer even if the key is rotated in between.
-        published = msgspec.convert(self._http.get("/v1/ledger/key"), _Key)
+        published = self._server.call(api.KEY)
         keys = lineage(VerifierKey.parse(published.verifier_key), published.handovers)
         last_seen = read_keys([str(self._key_file)]) if self._key_file.exists() else []
         # Both must vouch, so that a key which has handed over cannot sign again.

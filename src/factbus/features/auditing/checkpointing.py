@@ -1,4 +1,4 @@
-"""The two rounds that sign without being asked: one keeps checkpoints on disk, and one puts them in the log."""
+"""Signing checkpoints in the background: every few seconds to a file, and every minute into the log itself."""
 
 from functools import partial
 
@@ -20,7 +20,7 @@ from factbus.proofs.checkpoint import Checkpoint
 from factbus.store.leased_tasks import LeasedTask
 from factbus.store.transaction import Transaction
 
-KEEP_SECONDS = 5
+SAVE_SECONDS = 5
 RECORD_SECONDS = 60
 
 _CHECKPOINTED = "ledger.checkpointed"
@@ -29,28 +29,28 @@ _HEADS = sa.select(tenants.c.name, heads.c.size, heads.c.halted).join(heads, hea
 log = structlog.get_logger()
 
 
-class Rounds:
+class CheckpointSchedule:
     def __init__(self, ledger: Ledger, checkpoints: Checkpoints) -> None:
         self._ledger = ledger
         self._checkpoints = checkpoints
         self._store = ledger.store
-        self._kept_sizes: dict[str, int] = {}
+        self._saved_sizes: dict[str, int] = {}
         self._recorded_sizes: dict[str, int] = {}
 
     async def check_at_start(self) -> None:
         """Call before anything can append, so that a log that was restored is halted before it grows."""
         for name in self._checkpoints.kept.tenants().difference(await self._store.read(tenant_names)):
             log.error("ledger_missing", tenant=name, reason="A checkpoint is kept for a log that the database lacks.")
-        await self.keep_grown()
+        await self.save_grown_logs()
 
-    async def keep_on_disk(self) -> None:
+    async def save_regularly(self) -> None:
         """Runs on every server, as each has its own folder."""
         while True:
-            await self._store.clock.sleep(KEEP_SECONDS)
-            await self.keep_grown()
+            await self._store.clock.sleep(SAVE_SECONDS)
+            await self.save_grown_logs()
 
-    async def keep_grown(self) -> None:
-        for name, size in await self._changed_since(self._kept_sizes):
+    async def save_grown_logs(self) -> None:
+        for name, size in await self._changed_since(self._saved_sizes):
             try:
                 await self._checkpoints.sign(await self._ledger.tenant(name))
             except LogHaltedError as error:
@@ -58,7 +58,7 @@ class Rounds:
             except (UnavailableError, LedgerDamagedError) as error:
                 log.error("checkpoint_not_kept", tenant=name, reason=str(error))
                 continue
-            self._kept_sizes[name] = size
+            self._saved_sizes[name] = size
 
     async def record_each_minute(self, task: LeasedTask) -> None:
         while True:
@@ -76,7 +76,7 @@ class Rounds:
         return {row.name: bool(row.halted) for row in await self._store.read(lambda tx: tx.rows(_HEADS))}
 
     async def _record_if_grown(self, tenant: Tenant, size: int, task: LeasedTask) -> None:
-        if await self._store.read(lambda tx: _has_grown_otherwise(tx, tenant, size)):
+        if await self._store.read(lambda tx: _needs_checkpoint(tx, tenant, size)):
             checkpoint, _ = await self._checkpoints.sign(tenant)
             await self._ledger.change(tenant, partial(_record, checkpoint, task))
 
@@ -85,7 +85,7 @@ class Rounds:
         return [(row.name, row.size) for row in rows if sizes.get(row.name) != row.size]
 
 
-def _has_grown_otherwise(tx: Transaction, tenant: Tenant, size: int) -> bool:
+def _needs_checkpoint(tx: Transaction, tenant: Tenant, size: int) -> bool:
     """False when the last record is a checkpoint of all the others, or an idle log would grow for ever."""
     last = records_at(tx, tenant, [size]).get(size)
     payload = last.payload if last and last.type == _CHECKPOINTED else None

@@ -13,7 +13,7 @@ from factbus.proofs.archive import decode
 _FAILURES_SHOWN = 20
 
 
-class Failure(Struct):
+class TrialFailure(Struct):
     seq: int
     version: str | None
     field: str | None
@@ -24,7 +24,7 @@ class Trial(Struct):
     checked: int = 0
     failed: int = 0
     without_payload: int = 0
-    first_failures: list[Failure] = []
+    first_failures: list[TrialFailure] = []
 
 
 class _Line(Struct):
@@ -47,7 +47,7 @@ def try_schema(candidate: TenantSchema, type: str, lines: Iterable[bytes]) -> Tr
         if problem := candidate.problem_apart_from(is_protected, record.payload, "payload"):
             trial.failed += 1
             if trial.failed <= _FAILURES_SHOWN:
-                failure = Failure(record.sequence, record.payload_version, problem.field, problem.message)
+                failure = TrialFailure(record.sequence, record.payload_version, problem.field, problem.message)
                 trial.first_failures.append(failure)
     if not trial.checked:
         raise NotFoundError(f"The export has no payload of {type} to check.", hint="Check the type, or export more.")

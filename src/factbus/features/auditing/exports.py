@@ -2,99 +2,105 @@
 
 import asyncio
 import io
-from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Mapping
+from collections.abc import AsyncGenerator, AsyncIterator, Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import aclosing, asynccontextmanager
-from dataclasses import dataclass
-from functools import partial
+from functools import lru_cache, partial
 from typing import Any
 from weakref import WeakValueDictionary
 
 import msgspec
 import sqlalchemy as sa
+from litestar.background_tasks import BackgroundTask
+from litestar.response import Stream
 from msgspec.structs import replace
 
+from factbus.access.principal import Principal
 from factbus.errors import InvalidError, NotFoundError, RateLimitedError
 from factbus.events.field_rules import run_id_spellings
 from factbus.events.protection import token_for
 from factbus.events.record import Record
-from factbus.events.schemas import Schema
-from factbus.features.auditing.export.subtrees import PagedSubtrees
+from factbus.features.auditing import api
+from factbus.intake.schemas import tenant_schemas
 from factbus.ledger import queries
 from factbus.ledger.damage import LedgerDamagedError, SeqRange, as_ranges, read_damage
-from factbus.ledger.log import Ledger
+from factbus.ledger.proven_tree import ProvenTree, unprovable
 from factbus.ledger.signing.checkpoints import Checkpoints, Signed
 from factbus.ledger.tables import identities
 from factbus.ledger.tenants import Tenant
+from factbus.operations.handlers import serves_http
 from factbus.proofs.manifest import Selection
 from factbus.proofs.ranges import ranges_text
 from factbus.proofs.schemas import export_schemas
 from factbus.proofs.writer import ExportWriter
-from factbus.store.transaction import Transaction
+from factbus.server.http.request import Request
+from factbus.server.services import Services
+from factbus.store.store import Store
 
 MAX_AT_ONCE = 4  # For each token, so that one who stalls their downloads keeps nobody else from exporting.
 
 _TURN_SECONDS = 20
 _BATCH_SIZE = 2000
+_NODES_PER_PAGE = 128
 _REDACTIONS = queries.Selection(types=("ledger.redacted",))
 
-MayRead = Callable[[str, str], bool]
-TenantSchemas = Callable[[Transaction, Tenant], Mapping[str, Mapping[str, Schema]]]
 
-
-@dataclass(frozen=True, slots=True)
-class Exporter:
-    """Who is exporting. `access` is asked again for each batch, so that a revoked token stops a long export."""
-
-    tenant: Tenant
-    token_id: str
-    may_name_people: bool
-    access: Callable[[], Awaitable[MayRead]]
+@serves_http(api.EXPORT)
+async def export_ledger(request: Request, principal: Principal, query: api.ExportQuery) -> Stream:
+    """A zip of records that verifies offline. Each export is itself recorded in the log."""
+    return await request.services[Exports].download(principal, query)
 
 
 class Exports:
-    def __init__(self, ledger: Ledger, checkpoints: Checkpoints, tenant_schemas: TenantSchemas) -> None:
-        self._ledger = ledger
-        self._checkpoints = checkpoints
-        self._tenant_schemas = tenant_schemas
-        self._store = ledger.store
+    def __init__(self, services: Services) -> None:
+        self._ledger = services.ledger
+        self._store = services.store
+        self._authenticator = services.authenticator
+        self._checkpoints = services[Checkpoints]
         self._turns: WeakValueDictionary[str, asyncio.Semaphore] = WeakValueDictionary()
 
-    async def begin(
-        self, exporter: Exporter, selection: Selection, *, earlier_size: int | None = None
-    ) -> AsyncGenerator[bytes]:
-        """Put the export on the record, and return its zip, which the caller closes. It ends at the present size."""
-        _check(selection)
-        stream = self._stream(exporter, selection, earlier_size)
+    async def download(self, principal: Principal, query: api.ExportQuery) -> Stream:
+        zipped = await self.begin(principal, query)
+
+        async def close() -> None:  # A stream that its client left would otherwise keep its turn until it is collected.
+            await zipped.aclose()
+
+        headers = {"Content-Disposition": 'attachment; filename="export.zip"', "Cache-Control": "no-store"}
+        return Stream(zipped, media_type=api.EXPORT.media_type, headers=headers, background=BackgroundTask(close))
+
+    async def begin(self, principal: Principal, query: api.ExportQuery) -> AsyncGenerator[bytes]:
+        """Record the export in the log, and return its zip, which the caller closes. It ends at the present size."""
+        principal.require("audit:read")
+        stream = self._stream(principal, _selection(query), query.after_size)
         await anext(stream)  # Any refusal comes here, while the answer can still have another status.
         return stream
 
     async def _stream(
-        self, exporter: Exporter, selection: Selection, earlier_size: int | None
+        self, principal: Principal, selection: Selection, earlier_size: int | None
     ) -> AsyncGenerator[bytes]:
-        async with self._turn(exporter.token_id):
-            tenant, signed = exporter.tenant, await self._checkpoints.sign(exporter.tenant)
+        async with self._turn(principal.id):
+            tenant, signed = principal.tenant, await self._checkpoints.sign(principal.tenant)
             size = signed.checkpoint.size
             await self._require_sound(tenant, selection.from_seq or 1, min(selection.to_seq or size, size))
-            batches = self._selected(exporter, selection, size)
+            batches = self._selected(principal, selection, size)
             if not (first := await anext(batches, None)):
-                raise _nothing_matches(exporter, selection, size)
+                raise _nothing_matches(principal, selection, size)
             if selection.actor and (actor := first[0].header.actor):
-                selection = replace(selection, actor=actor.id)  # A person's pseudonym: neither place may name them.
+                selection = replace(selection, actor=actor.id)  # The log and the manifest get the pseudonym.
             details = msgspec.to_builtins(selection) | {"size": size}
             await self._ledger.change(
                 tenant,
                 lambda change: change.record_admin("ledger.exported", str(signed.checkpoint.origin), **details),
-                by=exporter.token_id,
+                by=principal.id,
             )
             yield b""
-            zipped = self._zipped(exporter, selection, _prepended(first, batches), signed, earlier_size)
+            zipped = self._zipped(principal, selection, _prepended(first, batches), signed, earlier_size)
             async with aclosing(zipped):
                 async for chunk in zipped:
                     yield chunk
 
     async def _require_sound(self, tenant: Tenant, first: int, last: int) -> None:
-        """Refuse while the answer can still say why. Damage that is not known yet breaks the download off."""
+        """Refuse known damage before the download starts. Damage that is found later breaks it off."""
         if damaged := (await self._store.read(lambda tx: read_damage(tx, tenant))).within(first, last).records:
             raise _damaged(damaged)
 
@@ -116,14 +122,14 @@ class Exports:
 
     async def _zipped(
         self,
-        exporter: Exporter,
+        principal: Principal,
         selection: Selection,
         batches: AsyncIterator[list[Record]],
         signed: Signed,
         earlier_size: int | None,
     ) -> AsyncGenerator[bytes]:
-        tenant, size, loop = exporter.tenant, signed.checkpoint.size, asyncio.get_running_loop()
-        out, subtrees = _Pipe(), PagedSubtrees(self._store, tenant)
+        tenant, size, loop = principal.tenant, signed.checkpoint.size, asyncio.get_running_loop()
+        out, subtrees = _Pipe(), _PagedSubtrees(self._store, tenant)
         writer = ExportWriter(out, subtrees.get)
         # One thread does all the writing, so that closing waits for a step that a lost client left running.
         thread = ThreadPoolExecutor(1, thread_name_prefix="factbus-export")
@@ -134,7 +140,10 @@ class Exports:
 
         try:
             async for batch in batches:
-                yield await written(_add, writer, batch, await exporter.access())
+                # Looked up again for each batch, so that a revoked token stops a long export.
+                principal = await self._authenticator.token(principal.id)
+                principal.require("audit:read")
+                yield await written(_add, writer, batch, principal)
             if writer.unaccounted:
                 # A payload removed while this ran is explained by a record that the first checkpoint predates.
                 if await self._redacted_since(tenant, size):
@@ -144,7 +153,7 @@ class Exports:
                     subtrees.forget()
                 async for batch in self._scan(tenant, writer.first_seq, size, _REDACTIONS):
                     yield await written(_account, writer, batch, size)
-            registered = await self._store.read(lambda tx: self._tenant_schemas(tx, tenant))
+            registered = await self._store.read(lambda tx: tenant_schemas(tx, tenant))
             yield await written(
                 writer.finish,
                 selection=selection,
@@ -160,10 +169,11 @@ class Exports:
             thread.submit(writer.close)
             thread.shutdown(wait=False)
 
-    async def _selected(self, exporter: Exporter, selection: Selection, size: int) -> AsyncGenerator[list[Record]]:
-        tenant, actors = exporter.tenant, {selection.actor}
+    async def _selected(self, principal: Principal, selection: Selection, size: int) -> AsyncGenerator[list[Record]]:
+        tenant, actors = principal.tenant, {selection.actor}
         runs = set(run_id_spellings(selection.execution, tenant.key)) if selection.execution else set()
-        if selection.actor and exporter.may_name_people:
+        # Without that permission, a search by name would tell anyone which pseudonym is a person's.
+        if selection.actor and principal.may("privacy:admin"):
             pseudonyms = sa.select(identities.c.token).filter_by(tenant_id=tenant.id, value=selection.actor)
             actors |= {
                 token_for(selection.actor, tenant.key),
@@ -202,6 +212,32 @@ class Exports:
         return await anext(since, None) is not None
 
 
+class _PagedSubtrees:
+    """The tree's nodes, read a page at a time. A scattered selection needs several for each record."""
+
+    def __init__(self, store: Store, tenant: Tenant) -> None:
+        self._store = store
+        self._tenant = tenant
+        self._loop = asyncio.get_running_loop()
+        self._page = lru_cache(maxsize=64)(self._fetch)
+
+    def get(self, level: int, position: int) -> bytes:
+        """Blocks, so never call it on the event loop."""
+        if hash := self._page(level, position - position % _NODES_PER_PAGE).get(position):
+            return hash
+        raise unprovable(level, position)
+
+    def forget(self) -> None:
+        """Call before asking for nodes of a larger tree than before."""
+        self._page.cache_clear()
+
+    def _fetch(self, level: int, start: int) -> dict[int, bytes]:
+        reading = self._store.read(
+            lambda tx: ProvenTree(tx, self._tenant).subtrees(level, range(start, start + _NODES_PER_PAGE))
+        )
+        return asyncio.run_coroutine_threadsafe(reading, self._loop).result()
+
+
 class _Pipe(io.BytesIO):
     """Holds what has been written until it is sent. It must not seek, or the zip would go back to mend its headers."""
 
@@ -218,11 +254,11 @@ class _Pipe(io.BytesIO):
         return content
 
 
-def _add(writer: ExportWriter, batch: list[Record], may_read: MayRead) -> None:
-    # Calling a payload erased takes the record of its erasure, which is not this caller's to see.
-    may_explain = may_read("ledger.redacted", "factbus.privacy")
+def _add(writer: ExportWriter, batch: list[Record], principal: Principal) -> None:
+    # To show that a payload was erased, the export must hold the record of the erasure, which not everyone may read.
+    may_explain = principal.may_read("ledger.redacted", "factbus.privacy")
     for record in batch:
-        is_shown = may_explain if record.payload is None else may_read(record.type, record.source)
+        is_shown = may_explain if record.payload is None else principal.may_read(record.type, record.source)
         writer.add(record, withhold=not is_shown)
 
 
@@ -237,11 +273,19 @@ async def _prepended(first: list[Record], rest: AsyncIterator[list[Record]]) -> 
         yield batch
 
 
-def _check(selection: Selection) -> None:
-    if selection.from_seq and selection.to_seq and selection.to_seq < selection.from_seq:
+def _selection(query: api.ExportQuery) -> Selection:
+    if query.from_seq and query.to_seq and query.to_seq < query.from_seq:
         raise InvalidError("to_seq is before from_seq.", field="to_seq", hint="Both are included, and count from 1.")
-    if selection.since and selection.until and selection.until <= selection.since:
+    if query.since and query.until and query.until <= query.since:
         raise InvalidError("until is not after since.", field="until", hint="A period stops just before `until`.")
+    return Selection(
+        from_seq=query.from_seq or None,
+        to_seq=query.to_seq,
+        since=query.since,
+        until=query.until,
+        execution=query.execution,
+        actor=query.actor,
+    )
 
 
 def _damaged(ranges: list[SeqRange]) -> LedgerDamagedError:
@@ -249,8 +293,8 @@ def _damaged(ranges: list[SeqRange]) -> LedgerDamagedError:
     return LedgerDamagedError(f"The log is damaged at {ranges_text(ranges)}.", hint=hint)
 
 
-def _nothing_matches(exporter: Exporter, selection: Selection, size: int) -> NotFoundError:
+def _nothing_matches(principal: Principal, selection: Selection, size: int) -> NotFoundError:
     hint = "Widen the selection. A period is of the events' own times."
-    if selection.actor and not exporter.may_name_people:
+    if selection.actor and not principal.may("privacy:admin"):
         hint = "For a person, give their pseudonym (tok_...): naming them takes privacy:admin."
     return NotFoundError(f"None of the log's {size:,} records matches.", code="empty_export", hint=hint)

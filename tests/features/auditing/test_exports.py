@@ -11,11 +11,10 @@ import sqlalchemy as sa
 
 from factbus.errors import UnauthenticatedError
 from factbus.events.payloads.built_in import LedgerRedacted
-from factbus.features.auditing.export import streaming
-from factbus.features.auditing.service import Auditing
+from factbus.features.auditing import exports
+from factbus.features.auditing.api import ExportQuery
 from factbus.ledger.tables import records
 from factbus.proofs import writer
-from factbus.proofs.manifest import Selection
 from factbus.proofs.notes import VerifierKey
 from factbus.proofs.verifier import verify_export
 from tests.proofs.sample_log import Unpacked
@@ -55,11 +54,11 @@ async def remove_payloads(server, first, last, reason):
 
 async def begin_export(server, token):
     principal = await server.services.authenticator.authenticate(f"Bearer {token}")
-    return await server.services[Auditing].export(principal, Selection(), None)
+    return await server.services[exports.Exports].begin(principal, ExportQuery())
 
 
 async def test_the_whole_log_verifies_and_its_export_is_on_the_record(auditor, owner, cli, monkeypatch):
-    monkeypatch.setattr(streaming, "_BATCH_SIZE", 7)
+    monkeypatch.setattr(exports, "_BATCH_SIZE", 7)
     monkeypatch.setattr(writer, "_EVENTS_FILE_BYTES", 10_000)
     *_, last = await auditor.publish(50)
     out = auditor.folder / "all.zip"
@@ -182,7 +181,7 @@ async def test_a_payload_blanked_in_the_database_fails_the_export(server, audito
 
 @pytest.mark.one_database
 async def test_an_erasure_in_the_middle_of_an_export_is_accounted_for(server, auditor, monkeypatch):
-    monkeypatch.setattr(streaming, "_BATCH_SIZE", 5)
+    monkeypatch.setattr(exports, "_BATCH_SIZE", 5)
     *_, last = await auditor.publish(20)
     stream = await begin_export(server, server.owner_token)
     await remove_payloads(server, 15, 16, "erased")
@@ -204,11 +203,11 @@ async def test_revoking_a_token_stops_its_export(server, owner):
 async def test_exports_take_turns_and_a_token_that_stalls_its_own_holds_up_no_other(
     server, auditor, owner, monkeypatch
 ):
-    together = await asyncio.gather(*(owner.get("/v1/ledger/export") for _ in range(3 * streaming.MAX_AT_ONCE)))
+    together = await asyncio.gather(*(owner.get("/v1/ledger/export") for _ in range(3 * exports.MAX_AT_ONCE)))
     assert {answer.status_code for answer in together} == {200}
 
-    monkeypatch.setattr(streaming, "_TURN_SECONDS", 0)
-    stalled = [await begin_export(server, server.owner_token) for _ in range(streaming.MAX_AT_ONCE)]
+    monkeypatch.setattr(exports, "_TURN_SECONDS", 0)
+    stalled = [await begin_export(server, server.owner_token) for _ in range(exports.MAX_AT_ONCE)]
     refused = await owner.get("/v1/ledger/export")
     assert (refused.status_code, refused.json()["error"]["code"]) == (429, "too_many_exports")
     assert (await auditor.verified(await server.caller("auditor"))).complete
@@ -232,7 +231,7 @@ async def test_the_manuals_first_commands_work_as_written(auditor, cli, tmp_path
 
 @pytest.mark.one_database
 async def test_abandoned_exports_hold_no_snapshot_and_no_thread(server, auditor, owner, monkeypatch):
-    monkeypatch.setattr(streaming, "_BATCH_SIZE", 20)
+    monkeypatch.setattr(exports, "_BATCH_SIZE", 20)
     await auditor.publish(300)
     stalled = await begin_export(server, server.owner_token)
     await anext(stalled)

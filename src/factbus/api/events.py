@@ -1,0 +1,60 @@
+"""Publishing and reading events. It is here, and not in a feature, because the SDK itself is built on it."""
+
+from typing import Annotated, Any, Literal
+
+from msgspec import Meta, Struct
+
+from factbus.api.operation import Operation
+from factbus.api.queries import Limit, Names, Query, Seq, Since, Until, Wait
+
+
+class Problem(Struct, frozen=True, omit_defaults=True):
+    """Why an event or a request was refused."""
+
+    code: str
+    message: str
+    field: str | None = None
+    hint: str | None = None
+
+
+class Receipt(Struct, frozen=True, omit_defaults=True, gc=False):
+    """What became of one event. A duplicate has the `seq` of the first."""
+
+    status: Literal["accepted", "duplicate", "quarantined", "rejected"]
+    id: str | None = None
+    seq: int | None = None
+    error: Problem | None = None
+
+
+class Published(Struct):
+    accepted: int
+    duplicates: int
+    rejected: int
+    quarantined: int
+    results: list[Receipt]
+
+
+class StreamQuery(Query, frozen=True):
+    from_seq: Annotated[Seq | None, Meta(description="The first position to look at.")] = None
+    type: Annotated[Names, Meta(description="A type, or `work.*`. Repeated, or with commas.")] = ()
+    source: Annotated[tuple[str, ...], Meta(max_length=100)] = ()
+    since: Since = None
+    until: Until = None
+
+
+class EventQuery(StreamQuery, frozen=True):
+    limit: Limit = 100
+    wait: Wait = 0
+    order: Annotated[Literal["asc", "desc"], Meta(description="`desc` is newest first.")] = "asc"
+
+
+class EventList(Struct):
+    items: list[Any]
+    next_seq: int
+    has_more: bool
+
+
+# Each event is checked against the caller's role and policies, by its own type and source.
+PUBLISH = Operation("POST", "/v1/events", None, Published, permission=None, is_idempotent=True)
+LIST = Operation("GET", "/v1/events", EventQuery, EventList, permission=None)
+STREAM = Operation("GET", "/v1/events/stream", StreamQuery, str, permission=None, media_type="text/event-stream")

@@ -1,1 +1,0 @@
-"""Exports of a log, streamed as a zip that verifies offline."""

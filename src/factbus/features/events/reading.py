@@ -1,0 +1,168 @@
+"""Reading events: pages, long polls and server-sent events."""
+
+import asyncio
+from collections.abc import AsyncGenerator, AsyncIterator
+from contextlib import aclosing, suppress
+from difflib import get_close_matches
+from functools import partial
+from typing import Any, NamedTuple
+
+import msgspec
+from litestar.response import Stream
+
+from factbus.access.principal import Principal
+from factbus.api import events as api
+from factbus.api.queries import MAX_SEQ
+from factbus.errors import FactbusError, InvalidError
+from factbus.events.catalog import CATALOG, CUSTOM_PREFIX
+from factbus.events.event import envelope
+from factbus.events.record import Record
+from factbus.ledger.log import growth_topic
+from factbus.ledger.queries import EVERYTHING, MAX_BATCH_BYTES, Selection, records_at, scan, weight
+from factbus.operations.handlers import serves, serves_http
+from factbus.server.http.request import Request
+from factbus.server.services import Services
+from factbus.store.store import REVISED
+
+SEARCH_SECONDS = 2
+IDLE_SECONDS = 10
+MAX_TYPES = 200
+STORED_TYPES = CATALOG.keys() - {"audit.recorded"}
+
+_LAST_ID = "Last-Event-ID"
+
+
+class RecordPage(NamedTuple):
+    records: list[Record]
+    next_seq: int
+    has_more: bool
+
+
+@serves(api.LIST)
+async def list_events(services: Services, principal: Principal, query: api.EventQuery) -> api.EventList:
+    """The events that the caller may read, each as a webhook's body. Pass `next_seq` as the next `from_seq`."""
+    selection, from_seq, limit = _selection(query), query.from_seq, query.limit
+    if query.wait and query.order == "asc":
+        page = await poll_events(
+            services, principal, selection, from_seq=from_seq or 1, limit=limit, seconds=query.wait
+        )
+    else:
+        newest_first = query.order == "desc"
+        page = await read_events(
+            services, principal, selection, from_seq=from_seq, limit=limit, newest_first=newest_first
+        )
+    return api.EventList([msgspec.Raw(envelope(record)) for record in page.records], page.next_seq, page.has_more)
+
+
+def _describe_last_id() -> dict[str, Any]:
+    return {"parameters": [{"name": _LAST_ID, "in": "header", "required": False, "schema": {"type": "integer"}}]}
+
+
+@serves_http(api.STREAM, openapi=_describe_last_id)
+async def stream_events(request: Request, principal: Principal, query: api.StreamQuery) -> Stream:
+    """The same events as server-sent events, whose ids are their `Seq`. It ends when the token is revoked."""
+    selection, last_id = _selection(query), request.headers.get(_LAST_ID)
+    check_selection(principal, selection)
+    first = _position_after(last_id) if last_id else query.from_seq or 1
+
+    async def messages() -> AsyncIterator[bytes]:
+        yield b": following\n\n"
+        try:
+            async with aclosing(follow_events(request.services, principal, selection, from_seq=first)) as pages:
+                async for page in pages:
+                    sent = (b"id: %d\ndata: %b\n\n" % (record.seq, envelope(record)) for record in page.records)
+                    yield b"".join(sent) or b": idle\n\n"
+        except FactbusError as error:
+            yield b": ended %b\n\n" % msgspec.json.encode(error.describe())
+
+    headers = {"Cache-Control": "no-store", "X-Accel-Buffering": "no"}
+    return Stream(messages(), media_type=api.STREAM.media_type, headers=headers)
+
+
+async def read_events(
+    services: Services,
+    principal: Principal,
+    selection: Selection = EVERYTHING,
+    *,
+    from_seq: int | None,
+    limit: int,
+    newest_first: bool = False,
+) -> RecordPage:
+    """Up to `limit` events from there. A long search may return fewer, or none, with `has_more` set."""
+    check_selection(principal, selection)
+    ledger, tenant = services.ledger, principal.tenant
+    size = await ledger.size(tenant)
+    step, end = (-1, 1) if newest_first else (1, size)
+    seq = min(size if from_seq is None else from_seq, size) if newest_first else from_seq or 1
+    found: list[Record] = []
+    redactions = ledger.redactions
+    loop = asyncio.get_running_loop()
+    deadline = loop.time() + SEARCH_SECONDS
+    while 1 <= seq <= size and len(found) < limit:
+        if loop.time() > deadline or sum(map(weight, found)) >= MAX_BATCH_BYTES:
+            break
+        search = partial(scan, tenant=tenant, first=seq, last=end, limit=max(limit, 100), selection=selection)
+        records, reached = await services.store.read(search)
+        found += (record for record in records if record.payload and principal.may_read(record.type, record.source))
+        seq = found[limit].seq if len(found) > limit else reached + step
+    found = found[:limit]
+    if redactions != ledger.redactions:  # Some may have been erased during the search.
+        current = await ledger.query(lambda tx: records_at(tx, tenant, [record.seq for record in found]))
+        found = [record for record in found if record.seq in current and current[record.seq].payload]
+    return RecordPage(found, seq, 1 <= seq <= size)
+
+
+async def poll_events(
+    services: Services, principal: Principal, selection: Selection, *, from_seq: int, limit: int, seconds: float
+) -> RecordPage:
+    """The next page, waiting that long for it to hold something."""
+    signals, loop = services.store.signals, asyncio.get_running_loop()
+    deadline = loop.time() + seconds
+    with signals.watch(growth_topic(principal.tenant.id), REVISED) as news:
+        while True:
+            # Looked up again each time, so that a revoked token or a new policy reaches a reader who is waiting.
+            principal = await services.authenticator.token(principal.id)
+            page = await read_events(services, principal, selection, from_seq=from_seq, limit=limit)
+            if page.records or signals.closing or loop.time() >= deadline:
+                return page
+            from_seq = page.next_seq
+            if not page.has_more:
+                with suppress(TimeoutError):
+                    async with asyncio.timeout_at(deadline):
+                        await news.wait()
+                news.clear()
+
+
+async def follow_events(
+    services: Services, principal: Principal, selection: Selection, *, from_seq: int
+) -> AsyncGenerator[RecordPage]:
+    """Pages until the server stops, with an empty one after each idle period. Raises once the token is revoked."""
+    while not services.store.signals.closing:
+        page = await poll_events(services, principal, selection, from_seq=from_seq, limit=500, seconds=IDLE_SECONDS)
+        from_seq = page.next_seq
+        yield page
+
+
+def check_selection(principal: Principal, selection: Selection) -> None:
+    principal.require_event_reader()
+    for name in selection.types:
+        if name in STORED_TYPES or name.startswith(CUSTOM_PREFIX) or name.endswith("*"):
+            continue
+        if name in CATALOG:
+            hint = "It is made for webhooks. Read the records themselves from /v1/ledger/records."
+        else:
+            nearest = get_close_matches(name[:100], STORED_TYPES, n=1)
+            hint = f"Did you mean {nearest[0]}?" if nearest else "See /v1/m/eventing/event-types."
+        raise InvalidError("The log holds no such type of event.", field="type", hint=hint)
+
+
+def _selection(query: api.StreamQuery) -> Selection:
+    if len(query.type) > MAX_TYPES:
+        raise InvalidError(f"A query may name {MAX_TYPES} types.", field="type", hint="Use a pattern, such as work.*.")
+    return Selection(types=query.type, sources=query.source, since=query.since, until=query.until)
+
+
+def _position_after(last_id: str) -> int:
+    if not (last_id.isdecimal() and len(last_id) < 17 and int(last_id) <= MAX_SEQ):
+        raise InvalidError(f"{_LAST_ID} is not an event's Seq.", field=_LAST_ID, hint="Send the last `id` received.")
+    return int(last_id) + 1
