@@ -1,4 +1,4 @@
-"""A verifier that follows docs/reference/ledger-format.md and imports nothing of factbus. It trusts the zip to be small."""
+"""A verifier of docs/reference/ledger-format.md that imports nothing of factbus. It trusts the zip to be small."""
 
 import json
 from base64 import b64decode

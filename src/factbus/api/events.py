@@ -49,7 +49,7 @@ class EventQuery(StreamQuery, frozen=True):
 
 
 class EventList(Struct):
-    items: list[Any]
+    items: list[dict[str, Any]]
     next_seq: int
     has_more: bool
 

@@ -11,8 +11,7 @@ from factbus.events.catalog import CATALOG, read_permission
 from factbus.events.record import Record, decode_header
 from factbus.features.auditing import api as auditing
 from factbus.features.events.reading import STORED_TYPES, RecordPage, poll_events, read_events
-from factbus.features.webhooks.history import History
-from factbus.features.webhooks.subscriptions import Subscriptions
+from factbus.features.webhooks import api as webhooks
 from factbus.ledger.damage import LedgerDamagedError
 from factbus.ledger.queries import Selection
 from factbus.proofs.checkpoint import Checkpoint
@@ -69,8 +68,9 @@ async def show_event(ctx: PageContext, seq: str) -> Html:
     record = await _record(ctx, position) if position else None
     if record is None:
         raise NotFoundError("There is no such event.", hint="It may belong to another tenant.")
-    deliveries = await if_allowed(services[History].list(principal, PageRequest(), event_seq=record.seq))
-    subscriptions = await services[Subscriptions].list(principal, PageRequest(MAX_LIMIT)) if deliveries else None
+    of_event = webhooks.DeliveryQuery(event_seq=record.seq)
+    deliveries = await if_allowed(services.call(webhooks.LIST_DELIVERIES, principal, of_event))
+    subscriptions = await services.call(webhooks.LIST, principal, PageRequest(MAX_LIMIT)) if deliveries else None
     try:
         inclusion, unproven = await _inclusion(ctx, record), None
     except FactbusError as error:

@@ -51,7 +51,8 @@ async def list_events(services: Services, principal: Principal, query: api.Event
         page = await read_events(
             services, principal, selection, from_seq=from_seq, limit=limit, newest_first=newest_first
         )
-    return api.EventList([msgspec.Raw(envelope(record)) for record in page.records], page.next_seq, page.has_more)
+    bodies: list[Any] = [msgspec.Raw(envelope(record)) for record in page.records]
+    return api.EventList(bodies, page.next_seq, page.has_more)
 
 
 def _describe_last_id() -> dict[str, Any]:
