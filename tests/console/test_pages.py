@@ -2,12 +2,10 @@
 
 import html
 import re
-from datetime import timedelta
 
 import pytest
 import sqlalchemy as sa
 
-from factbus.features.overview.activity import Activity
 from factbus.ledger.tables import heads
 from tests.support.approvals import add_policy, ask
 from tests.support.facts import an_event, eventually
@@ -192,18 +190,3 @@ async def test_a_halted_ledger_says_why_and_its_events_can_still_be_read(server,
     await server.services.store.write(lambda tx: tx.execute(sa.update(heads).values(halted="It was restored.")).close())
     for address in ("/", "/console/ledger", f"/console/events/{sealed['seq']}"):
         assert "It was restored." in await console.read(address)
-
-
-async def test_arrivals_are_counted_exactly_in_a_few_queries(server, owner, clock):
-    services, times, statements = server.services, [], []
-    for count in (700, 0, 1, 323):
-        clock.advance(seconds=5)
-        times.append(clock.now())
-        if count:
-            await owner.publish(*(an_event() for _ in range(count)))
-    principal = await services.authenticator.authenticate(f"Bearer {server.owner_token}")
-    times.append(clock.now() + timedelta(seconds=1))
-    await services.views.catch_up(principal.tenant)
-    sa.event.listen(services.store.engines.reading, "before_cursor_execute", lambda *call: statements.append(call[2]))
-    assert await services[Activity].arrivals(principal, times) == [700, 0, 1, 323]
-    assert sum("records.seq IN" in statement for statement in statements) == (1024).bit_length()

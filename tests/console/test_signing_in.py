@@ -5,8 +5,8 @@ import asyncio
 import pytest
 import sqlalchemy as sa
 
-from factbus.server.console import ROUTES
 from factbus.server.console.tables import passes
+from factbus.server.http.app import build_app
 
 SIGN_IN = "/console/sign-in"
 
@@ -103,7 +103,7 @@ async def test_a_token_that_is_wrong_or_reads_nothing_is_told_why(server, visit)
 
 @pytest.mark.one_database
 async def test_every_form_needs_this_sessions_token_and_our_own_origin(server, visit, console):
-    forms = [route.path.replace("{id:str}", "1") for route in ROUTES[0].routes if "POST" in route.methods]
+    forms = [route.path.replace("{id:str}", "1") for route in build_app().routes if "POST" in route.methods]
     forms = [path for path in forms if path.startswith("/console/") and path != SIGN_IN]
     own, anothers = await console.csrf(), await (await visit(server.owner_token)).csrf()
     assert len(forms) > 15

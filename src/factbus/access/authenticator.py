@@ -1,11 +1,11 @@
-"""From a token to a principal, at the cost of a dictionary lookup until something changes."""
+"""Finding the principal for a token. Results are cached until a token or a policy changes."""
 
 from collections.abc import Sequence
 from datetime import datetime
 
 import sqlalchemy as sa
 
-from factbus.access.cedar import Identity, Kind, Rules
+from factbus.access.cedar import Identity, PrincipalKind, Rules
 from factbus.access.policies import enabled_specs
 from factbus.access.principal import Principal
 from factbus.access.roles import permissions_of
@@ -123,7 +123,7 @@ def _unexpired(principal: Principal, now: datetime) -> Principal:
     return principal
 
 
-def _kind(token: Row) -> Kind:
+def _kind(token: Row) -> PrincipalKind:
     if token.agent or token.role == "agent":
         return "agent"
     return "user" if token.user else "service"

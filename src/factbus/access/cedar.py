@@ -13,7 +13,7 @@ from factbus.errors import InvalidError
 MAX_POLICY_CHARACTERS = 16_384
 MAX_BRACKETS = 150
 
-Kind = Literal["user", "agent", "service", "subscription"]
+PrincipalKind = Literal["user", "agent", "service", "subscription"]
 
 _ACTIONS = ", ".join(f'"{permission}"' for permission in PERMISSIONS)
 _SCHEMA = f"""
@@ -28,7 +28,7 @@ class Identity(Struct, frozen=True):
     """A principal, as a policy sees it."""
 
     role: str
-    kind: Kind
+    kind: PrincipalKind
     name: str
 
 

@@ -1,4 +1,4 @@
-"""Whoever is asking, and the one check that every read and write goes through."""
+"""The caller, and the permission check that every read and write goes through."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -51,7 +51,7 @@ class Principal:
 
     def require(self, permission: str, type: str = "", source: str = "") -> None:
         if denial := self.denial(permission, type, source):
-            raise ForbiddenError(denial.reason, hint=_cure(denial, permission))
+            raise ForbiddenError(denial.reason, hint=_hint(denial, permission))
 
     def require_role(self, permission: str) -> None:
         """For a request that then checks each event against the policies, with its own type and source."""
@@ -64,7 +64,7 @@ class Principal:
             raise ForbiddenError(f"The role {self.role} may read no events.", hint="Use a viewer's token.")
 
     def require_covers(self, role: str, *, field: str = "role") -> None:
-        """Nobody may make or steer something that holds more than they do."""
+        """Nobody may make or control something that holds more than they do."""
         if beyond := permissions_of(role) - self.permissions:
             raise ForbiddenError(
                 f"The role {role} holds {min(beyond)}, which your token does not.",
@@ -73,7 +73,7 @@ class Principal:
             )
 
 
-def _cure(denial: Denial, permission: str) -> str:
+def _hint(denial: Denial, permission: str) -> str:
     if denial.code != "rbac_denied":
         return "An admin can review it with `factbus policies list`."
     if role := least_role_with(permission):

@@ -6,10 +6,9 @@ import os
 import signal
 import sys
 import threading
-import tomllib
 from contextlib import suppress
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 import structlog
 import uvloop
@@ -17,16 +16,16 @@ from cyclopts import App, ArgumentCollection, Parameter
 from cyclopts.config import Dict, Env
 
 from factbus.cli import UsageError
+from factbus.cli.installation import read_config
 from factbus.cli.options import Json, new_app
 from factbus.cli.output import print_json, say
 from factbus.errors import InvalidError, UnavailableError
-from factbus.server.console.sessions import Sessions
+from factbus.server.console.sessions import sign_in_link
 from factbus.server.logs import configure_logs
 from factbus.server.running import run_server
 from factbus.server.services import Services
 from factbus.server.settings import Settings
 from factbus.store.files import OWNER_TOKEN_FILE
-from factbus.text import decode_text
 
 SHUTDOWN_SECONDS = 40
 
@@ -85,7 +84,7 @@ async def _greet(services: Services, *, json: bool) -> None:
     if services.is_new:
         with suppress(UnavailableError):  # the server is already serving, and a link is not worth stopping it for
             owner = await services.authenticator.authenticate(f"Bearer {(folder / OWNER_TOKEN_FILE).read_text()}")
-            console = await services[Sessions].link(owner)
+            console = await sign_in_link(services, owner)
     if json:
         print_json(
             {"url": services.url, "grpc": services.grpc_address, "data": str(folder), "console": console}, line=True
@@ -105,24 +104,10 @@ def _read_environment_then_file(_app: App, commands: tuple[str, ...], arguments:
     Env("FACTBUS_", command=False)(app, commands, arguments)
     file, _, _ = arguments.match("--config")
     if file.tokens:
-        # An option is `grpc-listen` as a flag, and most people write `grpc_listen` in a file.
-        options = _read_config(Path(file.tokens[0].value).expanduser())
-        spelt = {name.replace("_", "-"): value for name, value in options.items()}
-        if isinstance(delays := spelt.get("retry-delays"), list):
-            spelt["retry-delays"] = ",".join(map(str, delays))
-        Dict(spelt, source=file.tokens[0].value, use_commands_as_keys=False)(app, commands, arguments)
-
-
-def _read_config(path: Path) -> dict[str, Any]:
-    try:
-        return tomllib.loads(decode_text(path.read_bytes(), path))
-    except InvalidError as error:
-        raise UsageError(error.message, field="config", hint=error.hint) from None
-    except OSError as error:
-        raise UsageError(f"{path} cannot be read: {error.strerror}.", field="config", hint="Check the path.") from None
-    except tomllib.TOMLDecodeError as error:
-        hint = 'Write one option a line, with text in straight quotes: retain = "90d".'
-        raise UsageError(f"{path} is not TOML: {error}.", field="config", hint=hint) from None
+        options = read_config(Path(file.tokens[0].value).expanduser())
+        if isinstance(delays := options.get("retry-delays"), list):
+            options["retry-delays"] = ",".join(map(str, delays))
+        Dict(options, source=file.tokens[0].value, use_commands_as_keys=False)(app, commands, arguments)
 
 
 app.config = [_read_environment_then_file]

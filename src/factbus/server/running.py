@@ -11,11 +11,8 @@ from factbus.bus.nats import NatsBus
 from factbus.bus.protocol import Bus
 from factbus.clock import Clock
 from factbus.errors import UnavailableError
-from factbus.features.privacy.revocations import Revocations
-from factbus.operations.erasure import erase_from_answers
 from factbus.operations.idempotency import PRUNE_TIMER, prune_answer
 from factbus.operations.running import Commands
-from factbus.server.console.sessions import Sessions
 from factbus.server.feature import start_features
 from factbus.server.http import listener
 from factbus.server.services import Services
@@ -41,11 +38,10 @@ async def run_server(settings: Settings, clock: Clock | None = None) -> AsyncIte
         services.url = listener.url_of(socket, settings)
         await _start_core(services)
         await start_features(services)
-        await services[Revocations].repeat_undone()
-        services[Revocations].warn_once_if_unknown()
-        await services.exits.enter_async_context(
-            services.bus
-        )  # last, so that it drains while its handlers can still write
+        for prepare in services.before_serving:
+            await prepare()
+        # Entered last, so that the bus drains while its handlers can still write.
+        await services.exits.enter_async_context(services.bus)
         stack.push_async_callback(services.tasks.resign)
         await stack.enter_async_context(running(services.tasks.run))
         for listen in services.listeners:
@@ -75,14 +71,13 @@ async def _start_core(services: Services) -> None:
         with suppress(UnavailableError):
             await services.authenticator.save_last_seen()
 
+    services.provide(services.store)
     await services.ledger.load_sizes()
     if services.store.is_shared:
         await services.run_in_background(services.ledger.keep_up_with_other_servers)
     services.timers.handlers[PRUNE_TIMER] = prune_answer
     services.tasks.add("timers", services.timers.run)
-    services.erasers.append(erase_from_answers)
     services.provide(Commands(services.ledger, services.timers, services.authenticator))
-    services.provide(Sessions(services.store, services.authenticator, services.public_url))
     services.exits.push_async_callback(save_last_seen)
     await services.run_in_background(services.authenticator.keep_saving_last_seen)
 

@@ -11,8 +11,8 @@ import pytest
 
 from factbus.events.catalog import CATALOG
 from factbus.events.schemas import schema_of
-from factbus.features.backups.scratch import scratch_folder
-from factbus.features.privacy.stored_text import rows_of
+from factbus.features.privacy.copies import scratch_folder
+from factbus.features.privacy.search import rows_of
 from factbus.store.copying import copy_to_postgres
 from tests.support.facts import PAYLOADS, TIME, an_event, eventually
 

@@ -1,6 +1,6 @@
 import pytest
 
-from factbus.features.tokens.recovery import recover_owner
+from factbus.features.tokens.tenants import recover_owner
 from tests.support.facts import an_event
 
 

@@ -1,21 +1,29 @@
-"""Putting a backup back, and leaving the server what it needs to notice that the log has gone backwards."""
+"""Restoring a backup, halting the logs that it takes backwards, and repeating later revocations and erasures."""
 
 import asyncio
 from collections.abc import Sequence
+from contextlib import AsyncExitStack, suppress
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import NamedTuple
 
 import sqlalchemy as sa
 
+from factbus.bus.memory import MemoryBus
 from factbus.clock import Clock
 from factbus.errors import ConflictError, InvalidError
 from factbus.features.backups.saving import Advance, Backup, transaction, unpack
+from factbus.features.privacy.after_restore import RepeatedActs, repeat_undone
+from factbus.features.privacy.copies import SET_ASIDE_PREFIX, STAGING_PREFIX
+from factbus.features.privacy.journal import RevocationJournal, read_acts, undone_acts
 from factbus.ledger.append import LogHaltedError
 from factbus.ledger.log import Ledger
 from factbus.ledger.signing.checkpoints import Checkpoints
 from factbus.ledger.signing.kept import KeptCheckpoints
 from factbus.proofs.checkpoint import Checkpoint
+from factbus.server.feature import start_features
+from factbus.server.services import Services
+from factbus.server.settings import Settings
 from factbus.store.engines import postgres_engines, sqlite_engines
 from factbus.store.files import (
     DATABASE_FILE,
@@ -29,9 +37,6 @@ from factbus.store.opening import migrating, open_store
 from factbus.store.tables import installation, servers
 from factbus.store.transfer import copy_tables
 from factbus.store.vault import MasterKeyError
-
-STAGING_PREFIX = ".restoring-"
-SET_ASIDE_PREFIX = "replaced-"
 
 
 class Restored(NamedTuple):
@@ -90,6 +95,36 @@ def restore(
         for checkpoint in checkpoints:
             kept.keep(checkpoint)
     return restored._replace(set_aside=aside if aside.exists() else None)
+
+
+def note_revocations(settings: Settings) -> None:
+    """Bring the journal up to date from the database that is about to be replaced, if there is one that can be read."""
+    file = settings.folder / DATABASE_FILE
+    if not (settings.database or file.exists()):
+        return
+    engines = postgres_engines(settings.database) if settings.database else sqlite_engines(file)
+    with suppress(sa.exc.DBAPIError), transaction(engines, reading=True) as tx:
+        if id := tx.scalar(sa.select(installation.c.id)):
+            RevocationJournal(settings.folder, id).add(read_acts(tx, {})[0])
+
+
+async def repeat_revocations(settings: Settings, backup: Backup) -> tuple[RepeatedActs, bool]:
+    """What was repeated on the restored database, and whether that is known to be everything since the backup."""
+    journal = RevocationJournal(settings.folder, backup.installation)
+    async with (
+        open_store(settings.folder, database=settings.database, key_file=settings.key_file) as store,
+        AsyncExitStack() as exits,
+    ):
+        if not journal.path.exists():
+            with journal.editing() as contents:
+                contents.known_since = store.clock.now()
+        contents, repeated = journal.read(), RepeatedActs()
+        if await store.read(lambda tx: undone_acts(tx, contents)):
+            services = Services(settings, store, MemoryBus(), exits)
+            await services.ledger.load_sizes()
+            await start_features(services)
+            repeated = await repeat_undone(services)
+    return repeated, contents.known_since is None or contents.known_since < backup.created_at
 
 
 async def _compare(staged: Path, key_file: Path, backup: Backup, known: list[Checkpoint], *, accept: bool) -> Restored:

@@ -14,7 +14,7 @@ from msgspec import Struct
 
 from factbus.clock import Clock
 from factbus.errors import FactbusError, InvalidError, NotFoundError
-from factbus.features.backups.scratch import scratch_folder
+from factbus.features.privacy.copies import scratch_folder
 from factbus.ledger.tables import heads, tenants
 from factbus.store.engines import Engines, postgres_engines, sqlite_engines
 from factbus.store.files import DATABASE_FILE, MASTER_KEY_FILE, move_durably

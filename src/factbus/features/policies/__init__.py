@@ -1,1 +1,1 @@
-"""TODO: say in a line what this feature is."""
+"""Access policies, which narrow what a role may do, and approval policies, which say when an agent must ask."""

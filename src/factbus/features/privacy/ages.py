@@ -31,7 +31,7 @@ _BATCH_SIZE = 5000
 
 
 @dataclass(frozen=True)
-class Limits:
+class ExpiryLimits:
     """What one reading of the clocks says is old enough."""
 
     now: datetime
@@ -43,7 +43,7 @@ class Limits:
     cutoff_outside_log: datetime | None  # for what has a time but no position: it must pass both tests
 
 
-def read_clocks(tx: Transaction, tenant: Tenant, *, uptime_at_least: timedelta, age: timedelta) -> Limits:
+def read_clocks(tx: Transaction, tenant: Tenant, *, uptime_at_least: timedelta, age: timedelta) -> ExpiryLimits:
     """Store a reading, and drop those that are too old to matter. Another server's may show a longer uptime."""
     size, reading = read_head(tx, tenant, lock=True).size, clock_readings.c
     ours = reading.tenant_id == tenant.id
@@ -70,7 +70,7 @@ def read_clocks(tx: Transaction, tenant: Tenant, *, uptime_at_least: timedelta, 
         by_uptime = tx.scalar(sa.select(reading.size).where(ours, reading.uptime == oldest))
         earliest = tx.scalar(sa.select(sa.func.min(reading.wall_time)).where(ours, reading.uptime > oldest))
         outside_log = min(cutoff, earliest)
-    return Limits(tx.now, size, uptime * _MICROSECOND, unexplained, by_uptime, cutoff, outside_log)
+    return ExpiryLimits(tx.now, size, uptime * _MICROSECOND, unexplained, by_uptime, cutoff, outside_log)
 
 
 class ArrivalScan:
@@ -83,7 +83,7 @@ class ArrivalScan:
         self._position = max(after - 1, 0)  # The record at `after` is read again, for its times alone.
         self._latest = datetime.fromtimestamp(0, UTC)  # the latest time that the log shows to have been reached
 
-    def advance(self, tx: Transaction, limits: Limits) -> bool:
+    def advance(self, tx: Transaction, limits: ExpiryLimits) -> bool:
         """Look at the next records, and say whether to go on."""
         query = sa.select(*records.c["seq", "event_time", "header"]).filter_by(tenant_id=self._tenant.id)
         rows = tx.rows(query.where(records.c.seq > self._position).order_by(records.c.seq).limit(_BATCH_SIZE))

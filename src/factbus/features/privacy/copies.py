@@ -4,22 +4,29 @@ They are: the copy made before a migration, what `restore --replace` sets aside,
 PostgreSQL, and the working folder of a backup or a restore that was killed.
 """
 
+import fcntl
+import os
 import sqlite3
 from collections.abc import Iterator
-from contextlib import closing, suppress
+from contextlib import closing, contextmanager, suppress
 from datetime import datetime
 from pathlib import Path
 from shutil import rmtree
+from tempfile import TemporaryDirectory
 
 import structlog
 
 from factbus.events.mentions import Mentions
-from factbus.features.backups.restoring import SET_ASIDE_PREFIX, STAGING_PREFIX
-from factbus.features.backups.scratch import delete_abandoned
-from factbus.features.privacy.stored_text import as_json
+from factbus.features.privacy.search import as_json
 from factbus.ledger.tenants import Tenant
 from factbus.store.files import DATABASE_FILE, FolderInUseError, lock_folder
 from factbus.store.store import Store
+
+STAGING_PREFIX = ".restoring-"
+SET_ASIDE_PREFIX = "replaced-"
+
+_SCRATCH_PREFIX = ".factbus-"
+_LINKS_FOLDER = "backing-up"
 
 log = structlog.get_logger()
 
@@ -68,9 +75,51 @@ class DatabaseCopies:
 
     def delete_abandoned(self) -> None:
         """No restore can be under way, since it refuses a database that a server is using."""
-        delete_abandoned(self._data)
+        _delete_scratch(self._data)
         for folder in self._data.glob(f"{STAGING_PREFIX}*"):
             rmtree(folder, ignore_errors=True)
+
+
+@contextmanager
+def scratch_folder(beside: Path, data: Path) -> Iterator[Path]:
+    """A backup's private working folder, locked while in use. A link in the data folder lets a server find it."""
+    _delete_scratch(data, beside)
+    with TemporaryDirectory(dir=beside, prefix=_SCRATCH_PREFIX) as name, _locked(Path(name)):
+        folder = Path(name).absolute()
+        link = data / _LINKS_FOLDER / folder.name
+        with suppress(OSError):  # a backup needs only to read the data folder
+            link.parent.mkdir(mode=0o755, exist_ok=True)
+            link.symlink_to(folder)
+        yield folder
+    _delete_scratch(data)
+
+
+def _delete_scratch(data: Path, *others: Path) -> None:
+    """Delete what killed backups left in these folders, and wherever the data folder links to."""
+    links = [link for link in _scratch_in(data / _LINKS_FOLDER) if link.is_symlink()]
+    for folder in (*(link.readlink() for link in links), *(it for each in (data, *others) for it in _scratch_in(each))):
+        with suppress(OSError):  # it is in use, or somebody else's
+            if folder.name.startswith(_SCRATCH_PREFIX) and (folder / DATABASE_FILE).exists():
+                with _locked(folder, fcntl.LOCK_NB):
+                    rmtree(folder)
+    for link in links:
+        with suppress(OSError):
+            if not link.exists():
+                link.unlink()
+
+
+def _scratch_in(folder: Path) -> list[Path]:
+    return list(folder.glob(f"{_SCRATCH_PREFIX}*"))
+
+
+@contextmanager
+def _locked(folder: Path, flags: int = 0) -> Iterator[None]:
+    descriptor = os.open(folder, os.O_RDONLY)
+    try:
+        fcntl.flock(descriptor, fcntl.LOCK_EX | flags)
+        yield
+    finally:
+        os.close(descriptor)
 
 
 def _open(path: Path) -> sqlite3.Connection:

@@ -1,31 +1,30 @@
-"""Wires erasure, retention, and the journal that carries revocations and erasures over a restore."""
+"""Erasure, retention and the journal of revocations on the server."""
 
+from functools import partial
+
+from factbus.access.tokens import Revoker
+from factbus.features.privacy import erasure
+from factbus.features.privacy.after_restore import repeat_undone
 from factbus.features.privacy.copies import DatabaseCopies
-from factbus.features.privacy.erasure import Privacy
-from factbus.features.privacy.journal import RevocationJournal
+from factbus.features.privacy.journal import JournalWriter
 from factbus.features.privacy.retention import Retention
-from factbus.features.privacy.revocations import Revocations
-from factbus.features.tokens.service import Tokens
+from factbus.operations.erasure import erase_from_answers
 from factbus.server.feature import Feature
 from factbus.server.services import Services
 
 
 async def start(services: Services) -> None:
-    folder, quarantine = services.settings.folder, services.intake.quarantine
-    copies = DatabaseCopies(folder, services.store)
+    copies = services.provide(DatabaseCopies(services.settings.folder, services.store))
     copies.delete_abandoned()
-    privacy = services.provide(
-        Privacy(services.ledger, services.views, services[Tokens], quarantine, copies, services.erasers)
-    )
-    journal = RevocationJournal(folder, services.store.installation_id)
-    revocations = services.provide(Revocations(services.ledger, journal, services[Tokens], privacy, copies))
-    services[Tokens].after_revoke.append(revocations.note_new)
-    privacy.after_erase.append(revocations.note_new)
-    await services.run_in_background(revocations.keep_current)
+    services.provide(erasure.ErasureLock())
+    writer = services.provide(JournalWriter(services.ledger, services.settings.folder, copies))
+    services[Revoker].after_revoke.append(writer.catch_up)
+    services.before_serving += [partial(repeat_undone, services), writer.warn_once_if_incomplete]
+    await services.run_in_background(writer.keep_current)
     if age := services.settings.retention:
-        retention = Retention(services.ledger, services.views, quarantine, copies, age)
+        retention = Retention(services.ledger, services.views, services.intake.quarantine, copies, age)
         await retention.start()
         services.tasks.add("retention", retention.run)
 
 
-FEATURE = Feature(start=start)
+FEATURE = Feature(services=[erasure], erasers=[erase_from_answers], start=start)

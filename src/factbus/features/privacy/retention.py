@@ -9,10 +9,9 @@ import sqlalchemy as sa
 import structlog
 
 from factbus.events.payloads import FindingReport
-from factbus.features.privacy.ages import ArrivalScan, Limits, read_clocks
+from factbus.features.privacy.ages import ArrivalScan, ExpiryLimits, read_clocks
 from factbus.features.privacy.copies import DatabaseCopies
-from factbus.features.privacy.files import clean_files
-from factbus.features.privacy.removal import BATCH_SIZE, remove_payloads, settle_views
+from factbus.features.privacy.removal import BATCH_SIZE, clean_files, remove_payloads, settle_views
 from factbus.intake.quarantine import Quarantine
 from factbus.ledger.append import LogHaltedError
 from factbus.ledger.change import Change
@@ -26,7 +25,7 @@ from factbus.store.leased_tasks import LeasedTask
 from factbus.store.transaction import Transaction
 
 MAX_RECORDS_TO_REWRITE = 100_000  # a larger database would stop its writers for too long, every hour
-REPORTED_JUMP = timedelta(days=7)  # a server that is off for a weekend is no news
+REPORTED_JUMP = timedelta(days=7)  # a server may well be off for a weekend
 
 _EXPIRED = "retention"
 _SCANNED = "retention/scanned"
@@ -71,8 +70,8 @@ class Retention:
             # Sooner at first, or a server that never runs for a whole interval would count no uptime.
             await clock.sleep(min(max(clock.monotonic() - began, 60), self._interval_seconds))
 
-    async def _read_clocks(self, tenant: Tenant, task: LeasedTask | None) -> Limits:
-        def read(tx: Transaction) -> tuple[Limits, float]:
+    async def _read_clocks(self, tenant: Tenant, task: LeasedTask | None) -> ExpiryLimits:
+        def read(tx: Transaction) -> tuple[ExpiryLimits, float]:
             if task:
                 task.check(tx)
             at, was_running = self._store.clock.monotonic(), tenant.id in self._last_read
@@ -109,7 +108,7 @@ class Retention:
                 self._files_are_clean = False
         await settle_views(self._views, tenant)
 
-    async def _scan(self, tenant: Tenant, limits: Limits) -> int:
+    async def _scan(self, tenant: Tenant, limits: ExpiryLimits) -> int:
         """The last record that is old enough by the wall clock."""
         if tenant.id not in self._scans:
             after = await self._store.read(lambda tx: read_cursor(tx, tenant, _SCANNED))

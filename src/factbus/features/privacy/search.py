@@ -1,8 +1,9 @@
-"""Finding the records that concern one person."""
+"""Finding one person in the log, and reading any table as text in which to look for a name."""
 
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
+from typing import Any
 
 import msgspec
 import sqlalchemy as sa
@@ -19,7 +20,7 @@ from factbus.store.transaction import Row, Transaction
 BATCH_SIZE = 1000
 
 _PARTS = ("header", "payload", "extensions")
-_SENDERS_WORDS_IN_HEADER = (
+_HEADER_FIELDS_FROM_SENDER = (
     "event_id",
     "execution_id",
     "parent_event_id",
@@ -31,7 +32,7 @@ _SENDERS_WORDS_IN_HEADER = (
 
 
 @dataclass
-class Search:
+class PersonSearch:
     """One person's names and pseudonyms, and what has been found of them so far."""
 
     tenant: Tenant
@@ -48,41 +49,63 @@ class Search:
         self.person = Mentions(self.name)
         self.spellings = {self.name}
         self._stand_ins = Mentions(*stand_ins)
-        self._clues = [msgspec.json.encode(clue).decode()[1:-1].casefold() for clue in (self.name, *stand_ins)]
+        self._needles = [msgspec.json.encode(needle).decode()[1:-1].casefold() for needle in (self.name, *stand_ins)]
 
     def look_through(self, tx: Transaction, first: int) -> None:
         columns = *records.c["seq", "type"], *(as_stored(records.c[name]).label(name) for name in _PARTS)
         batch = records.c.seq.between(first, first + BATCH_SIZE - 1), records.c.type.not_in(KEPT_FOR_EVER)
         for row in tx.execute(sa.select(*columns).filter_by(tenant_id=self.tenant.id).where(*batch)):
             text = b"".join(filter(None, (row.header, row.payload, row.extensions))).decode(errors="replace").casefold()
-            if any(clue in text for clue in self._clues):
+            if any(needle in text for needle in self._needles):
                 try:
                     self._examine(row)
                 except (ValueError, AttributeError):  # a damaged record, which holds the name somewhere
-                    self._take(row)
+                    self._add(row)
 
     def _examine(self, row: Row) -> None:
         members = msgspec.json.decode(row.header)
         actor = members.get("actor", {})
-        header = [actor.get("id"), actor.get("credential_id"), *map(members.get, _SENDERS_WORDS_IN_HEADER)]
+        header = [actor.get("id"), actor.get("credential_id"), *map(members.get, _HEADER_FIELDS_FROM_SENDER)]
         body = [msgspec.json.decode(part) for part in (row.payload, row.extensions) if part]
         in_header = set(self.person.spellings_in(header))
         spellings = in_header | set(self.person.spellings_in(body))
         self.spellings |= spellings
         self.headers += bool(in_header)
         if body and (spellings or self._stand_ins.found_in([header, body])):
-            self._take(row)
+            self._add(row)
 
-    def _take(self, row: Row) -> None:
+    def _add(self, row: Row) -> None:
         self.seqs.append(row.seq)
         self.types[row.type] += 1
 
 
-def start_search(tx: Transaction, tenant: Tenant, subject: str, stand_ins: Iterable[str] = ()) -> Search:
+def start_search(tx: Transaction, tenant: Tenant, subject: str, stand_ins: Iterable[str] = ()) -> PersonSearch:
     """The subject is a name, or a pseudonym from the log."""
     known = sa.select(*identities.c["token", "value"]).filter_by(tenant_id=tenant.id)
     resolved = tx.row(known.filter_by(token=subject))
     name = resolved.value if resolved else subject
     person = Mentions(name)
     tokens = {token for token, value in tx.execute(known) if person.found_in(value)}
-    return Search(tenant, name, {token_for(subject, tenant.key), *tokens, *stand_ins})
+    return PersonSearch(tenant, name, {token_for(subject, tenant.key), *tokens, *stand_ins})
+
+
+def as_json(value: object) -> Any:
+    """A column's value decoded if it is a JSON document, and otherwise as text. Numbers and the like are None."""
+    if not isinstance(value, str | bytes):
+        return None
+    text = value if isinstance(value, str) else value.decode(errors="replace")
+    try:
+        return msgspec.json.decode(text) if text.startswith(("{", "[")) else text
+    except msgspec.DecodeError:
+        return text
+
+
+def rows_of(tx: Transaction, tenant: Tenant) -> Iterator[list[Any]]:
+    """Every row of every table that belongs to the tenant."""
+    tables = sa.MetaData()
+    tables.reflect(tx.connection)
+    for table in tables.tables.values():
+        if "tenant_id" in table.c:
+            query = sa.select(table).filter_by(tenant_id=tenant.id).execution_options(yield_per=500)
+            with tx.execute(query) as rows:
+                yield from (list(map(as_json, row)) for row in rows)

@@ -1,4 +1,4 @@
-"""What retention remembers of the passing of time."""
+"""The clock readings from which retention tells how old records are."""
 
 from sqlalchemy import Table
 

@@ -1,1 +1,1 @@
-"""TODO: say in a line what this feature is."""
+"""Tokens and tenants: who can call the server, and whose log they use."""

@@ -1,4 +1,4 @@
-"""What a page is handed: its server, who is looking, and what they sent."""
+"""What a page function is given: the server, the signed-in token, and the request's query and form."""
 
 import hmac
 import re
@@ -44,7 +44,7 @@ class PageContext:
     query: dict[str, str]
     form: dict[str, str] = field(default_factory=dict)
     error: FactbusError | None = None
-    damage: str | None = None  # where the log is damaged, which every page says
+    damage: str | None = None  # where the log is damaged, shown on every page
 
     @cached_property
     def now(self) -> datetime:
@@ -56,7 +56,7 @@ class PageContext:
 
     @property
     def roles(self) -> list[str]:
-        """Those that hold no more than the visitor, who may therefore hand them out."""
+        """The roles that this token may hand out: those that hold no more than it does."""
         return [role for role, permissions in ROLES.items() if permissions <= self.principal.permissions]
 
     @property
@@ -64,7 +64,7 @@ class PageContext:
         return PageRequest(PAGE_SIZE, self.query.get("cursor"))
 
     def url(self, path: str | None = None, **changes: object) -> str:
-        """This page's address with some parameters changed, or removed by None. It starts again from the top."""
+        """This page's address with some parameters changed, or removed by None. It drops the cursor."""
         kept = {name: value for name, value in self.query.items() if name not in {"cursor", "done"}}
         query = urlencode({name: value for name, value in (kept | changes).items() if value is not None})
         return (path or self.path) + (f"?{query}" if query else "")

@@ -1,4 +1,4 @@
-"""Filling in templates, and the headers that keep whatever they quote from running."""
+"""Rendering templates, with headers that stop any script in the text that they show."""
 
 from pathlib import Path
 from typing import Any

@@ -1,4 +1,4 @@
-"""What every page and form has in common: a session, a check against forgery, and failures that explain themselves."""
+"""The routes of pages and forms: the session, the check against forged forms, and the page that shows an error."""
 
 import hmac
 from collections.abc import Awaitable, Callable
@@ -12,12 +12,12 @@ from factbus.errors import FactbusError, ForbiddenError, UnauthenticatedError
 from factbus.ledger.damage import read_damage
 from factbus.server.console.context import ForgedRequestError, PageContext, cookie_name, fields_of, require_own_origin
 from factbus.server.console.rendering import Html, redirect, render
-from factbus.server.console.sessions import Sessions
+from factbus.server.console.sessions import signed_in_as
 from factbus.server.http.errors import explain, status_of
 from factbus.server.http.request import Request
 
 T = TypeVar("T")
-Page = Callable[..., Awaitable[Html]]
+PageFunction = Callable[..., Awaitable[Html]]
 
 SIGN_IN = "/console/sign-in"
 
@@ -39,8 +39,8 @@ class Pages:
         self.routes: list[HTTPRouteHandler] = []
         self.prefix = prefix
 
-    def show(self, path: str = "") -> Callable[[Page], Page]:
-        def register(page: Page) -> Page:
+    def show(self, path: str = "") -> Callable[[PageFunction], PageFunction]:
+        def register(page: PageFunction) -> PageFunction:
             async def handle(request: Request) -> Html:
                 return await _answer(request, lambda ctx: page(ctx, **request.path_params))
 
@@ -49,10 +49,10 @@ class Pages:
 
         return register
 
-    def act(self, path: str, *, on: Page | None = None) -> Callable[[Page], Page]:
-        """A form's target, one step below the page that it is `on`. If refused, that page says why beside it."""
+    def act(self, path: str, *, on: PageFunction | None = None) -> Callable[[PageFunction], PageFunction]:
+        """A form's target, one path segment below the page that it is `on`. That page shows any refusal."""
 
-        def register(action: Page) -> Page:
+        def register(action: PageFunction) -> PageFunction:
             async def handle(request: Request) -> Html:
                 return await _answer(request, lambda ctx: _submit(request, ctx, action, on))
 
@@ -75,7 +75,7 @@ async def _answer(request: Request, respond: Callable[[PageContext], Awaitable[H
     session, query = request.cookies.get(cookie_name(services), ""), fields_of(request.scope["query_string"])
     path = quote(request.scope["path"])
     try:
-        ctx = PageContext(services, await services[Sessions].principal(session), session, path, query)
+        ctx = PageContext(services, await signed_in_as(services, session), session, path, query)
         tenant = ctx.principal.tenant
         if damage := await services.store.read(lambda tx: read_damage(tx, tenant)):
             ctx.damage = str(damage)
@@ -92,7 +92,7 @@ async def _answer(request: Request, respond: Callable[[PageContext], Awaitable[H
         return ctx.render("error", status=status_of(error))
 
 
-async def _submit(request: Request, ctx: PageContext, action: Page, page: Page | None) -> Html:
+async def _submit(request: Request, ctx: PageContext, action: PageFunction, page: PageFunction | None) -> Html:
     require_own_origin(request)
     ctx.form = fields_of(await request.body())
     ctx.path = ctx.path.rpartition("/")[0]

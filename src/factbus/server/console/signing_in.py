@@ -10,7 +10,7 @@ from factbus.errors import FactbusError, UnauthenticatedError
 from factbus.server.console.context import PageContext, cookie_name, fields_of, require_own_origin
 from factbus.server.console.rendering import Html, redirect, render
 from factbus.server.console.routing import SIGN_IN, Pages
-from factbus.server.console.sessions import LIFETIMES, LINK_PATH, Sessions
+from factbus.server.console.sessions import LIFETIMES, LINK_PATH, end_session, issue_pass, redeem_link, signed_in_as
 from factbus.server.http.errors import status_of
 from factbus.server.http.request import Request
 
@@ -30,7 +30,7 @@ async def sign_in(request: Request) -> Html:
     try:
         require_own_origin(request)
         principal = await request.services.authenticator.authenticate(f"Bearer {form.get('token', '')}")
-        return await _admit(request, principal, form.get("next", "/"))
+        return await _start_session(request, principal, form.get("next", "/"))
     except FactbusError as error:
         if isinstance(error, UnauthenticatedError):
             error.hint = "Check that you pasted all of it. A token begins with fb_."
@@ -39,36 +39,31 @@ async def sign_in(request: Request) -> Html:
 
 @get(LINK_PATH)
 async def follow_link(request: Request) -> Html:
-    sessions = request.services[Sessions]
+    services = request.services
     try:
-        return await _admit(request, await sessions.redeem(request.query_params.get("code", "")), "/")
+        return await _start_session(request, await redeem_link(services, request.query_params.get("code", "")), "/")
     except FactbusError as error:
         with suppress(FactbusError):  # a second click on the link, by someone whom the first signed in
-            await sessions.principal(request.cookies.get(cookie_name(request.services), ""))
+            await signed_in_as(services, request.cookies.get(cookie_name(services), ""))
             return redirect("/")
         return render("sign_in", status_of(error), error=error, next=None)
 
 
-@post("/v1/console/links")
-async def create_link(request: Request) -> dict[str, str]:
-    return {"url": await request.services[Sessions].link(request.principal)}
-
-
 @pages.act("/sign-out")
 async def sign_out(ctx: PageContext) -> Html:
-    await ctx.services[Sessions].close(ctx.session)
+    await end_session(ctx.services, ctx.session)
     answer = redirect(SIGN_IN)
     answer.delete_cookie(cookie_name(ctx.services))
     return answer
 
 
-async def _admit(request: Request, principal: Principal, destination: str) -> Html:
+async def _start_session(request: Request, principal: Principal, destination: str) -> Html:
     services = request.services
     principal.require_event_reader()  # a producer's token would see nothing but refusals
     answer = redirect(destination if _OUR_PAGE.fullmatch(destination) else "/")
     answer.set_cookie(
         cookie_name(services),
-        await services[Sessions].open(principal),
+        await issue_pass(services, "session", principal),
         max_age=int(LIFETIMES["session"].total_seconds()),
         httponly=True,
         samesite="lax",  # `strict` would sign out whoever follows a link from a chat message
@@ -77,4 +72,4 @@ async def _admit(request: Request, principal: Principal, destination: str) -> Ht
     return answer
 
 
-ROUTES = [show_sign_in, sign_in, follow_link, create_link]
+ROUTES = [show_sign_in, sign_in, follow_link]

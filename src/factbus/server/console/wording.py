@@ -14,7 +14,7 @@ _DECEPTIVE = re.compile(
     r"\U000e0000-\U000e007f]|\r(?!\n)"
 )
 # The members that say most about an event, in the order in which they read best.
-_TELLING = (
+_GIST_MEMBERS = (
     *("Title", "OriginRef", "Mode", "ResourceRef", "ModelRef", "AgentRef", "Name", "Value", "Severity", "SubjectRef"),
     *("Action", "Outcome", "RiskTier", "Surface", "Kind", "Op", "Label", "name", "tool.name", "model.name", "action"),
     *("decision", "authorization.decision", "authorization.policy_id", "external_reference.system"),
@@ -79,7 +79,7 @@ def gist(payload: bytes | msgspec.Raw, type: str) -> list[str]:
         return []
     if type != "policy.decided":
         members.pop("authorization", None)  # which every later step of the operation repeats
-    phrases = [str(value) for path in _TELLING if (value := _member(members, path)) is not None]
+    phrases = [str(value) for path in _GIST_MEMBERS if (value := _member(members, path)) is not None]
     if isinstance(cost := members.get("CostMicroUSD"), int):
         phrases.append("unpriced" if members.get("Unpriced") else dollars(cost))
     if isinstance(attempt := members.get("attempt"), int) and attempt > 1:

@@ -3,9 +3,9 @@
 from pathlib import Path
 
 from factbus.cli import UsageError
+from factbus.cli.installation import DEFAULT_INSTALLATION, InstallationOptions
 from factbus.cli.options import Json, new_app
 from factbus.cli.output import progress, show
-from factbus.cli.place import DEFAULT_PLACE, Place
 from factbus.cli.text import counted
 from factbus.features.backups.saving import back_up
 from factbus.store.files import DATABASE_FILE, MASTER_KEY_FILE
@@ -14,14 +14,21 @@ app = new_app("backup")
 
 
 @app.default
-def backup(out: Path, /, *, include_key: bool = False, place: Place = DEFAULT_PLACE, json: Json = False) -> None:
+def backup(
+    out: Path,
+    /,
+    *,
+    include_key: bool = False,
+    installation: InstallationOptions = DEFAULT_INSTALLATION,
+    json: Json = False,
+) -> None:
     """Copy the whole database, every tenant's, to one file. Servers may go on running.
 
     Args:
         out: The zip to write.
         include_key: Add the master key. Whoever has the backup can then read every secret and sign as your logs.
     """
-    data, database, key_file = place.resolve()
+    data, database, key_file = installation.resolve()
     key_file = key_file or data / MASTER_KEY_FILE
     if out.resolve() in {
         path.resolve() for path in (key_file, *(data / f"{DATABASE_FILE}{end}" for end in ("", "-wal", "-shm")))

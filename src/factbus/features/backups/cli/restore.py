@@ -4,14 +4,13 @@ import asyncio
 from pathlib import Path
 
 from factbus.cli.evidence_files import read_checkpoint
+from factbus.cli.installation import DEFAULT_INSTALLATION, InstallationOptions
 from factbus.cli.options import Json, new_app
 from factbus.cli.output import print_json, progress, say
-from factbus.cli.place import DEFAULT_PLACE, Place
 from factbus.cli.text import counted
 from factbus.features.backups import restoring
-from factbus.features.privacy.revocations import UNKNOWN_REVOCATIONS
+from factbus.features.privacy.journal import UNKNOWN_REVOCATIONS
 from factbus.server.logs import configure_logs
-from factbus.server.restoring import note_revocations, repeat_revocations
 from factbus.server.settings import Settings
 
 app = new_app("restore")
@@ -25,7 +24,7 @@ def restore(
     replace: bool = False,
     accept: bool = False,
     checkpoint: list[Path] | None = None,
-    place: Place = DEFAULT_PLACE,
+    installation: InstallationOptions = DEFAULT_INSTALLATION,
     json: Json = False,
 ) -> None:
     """Restore a backup to a data folder, or to PostgreSQL. Stop the servers first.
@@ -37,12 +36,12 @@ def restore(
         checkpoint: A log's latest checkpoint, such as a watcher's, if the data folder's own were lost. Repeatable.
     """
     configure_logs("critical")  # a halted log is reported below, in words
-    data, database, key_file = place.resolve()
+    data, database, key_file = installation.resolve()
     checkpoints = [read_checkpoint(file) for file in checkpoint or ()]
     settings = Settings(data=data, database=database, key_file=key_file)
     with progress("Restoring") as advance:
         if replace:
-            note_revocations(settings)
+            restoring.note_revocations(settings)
         backup, halted, unchecked, accepted, set_aside = restoring.restore(
             path,
             data=data,
@@ -53,7 +52,7 @@ def restore(
             accept=accept,
             advance=advance,
         )
-        repeated, is_known = asyncio.run(repeat_revocations(settings, backup))
+        repeated, is_known = asyncio.run(restoring.repeat_revocations(settings, backup))
     if json:
         outcomes = {"halted": halted, "unchecked": unchecked, "accepted": accepted}
         revocations = {"repeated": repeated, "warning": None if is_known else UNKNOWN_REVOCATIONS}

@@ -1,9 +1,9 @@
 """`factbus whois`."""
 
-from factbus.cli.operator import connect
+from factbus.cli.operator import call
 from factbus.cli.options import Json, new_app
 from factbus.cli.output import show
-from factbus.client.http import segment
+from factbus.features.privacy import api
 
 app = new_app("whois")
 
@@ -15,5 +15,5 @@ def whois(pseudonym: str, *, json: Json = False) -> None:
     Args:
         pseudonym: A human actor's id or a tokenised field, which starts with `tok_`.
     """
-    answer = connect().get(f"/v1/privacy/pseudonyms/{segment(pseudonym)}")
-    show(answer, answer["identity"], json=json)
+    answer = call(api.RESOLVE, pseudonym)
+    show(answer, answer.identity, json=json)

@@ -2,19 +2,18 @@
 
 import asyncio
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
-import msgspec
 from cyclopts import Parameter
 
 from factbus.access.roles import Role, SystemPermission
-from factbus.cli.operator import connect
+from factbus.cli.installation import DEFAULT_INSTALLATION, InstallationOptions
+from factbus.cli.operator import call, items
 from factbus.cli.options import Csv, Duration, Json, Label, labels, new_app, seconds
 from factbus.cli.output import Columns, note, print_json, say, show, show_table
 from factbus.cli.picking import pick
-from factbus.cli.place import DEFAULT_PLACE, Place
-from factbus.client.http import segment
 from factbus.errors import NotFoundError
+from factbus.features.tokens import api
 
 app = new_app("tokens")
 
@@ -26,7 +25,7 @@ _COLUMNS: Columns = {
     "Agent": "agent",
     "Expires": "expires_at",
     "Last seen": "last_seen_at",
-    "Labels": lambda token: [f"{name}={value}" for name, value in token["labels"].items()],
+    "Labels": lambda token: [f"{name}={value}" for name, value in token.labels.items()],
 }
 
 
@@ -54,13 +53,13 @@ def create(
     """
     wanted = {"name": name, "role": role, "user": user, "agent": agent, "expires_in_seconds": seconds(expires_in)}
     extras = {"system_permissions": system or [], "labels": labels(label)}
-    _reveal(connect().post("/v1/tokens", wanted | extras), json=json)
+    _reveal(call(api.CREATE, body=wanted | extras), json=json)
 
 
 @app.command(name="list")
 def list_(*, json: Json = False, csv: Csv = False) -> None:
     """List the tokens that have not been revoked."""
-    show_table(connect().items("/v1/tokens"), _COLUMNS, json=json, csv=csv)
+    show_table(items(api.LIST), _COLUMNS, json=json, csv=csv)
 
 
 @app.command
@@ -71,28 +70,26 @@ def revoke(token: str, *, cascade: bool = False, json: Json = False) -> None:
         token: Its id, or its name if no other has it. One that is already revoked needs its id.
         cascade: Also revoke the tokens, and disable the subscriptions, that it made, directly or through others.
     """
-    http = connect()
     try:
-        found = pick(http.items("/v1/tokens"), token, noun="token", command="tokens")
+        found = pick(items(api.LIST), token, noun="token", command="tokens")
     except NotFoundError:
-        found = http.get(f"/v1/tokens/{segment(token)}")
-    path = f"/v1/tokens/{segment(found['id'])}"
-    made = list(http.items(f"{path}/made"))  # first, as a token that revokes itself can ask nothing afterwards
-    http.delete(f"{path}?cascade=true" if cascade else path)
-    answer = {"id": found["id"], "revoked": True, "made": made, "cascade": cascade}
-    show(answer, f"Revoked {found['name']} ({found['id']}).", json=json)
+        found = call(api.GET, token)
+    made = list(items(api.LIST_MADE, found.id))  # first, as a token that revokes itself can ask nothing afterwards
+    call(api.REVOKE, found.id, cascade=cascade or None)
+    answer = {"id": found.id, "revoked": True, "made": made, "cascade": cascade}
+    show(answer, f"Revoked {found.name} ({found.id}).", json=json)
     if made and not json:
         say("What it made is revoked or disabled too:" if cascade else "What it made still works:")
         show_table(made, {"Kind": "kind", "ID": "id", "Name": "name"})
         if not cascade:
-            say(f"To stop those as well: factbus tokens revoke {found['id']} --cascade")
+            say(f"To stop those as well: factbus tokens revoke {found.id} --cascade")
 
 
 @app.command
 def recover(
     *,
-    tenant: str = "default",
-    place: Place = DEFAULT_PLACE,
+    tenant: str = api.FIRST_TENANT,
+    installation: InstallationOptions = DEFAULT_INSTALLATION,
     ca_file: Annotated[Path | None, Parameter(env_var="FACTBUS_CA_FILE")] = None,
     json: Json = False,
 ) -> None:
@@ -103,19 +100,19 @@ def recover(
         ca_file: The issuer of a running server's certificate.
     """
     # Imported here, so that the other commands do not wait for the database's code to load.
-    from factbus.features.tokens.recovery import recover_owner
+    from factbus.features.tokens.tenants import recover_owner
     from factbus.server.logs import configure_logs
     from factbus.server.settings import Settings
 
     configure_logs("warning")
-    data, database, key_file = place.resolve()
+    data, database, key_file = installation.resolve()
     settings = Settings(data=data, database=database, key_file=key_file, ca_file=ca_file)
-    _reveal(msgspec.to_builtins(asyncio.run(recover_owner(settings, tenant))), json=json)
+    _reveal(asyncio.run(recover_owner(settings, tenant)), json=json)
 
 
-def _reveal(issued: dict[str, Any], *, json: bool) -> None:
+def _reveal(issued: api.IssuedToken, *, json: bool) -> None:
     if json:
         print_json(issued)
         return
-    note(f"Made {issued['role']} token {issued['name']} ({issued['id']}). It is shown only once:")
-    say(issued["token"])
+    note(f"Made {issued.role} token {issued.name} ({issued.id}). It is shown only once:")
+    say(issued.token)

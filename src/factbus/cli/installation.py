@@ -3,17 +3,18 @@
 import tomllib
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import msgspec
 from cyclopts import Parameter
 
 from factbus.cli import UsageError
 from factbus.cli.operator import data_folder
+from factbus.errors import InvalidError
 from factbus.text import decode_text
 
 
-class _Configured(msgspec.Struct):
+class _Configured(msgspec.Struct, rename="kebab"):
     data: str | None = None
     database: str | None = None
     key_file: str | None = None
@@ -21,7 +22,7 @@ class _Configured(msgspec.Struct):
 
 @Parameter(name="*")
 @dataclass(frozen=True, kw_only=True)
-class Place:
+class InstallationOptions:
     """Where the installation is.
 
     Args:
@@ -39,12 +40,25 @@ class Place:
     def resolve(self) -> tuple[Path, str | None, Path | None]:
         """The data folder, the database's URL and the key file."""
         try:
-            options = tomllib.loads(decode_text(self.config.read_bytes(), self.config)) if self.config else {}
-            file = msgspec.convert({name.replace("-", "_"): value for name, value in options.items()}, _Configured)
+            file = msgspec.convert(read_config(self.config) if self.config else {}, _Configured)
         except ValueError as error:
             raise UsageError(f"{self.config}: {error}.", field="config") from None
         data, key_file = (Path(text) if text else None for text in (file.data, file.key_file))
         return data_folder(self.data or data), self.database or file.database, self.key_file or key_file
 
 
-DEFAULT_PLACE = Place()
+DEFAULT_INSTALLATION = InstallationOptions()
+
+
+def read_config(path: Path) -> dict[str, Any]:
+    """A server's TOML file, with each key spelt as its flag is: most people write `grpc_listen` for `grpc-listen`."""
+    try:
+        options = tomllib.loads(decode_text(path.read_bytes(), path))
+    except InvalidError as error:
+        raise UsageError(error.message, field="config", hint=error.hint) from None
+    except OSError as error:
+        raise UsageError(f"{path} cannot be read: {error.strerror}.", field="config", hint="Check the path.") from None
+    except tomllib.TOMLDecodeError as error:
+        hint = 'Write one option a line, with text in straight quotes: retain = "90d".'
+        raise UsageError(f"{path} is not TOML: {error}.", field="config", hint=hint) from None
+    return {name.replace("_", "-"): value for name, value in options.items()}

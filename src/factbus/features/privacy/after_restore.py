@@ -1,0 +1,69 @@
+"""Repeating the revocations and erasures that a restore has undone."""
+
+import asyncio
+from functools import partial
+
+import structlog
+from msgspec import Struct
+
+from factbus.access.admin_acts import AdminAct
+from factbus.access.tokens import Revoker
+from factbus.features.privacy.erasure import repeat_erasure
+from factbus.features.privacy.fingerprints import NameFinder
+from factbus.features.privacy.journal import ERASED, REVOKED, JournalWriter, fingerprints_of, undone_acts
+from factbus.features.privacy.removal import clean_files
+from factbus.features.privacy.search import rows_of
+from factbus.ledger.tenants import Tenant
+from factbus.server.services import Services
+from factbus.store.transaction import Transaction
+
+log = structlog.get_logger()
+
+
+class RepeatedActs(Struct):
+    revocations: int = 0
+    erasures: int = 0
+
+
+async def repeat_undone(services: Services) -> RepeatedActs:
+    """Call before serving, once every feature has added its eraser."""
+    ledger, revoker, writer = services.ledger, services[Revoker], services[JournalWriter]
+    repeated, journal = RepeatedActs(), writer.journal.read()
+    ledger.appends_despite_halt = True  # A restored log is usually halted, and it is still read.
+    try:
+        for name, acts in (await services.store.read(partial(undone_acts, journal=journal))).items():
+            tenant = await ledger.tenant(name)
+            for act in acts:
+                if act.action != ERASED:
+                    stop = revoker.revoke if act.action == REVOKED else revoker.disable
+                    again = partial(stop, id=act.subject_id, repeats=act.id)
+                    repeated.revocations += await ledger.change(tenant, again)
+            if erasures := [act for act in acts if act.action == ERASED]:
+                await _erase_again(services, tenant, erasures)
+                repeated.erasures += len(erasures)
+    finally:
+        ledger.appends_despite_halt = False
+    if repeated.erasures:
+        await clean_files(services.store, rewrite=True)
+    if repeated != RepeatedActs():
+        log.info("revocations_repeated", revocations=repeated.revocations, erasures=repeated.erasures)
+    await writer.catch_up()
+    return repeated
+
+
+async def _erase_again(services: Services, tenant: Tenant, acts: list[AdminAct]) -> None:
+    fingerprints = [each for act in acts for each in fingerprints_of(act)]
+    finder = NameFinder(tenant.key, fingerprints, [act.subject_id for act in acts if not fingerprints_of(act)])
+
+    def find_names() -> None:
+        # Not through the store, whose reads have a deadline.
+        with services.store.engines.reading.begin() as connection:
+            tx = Transaction(connection, services.clock)
+            services.intake.quarantine.naming(tx, tenant, finder)
+            for row in rows_of(tx, tenant):
+                finder.found_in(row)
+
+    await asyncio.to_thread(find_names)
+    for act in acts:
+        name, *stand_ins = map(finder.found.get, fingerprints_of(act) or [act.subject_id])
+        await repeat_erasure(services, tenant, act, name, set(filter(None, stand_ins)))
