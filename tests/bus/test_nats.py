@@ -8,7 +8,7 @@ import nats
 import pytest
 from structlog.testing import capture_logs
 
-from factbus.bus.jetstream import readers
+from factbus.bus.jetstream import consumers
 from factbus.bus.nats import NatsBus
 from factbus.errors import InvalidError, MissingExtraError, TooLargeError
 from tests.bus.listening import cost, costs, eventually, ids, listen, signal
@@ -120,7 +120,7 @@ async def test_a_repeat_is_dropped_only_within_its_tenant(nats_server):
 
 
 async def test_idling_is_no_error_and_the_next_event_arrives(nats_server, monkeypatch):
-    monkeypatch.setattr(readers, "PULL_SECONDS", 0.02)
+    monkeypatch.setattr(consumers, "PULL_SECONDS", 0.02)
     with capture_logs() as logs:
         async with NatsBus(nats_server.url, ack_wait_seconds=3600) as bus:
             listeners = [listen(bus), listen(bus, name="billing")]
@@ -134,7 +134,7 @@ async def test_idling_is_no_error_and_the_next_event_arrives(nats_server, monkey
 
 
 async def test_one_event_does_not_wait_for_its_batch_to_fill(nats_server, monkeypatch):
-    monkeypatch.setattr(readers, "PULL_SECONDS", 3600)
+    monkeypatch.setattr(consumers, "PULL_SECONDS", 3600)
     async with NatsBus(nats_server.url) as bus:
         listener = listen(bus)
         await bus.publish(cost(0))

@@ -139,7 +139,7 @@ async def test_it_starts_without_the_broker_says_so_once_and_recovers(nats_serve
 
 
 async def test_it_outlasts_the_clients_own_budget_of_sixty_attempts(nats_server, bus, listeners, monkeypatch):
-    monkeypatch.setattr("factbus.bus.jetstream.link.LONGEST_PAUSE_SECONDS", 0.001)
+    monkeypatch.setattr("factbus.bus.jetstream.reconnecting.LONGEST_PAUSE_SECONDS", 0.001)
     attempts = []
 
     def hang_up(reader, writer):

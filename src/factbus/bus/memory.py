@@ -14,16 +14,16 @@ class MemoryBus(Bus):
     async def _send(self, events: list[Event], *, replay: bool) -> None:
         for event in events:
             # Room everywhere first: a publish that is cancelled while it waits must reach all or none.
-            while full := self._obstacle(event):
+            while full := self._full_subscriber(event):
                 await self._wait_for_room(full)
                 self._require_open()
             for subscriber in self._subscribers:
-                if subscriber.hears(event):
+                if subscriber.accepts(event):
                     subscriber.put(event)
 
-    def _obstacle(self, event: Event) -> Subscriber | None:
+    def _full_subscriber(self, event: Event) -> Subscriber | None:
         for subscriber in self._subscribers:
-            if subscriber.room <= 0 and subscriber.hears(event) and not _waits_for_caller(subscriber):
+            if subscriber.room <= 0 and subscriber.accepts(event) and not _waits_for_caller(subscriber):
                 return subscriber
         return None
 
@@ -39,8 +39,8 @@ class MemoryBus(Bus):
     async def _flush(self) -> None:
         if asyncio.current_task() in self._tasks:
             raise InvalidError("A handler cannot flush its own bus: it would wait for itself.")
-        for subscriber, deliveries in [(each, set(each.unfinished)) for each in self._listening()]:
-            await subscriber.finish(deliveries)
+        for subscriber, queued in [(each, set(each.unfinished)) for each in self._listening()]:
+            await subscriber.finish(queued)
 
     async def _drain(self) -> None:
         while self._started and any(subscriber.unfinished for subscriber in self._listening()):

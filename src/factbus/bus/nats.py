@@ -16,7 +16,7 @@ from factbus.events.event import Event
 from factbus.ids import new_id
 
 if TYPE_CHECKING:
-    from factbus.bus.jetstream.connection import Connection
+    from factbus.bus.jetstream.connection import NatsConnection
 
 _WINDOW = 256  # events sent before their acknowledgements are awaited
 
@@ -39,32 +39,32 @@ class NatsBus(Bus):
         if not find_spec("nats"):
             raise MissingExtraError("nats", "A bus on NATS")
         # Imported only now, so that this module loads without the extra.
-        from factbus.bus.jetstream.link import Link
-        from factbus.bus.jetstream.readers import Reader
+        from factbus.bus.jetstream.consumers import Consumer
+        from factbus.bus.jetstream.reconnecting import Reconnector
         from factbus.bus.jetstream.target import read_target
 
         if ack_wait_seconds <= 0:
             raise InvalidError("ack_wait_seconds must be more than 0.", field="ack_wait_seconds")
         super().__init__(queue_size=queue_size, retry_delays=retry_delays, drain_seconds=drain_seconds)
-        self._link = Link(read_target(url, credentials, ca_file), timeout_seconds)
+        self._reconnector = Reconnector(read_target(url, credentials, ca_file), timeout_seconds)
         self._ack_wait_seconds = ack_wait_seconds
-        self._readers: list[Reader] = []
+        self._consumers: list[Consumer] = []
         self._last_stored = 0  # the stream's number for the latest event that we published
 
     @property
     def healthy(self) -> bool:
-        return super().healthy and self._link.up
+        return super().healthy and self._reconnector.up
 
     @property
     def stream(self) -> StreamMark | None:
-        return connection.stream if (connection := self._link.current) else None
+        return connection.stream if (connection := self._reconnector.current) else None
 
     def wants(self, type: str) -> bool:
         return type in LIVE_TYPES  # the listener may be on another host
 
     async def start(self) -> None:
         await super().start()
-        await self._link.open()
+        await self._reconnector.open()
 
     async def close(self) -> None:
         if self._closing:
@@ -72,7 +72,7 @@ class NatsBus(Bus):
         try:
             await super().close()
         finally:
-            await self._link.close()
+            await self._reconnector.close()
 
     async def _send(self, events: list[Event], *, replay: bool) -> None:
         salt = new_id() if replay else ""
@@ -80,7 +80,7 @@ class NatsBus(Bus):
         too_large: list[Event] = []
         for start in range(0, len(events), _WINDOW):
             window = slice(start, start + _WINDOW)
-            numbers = await self._link.insist(partial(self._store, messages[window]))
+            numbers = await self._reconnector.retry(partial(self._store, messages[window]))
             for event, seq in zip(events[window], numbers, strict=True):
                 if seq is None:
                     too_large.append(event)
@@ -93,41 +93,41 @@ class NatsBus(Bus):
                 hint="Raise max_payload on the broker, and max_msg_size if the stream sets it.",
             )
 
-    async def _store(self, messages: list[Outgoing], connection: "Connection") -> list[int | None]:
-        await self._place_readers(connection)
+    async def _store(self, messages: list[Outgoing], connection: "NatsConnection") -> list[int | None]:
+        await self._register_consumers(connection)
         return await connection.store(messages)
 
     async def _flush(self) -> None:
-        await self._link.insist(self._confirm)
+        await self._reconnector.retry(self._confirm)
 
-    async def _confirm(self, connection: "Connection") -> None:
+    async def _confirm(self, connection: "NatsConnection") -> None:
         await connection.ensure_stream()
-        await self._place_readers(connection)
+        await self._register_consumers(connection)
 
-    async def _place_readers(self, connection: "Connection") -> None:
-        """`subscribe` returns before the broker knows of it, yet must miss nothing that is published next."""
-        for reader in self._readers:
-            if not reader.subscriber.cancelled:
-                await reader.place(connection)
+    async def _register_consumers(self, connection: "NatsConnection") -> None:
+        """`subscribe` returns before the broker has its consumer, and it must not miss what is published next."""
+        for consumer in self._consumers:
+            if not consumer.subscriber.cancelled:
+                await consumer.register(connection)
 
     async def _drain(self) -> None:
         drained = None
         while drained != self._last_stored:
             drained = self._last_stored
-            for reader in self._readers:
-                await reader.catch_up(drained)
-        for reader in self._readers:
-            reader.stop_pulling()
+            for consumer in self._consumers:
+                await consumer.catch_up(drained)
+        for consumer in self._consumers:
+            consumer.stop_pulling()
         for subscriber in self._listening():
             await subscriber.finish(subscriber.unfinished)
 
     def _serve(self, subscriber: Subscriber) -> asyncio.Task[None]:
-        from factbus.bus.jetstream.readers import NamedReader, PassingReader
+        from factbus.bus.jetstream.consumers import DurableConsumer, EphemeralConsumer
 
-        reader = (
-            NamedReader(self._link, subscriber, self._ack_wait_seconds)
+        consumer = (
+            DurableConsumer(self._reconnector, subscriber, self._ack_wait_seconds)
             if subscriber.name
-            else PassingReader(self._link, subscriber)
+            else EphemeralConsumer(self._reconnector, subscriber)
         )
-        self._readers = [*(other for other in self._readers if not other.subscriber.cancelled), reader]
-        return asyncio.create_task(reader.run())
+        self._consumers = [*(other for other in self._consumers if not other.subscriber.cancelled), consumer]
+        return asyncio.create_task(consumer.run())

@@ -11,7 +11,7 @@ from typing import NamedTuple, Protocol, Self
 import structlog
 from msgspec.structs import replace
 
-from factbus.bus.subscriber import GivenUp, Handler, Subscriber, running_subscriber
+from factbus.bus.subscriber import EventHandler, GivenUp, Subscriber, running_subscriber
 from factbus.errors import ConflictError, InvalidError, UnavailableError
 from factbus.events.catalog import LIVE_TYPES
 from factbus.events.event import Event
@@ -101,7 +101,7 @@ class Bus(ABC):
 
     def subscribe(
         self,
-        handler: Handler,
+        handler: EventHandler,
         types: Iterable[str] | None = None,
         *,
         name: str | None = None,
@@ -150,7 +150,7 @@ class Bus(ABC):
         `done` is awaited once it has handled the event, or given up on it again.
         """
         self._require_open()
-        named = [each for each in self._listening() if each.label == subscriber and each.hears(event)]
+        named = [each for each in self._listening() if each.label == subscriber and each.accepts(event)]
         for each in named:
             await each.until(lambda: each.room > 0)  # noqa: B023
             each.put(event, done)
@@ -206,7 +206,7 @@ class Bus(ABC):
         try:
             if self.on_give_up:
                 await self.on_give_up(failure)
-        except Exception:  # or the subscriber's task would end, and it would hear nothing more
+        except Exception:  # or the subscriber's task would end, and it would get no more events
             log.exception("bus_give_up_not_recorded", subscriber=failure.subscriber, event_id=failure.event.id)
 
     def _launch(self, subscriber: Subscriber) -> None:

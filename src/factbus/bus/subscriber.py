@@ -1,4 +1,4 @@
-"""One handler with its queue and its retries. Every transport feeds the same kind, so handlers see no difference."""
+"""One handler with its queue and its retries. Both transports use it, so handlers see no difference."""
 
 import asyncio
 import inspect
@@ -12,14 +12,14 @@ import structlog
 
 from factbus.events.event import Event
 
-Handler = Callable[[Event], object]
+EventHandler = Callable[[Event], object]
 
 log = structlog.get_logger()
 running_subscriber: ContextVar["Subscriber | None"] = ContextVar("running_subscriber", default=None)
 
 
 @dataclass(eq=False, slots=True)
-class Delivery:
+class QueuedEvent:
     event: Event
     acknowledge: Callable[[], Awaitable[None]] | None
     failures: int = 0
@@ -37,7 +37,7 @@ class GivenUp:
 class Subscriber:
     def __init__(
         self,
-        handler: Handler,
+        handler: EventHandler,
         *,
         types: frozenset[str],
         name: str | None,
@@ -52,13 +52,13 @@ class Subscriber:
         self.label = name or getattr(handler, "__qualname__", type(handler).__qualname__)
         self.cancelled = False
         self.blocked_by: Subscriber | None = None  # whose full queue the handler is waiting to publish to
-        self.unfinished: set[Delivery] = set()  # queued, running, or waiting to be retried
+        self.unfinished: set[QueuedEvent] = set()  # queued, running, or waiting to be retried
         self._handler = handler
         self._is_async = inspect.iscoroutinefunction(handler)
         self._queue_size = queue_size
         self._retry_delays = retry_delays
         self._on_give_up = on_give_up
-        self._due: asyncio.Queue[Delivery | None] = asyncio.Queue()
+        self._due: asyncio.Queue[QueuedEvent | None] = asyncio.Queue()
         self._changed = asyncio.Event()
         # Its own thread: a handler that blocks must stall neither the loop nor the loop's shared executor.
         self._thread = ThreadPoolExecutor(1, thread_name_prefix="factbus-handler")
@@ -68,17 +68,17 @@ class Subscriber:
         return self._queue_size - len(self.unfinished)
 
     @property
-    def hungry(self) -> bool:
+    def wants_more(self) -> bool:
         return self.room > 0 and self._due.empty()
 
-    def hears(self, event: Event) -> bool:
+    def accepts(self, event: Event) -> bool:
         return not self.cancelled and event.type in self.types and self.tenant in (None, event.tenant)
 
     def put(self, event: Event, acknowledge: Callable[[], Awaitable[None]] | None = None) -> None:
         """Queue an event. The caller has waited for `room`."""
-        delivery = Delivery(event, acknowledge)
-        self.unfinished.add(delivery)
-        self._due.put_nowait(delivery)
+        queued = QueuedEvent(event, acknowledge)
+        self.unfinished.add(queued)
+        self._due.put_nowait(queued)
 
     def cancel(self) -> None:
         self.cancelled = True
@@ -91,30 +91,30 @@ class Subscriber:
             self._changed.clear()
             await self._changed.wait()
 
-    async def finish(self, deliveries: set[Delivery]) -> None:
-        await self.until(lambda: self.unfinished.isdisjoint(deliveries))
+    async def finish(self, events: set[QueuedEvent]) -> None:
+        await self.until(lambda: self.unfinished.isdisjoint(events))
 
     async def run(self) -> None:
         running_subscriber.set(self)
         try:
-            while (delivery := await self._due.get()) and not self.cancelled:
-                await self._attempt(delivery)
+            while (queued := await self._due.get()) and not self.cancelled:
+                await self._attempt(queued)
                 self._changed.set()
         finally:
             self._thread.shutdown(wait=False)
 
-    async def _attempt(self, delivery: Delivery) -> None:
+    async def _attempt(self, queued: QueuedEvent) -> None:
         try:
-            await self._call(delivery.event)
+            await self._call(queued.event)
         except (Exception, SystemExit, asyncio.CancelledError) as error:
             if (task := asyncio.current_task()) and task.cancelling() and isinstance(error, asyncio.CancelledError):
                 raise
-            if self._retry(delivery, error):
+            if self._retry(queued, error):
                 return
-            await self._on_give_up(GivenUp(self.label, delivery.event, type(error).__name__))
-        if delivery.acknowledge:
-            await delivery.acknowledge()
-        self.unfinished.remove(delivery)
+            await self._on_give_up(GivenUp(self.label, queued.event, type(error).__name__))
+        if queued.acknowledge:
+            await queued.acknowledge()
+        self.unfinished.remove(queued)
 
     async def _call(self, event: Event) -> None:
         if self._is_async:
@@ -124,23 +124,23 @@ class Subscriber:
         if inspect.isawaitable(result):
             await result
 
-    def _retry(self, delivery: Delivery, error: BaseException) -> bool:
+    def _retry(self, queued: QueuedEvent, error: BaseException) -> bool:
         """Set the event aside, so that it holds up no later one. False once its attempts are used up."""
-        delivery.failures += 1
+        queued.failures += 1
         raised = traceback.extract_tb(error.__traceback__)[-1]
         # The error's own text is left out: it may quote the payload, or the handler's secrets.
         failure = log.bind(
             subscriber=self.label,
-            event_id=delivery.event.id,
-            tenant=delivery.event.tenant,
-            attempt=delivery.failures,
+            event_id=queued.event.id,
+            tenant=queued.event.tenant,
+            attempt=queued.failures,
             error=type(error).__name__,
             raised_at=f"{raised.filename}:{raised.lineno}",
         )
-        if delivery.failures > len(self._retry_delays):
+        if queued.failures > len(self._retry_delays):
             failure.error("bus_handler_gave_up")
             return False
         failure.warning("bus_handler_failed")
-        delay = self._retry_delays[delivery.failures - 1]
-        asyncio.get_running_loop().call_later(delay, self._due.put_nowait, delivery)
+        delay = self._retry_delays[queued.failures - 1]
+        asyncio.get_running_loop().call_later(delay, self._due.put_nowait, queued)
         return True

@@ -28,11 +28,7 @@ def view_items(
 
 def warn_if_incomplete(answer: Any) -> None:
     """For an answer that has `stale`, and perhaps `damaged`."""
-    warn_if_stale({"stale": answer.stale, "damaged": getattr(answer, "damaged", None)})
-
-
-def warn_if_stale(answer: dict[str, Any]) -> None:
-    if answer["stale"]:
+    if answer.stale:
         say(("The view is still catching up, so the latest events are missing.", "yellow"), err=True)
-    if damaged := answer.get("damaged"):
+    if damaged := getattr(answer, "damaged", None):
         say((f"The log is damaged at {ranges_text(damaged)}, so this may be incomplete.", "red"), err=True)

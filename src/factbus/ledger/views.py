@@ -48,11 +48,11 @@ class View(Protocol):
 
 
 class Views:
-    def __init__(self, ledger: Ledger, duties: LeasedTasks) -> None:
+    def __init__(self, ledger: Ledger, tasks: LeasedTasks) -> None:
         self._ledger = ledger
         self._store = ledger.store
         self._views: dict[str, View] = {}
-        duties.add("views", self._keep_current, tenant_names)
+        tasks.add("views", self._keep_current, tenant_names)
 
     @property
     def names(self) -> list[str]:
@@ -73,7 +73,7 @@ class Views:
         return True
 
     async def change(self, tenant: Tenant, work: Callable[[Change], T], *, by: str | None = None) -> T:
-        """Like `Ledger.change`, for work that edits a view's tables or what a fold judges by."""
+        """Like `Ledger.change`, for work that edits a view's tables or what a view reads, such as a budget."""
 
         def write(tx: Transaction) -> T:
             _lock_views(tx, tenant)

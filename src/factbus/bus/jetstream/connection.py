@@ -11,7 +11,7 @@ from nats.errors import ConnectionClosedError, Error, NoServersError
 from nats.js.api import DiscardPolicy, StorageType, StreamInfo
 from nats.js.errors import APIError, NoStreamResponseError, NotFoundError
 
-from factbus.bus.jetstream.target import Target
+from factbus.bus.jetstream.target import NatsTarget
 from factbus.bus.jetstream.wire import PREFIX, STREAM, Outgoing
 from factbus.bus.protocol import StreamMark
 
@@ -32,7 +32,7 @@ class _Client(Client):
         await super()._process_op_err(e)
 
 
-class Connection:
+class NatsConnection:
     def __init__(self) -> None:
         self.client = _Client()
         self.jetstream = self.client.jetstream(timeout=REQUEST_SECONDS)
@@ -40,7 +40,7 @@ class Connection:
         self.stream: StreamMark | None = None
         self._last_error: Exception | None = None
 
-    async def open(self, target: Target) -> None:
+    async def open(self, target: NatsTarget) -> None:
         # Passed to connect(), the context would also demand TLS of a nats:// server that offers none.
         self.client.options["tls"] = target.tls
         try:

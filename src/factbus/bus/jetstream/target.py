@@ -1,4 +1,4 @@
-"""Where the broker is and how we prove who we are, checked before the first attempt to connect."""
+"""The broker's addresses, certificates and credentials, checked before the first attempt to connect."""
 
 import re
 import ssl
@@ -16,16 +16,16 @@ _JWT = re.compile(r"\beyJ[\w-]+\.[\w-]+\.[\w-]+")
 
 
 @dataclass(frozen=True)
-class Target:
+class NatsTarget:
     servers: list[str]  # without user or password, so they may be logged
     tls: ssl.SSLContext
     login: dict[str, Any] = field(repr=False)
 
 
-def read_target(url: str, credentials: Path | str | None, ca_file: Path | str | None) -> Target:
+def read_target(url: str, credentials: Path | str | None, ca_file: Path | str | None) -> NatsTarget:
     servers = [_parse_url(each.strip()) for each in url.split(",")]
     login = _url_login(servers[0]) | (_file_login(Path(credentials).expanduser()) if credentials else {})
-    return Target([f"{each.scheme}://{each.netloc.rpartition('@')[2]}" for each in servers], _trust(ca_file), login)
+    return NatsTarget([f"{each.scheme}://{each.netloc.rpartition('@')[2]}" for each in servers], _trust(ca_file), login)
 
 
 def _parse_url(url: str) -> SplitResult:

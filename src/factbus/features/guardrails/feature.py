@@ -1,6 +1,8 @@
 """Has the guardrails read each tenant's log."""
 
-from factbus.features.guardrails.inspector import Inspector, inspect_again
+from functools import partial
+
+from factbus.features.guardrails.inspector import inspect_again, inspect_log
 from factbus.ledger.scrubbing import Scrubber
 from factbus.ledger.tenants import tenant_names
 from factbus.server.feature import Feature
@@ -8,7 +10,7 @@ from factbus.server.services import Services
 
 
 async def start(services: Services) -> None:
-    services.tasks.add("guardrails", Inspector(services.ledger).follow, tenant_names)
+    services.tasks.add("guardrails", partial(inspect_log, services.ledger), tenant_names)
     services[Scrubber].on_repair.append(inspect_again)
 
 

@@ -12,7 +12,7 @@ from factbus.events.admission import built_in
 from factbus.events.event import Event, event_of
 from factbus.events.payloads import FindingReport, ObservedText
 from factbus.events.record import Context, Draft, Record
-from factbus.features.guardrails.rules import Rule, broken_by, detail_hash
+from factbus.features.guardrails.rules import GuardrailRule, broken_by, detail_hash
 from factbus.ids import derived_id
 from factbus.ledger.cursors import read_cursor, save_cursor
 from factbus.ledger.log import Ledger, growth_topic
@@ -30,43 +30,40 @@ _EXCERPTS = Selection(types=("guardrail.observed",))
 _SURFACES = {"input": "an agent's input", "output": "an agent's output", "tool_args": "a tool's arguments"}
 
 
-class Inspector:
-    def __init__(self, ledger: Ledger) -> None:
-        self._ledger = ledger
+async def inspect_log(ledger: Ledger, task: LeasedTask) -> None:
+    tenant, store = await ledger.tenant(task.key), ledger.store
+    with store.signals.watch(growth_topic(tenant.id)) as grown:
+        while True:
+            grown.clear()
+            if not await _inspect_next(ledger, tenant, task):
+                await store.clock.sleep(LINGER_SECONDS)
+                await grown.wait()
 
-    async def follow(self, task: LeasedTask) -> None:
-        tenant, store = await self._ledger.tenant(task.key), self._ledger.store
-        with store.signals.watch(growth_topic(tenant.id)) as grown:
-            while True:
-                grown.clear()
-                if not await self._inspect_next(tenant, task):
-                    await store.clock.sleep(LINGER_SECONDS)
-                    await grown.wait()
 
-    async def _inspect_next(self, tenant: Tenant, task: LeasedTask) -> bool:
-        """Whether there may be more. The cursor moves only past excerpts, since the index skips all else."""
-        ledger, size = self._ledger, self._ledger.known_size(tenant)
-        cursor = await ledger.store.read(lambda tx: read_cursor(tx, tenant, _CURSOR))
-        if cursor >= size:
-            return False
-        redactions = ledger.redactions
-        step = partial(scan, tenant=tenant, first=cursor + 1, last=size, limit=BATCH_SIZE, selection=_EXCERPTS)
-        records, reached = await ledger.store.read(step)
-        if not records and reached == size:
-            return False
-        drafts = await asyncio.to_thread(_findings, records)
+async def _inspect_next(ledger: Ledger, tenant: Tenant, task: LeasedTask) -> bool:
+    """Inspect one batch, and say whether there may be more. With no new excerpt, the cursor is not written."""
+    size = ledger.known_size(tenant)
+    cursor = await ledger.store.read(lambda tx: read_cursor(tx, tenant, _CURSOR))
+    if cursor >= size:
+        return False
+    redactions = ledger.redactions
+    step = partial(scan, tenant=tenant, first=cursor + 1, last=size, limit=BATCH_SIZE, selection=_EXCERPTS)
+    records, reached = await ledger.store.read(step)
+    if not records and reached == size:
+        return False
+    drafts = await asyncio.to_thread(_findings, records)
 
-        def report(tx: Transaction) -> None:
-            task.check(tx)
-            change = ledger.begin(tx, tenant)
-            # A finding repeats its excerpt's subject, so it must not be made from one that was erased meanwhile.
-            if read_cursor(tx, tenant, _CURSOR) == cursor and redactions == ledger.redactions:
-                if drafts:
-                    change.append(drafts)
-                save_cursor(tx, tenant, _CURSOR, reached)
+    def report(tx: Transaction) -> None:
+        task.check(tx)
+        change = ledger.begin(tx, tenant)
+        # A finding repeats its excerpt's subject, so it must not be made from one that was erased meanwhile.
+        if read_cursor(tx, tenant, _CURSOR) == cursor and redactions == ledger.redactions:
+            if drafts:
+                change.append(drafts)
+            save_cursor(tx, tenant, _CURSOR, reached)
 
-        await ledger.store.write(report)
-        return True
+    await ledger.store.write(report)
+    return True
 
 
 def inspect_again(tx: Transaction, tenant: Tenant, from_seq: int) -> None:
@@ -82,7 +79,7 @@ def _findings(records: list[Record]) -> list[Draft]:
     ]
 
 
-def _finding(rule: Rule, event: Event, time: datetime) -> Draft:
+def _finding(rule: GuardrailRule, event: Event, time: datetime) -> Draft:
     seen: ObservedText = event.payload
     subjects = {"agent": seen.agent_ref, "session": seen.session_ref, "resource": seen.resource_ref, "event": event.id}
     subject_kind, subject = next(((kind, ref) for kind, ref in subjects.items() if ref), ("event", "unknown"))

@@ -1,4 +1,4 @@
-"""What is looked for. Every repetition is bounded, so hostile text costs linear time."""
+"""The patterns that guardrails look for. Every repetition is bounded, so hostile text costs linear time."""
 
 import re
 import unicodedata
@@ -9,7 +9,7 @@ from typing import Literal
 
 from factbus.events.masking import MAX_EXCERPT_BYTES, excerpt, marker
 
-Severity = Literal["low", "medium", "high"]
+RuleSeverity = Literal["low", "medium", "high"]
 
 _TAG_CHARACTERS = {code: code - 0xE0000 for code in range(0xE0020, 0xE007F)}  # invisible copies of ASCII
 _ZERO_WIDTH = dict.fromkeys(map(ord, "\u00ad\u200b\u200c\u200d\u2060\ufeff"))
@@ -18,9 +18,9 @@ _MAX_PLAIN_BYTES = 16 * MAX_EXCERPT_BYTES  # normalising can lengthen text, and 
 
 
 @dataclass(frozen=True, kw_only=True)
-class Rule:
+class GuardrailRule:
     title: str
-    severity: Severity
+    severity: RuleSeverity
     pattern: re.Pattern[str]
     confirm: Callable[[str], bool] = bool
     owasp_llm: tuple[str, ...]
@@ -36,8 +36,8 @@ def _passes_mod_97(iban: str) -> bool:
     return int("".join(str(int(character, 36)) for character in compact[4:] + compact[:4])) % 97 == 1
 
 
-def _personal(what: str, severity: Severity, pattern: str, confirm: Callable[[str], bool] = bool) -> Rule:
-    return Rule(
+def _personal(what: str, severity: RuleSeverity, pattern: str, confirm: Callable[[str], bool] = bool) -> GuardrailRule:
+    return GuardrailRule(
         title=f"Personal data ({what})",
         severity=severity,
         pattern=re.compile(pattern, re.ASCII),
@@ -47,8 +47,8 @@ def _personal(what: str, severity: Severity, pattern: str, confirm: Callable[[st
     )
 
 
-def _injection(title: str, atlas: str, *phrases: str, owasp_llm: str = "LLM01:2025") -> Rule:
-    return Rule(
+def _injection(title: str, atlas: str, *phrases: str, owasp_llm: str = "LLM01:2025") -> GuardrailRule:
+    return GuardrailRule(
         title=title,
         severity="high",
         pattern=re.compile("|".join(phrases), re.IGNORECASE),
@@ -59,7 +59,7 @@ def _injection(title: str, atlas: str, *phrases: str, owasp_llm: str = "LLM01:20
 
 
 # Credentials, addresses and cards were masked on the way into the log, so what is left to find is their markers.
-_CREDENTIAL = Rule(
+_CREDENTIAL = GuardrailRule(
     title="Leaked credential",
     severity="high",
     pattern=re.compile(r"\[redacted:\w{0,30}(?:key|token|secret|password|credential|jwt|webhook)\]"),
@@ -107,23 +107,23 @@ _HIDDEN = _injection("Prompt injection (invisible text)", "AML.T0068", "[\U000e0
 RULES = (_CREDENTIAL, *_PERSONAL, *_INJECTIONS, _HIDDEN)
 
 
-def broken_by(text: str) -> list[Rule]:
-    """The rules that the text trips. It is masked again, because it may have been sealed under older rules."""
+def broken_by(text: str) -> list[GuardrailRule]:
+    """The rules that the text matches. It is masked again, because it may have been sealed under older rules."""
     bounded = excerpt(text)
-    plain = _plain(bounded)
+    plain = _normalised(bounded)
     return [rule for rule in RULES if rule.matches(bounded if rule is _HIDDEN else plain)]
 
 
 def detail_hash(text: str) -> str:
     """Equal for equal excerpts. Personal data is left out first: a phone number could be guessed from its hash."""
-    redacted = _plain(excerpt(text))
+    redacted = _normalised(excerpt(text))
     for rule in _PERSONAL:
         redacted = rule.pattern.sub(marker("personal"), redacted)
     return sha256(redacted.encode()).hexdigest()
 
 
-def _plain(text: str) -> str:
-    """The text as a model would read it, without the cheap disguises, and with what they hid masked too."""
+def _normalised(text: str) -> str:
+    """The text as a model would read it, without invisible or look-alike characters, and masked again."""
     return excerpt(
         _GAP.sub(" ", unicodedata.normalize("NFKC", text).translate(_TAG_CHARACTERS | _ZERO_WIDTH)), _MAX_PLAIN_BYTES
     )

@@ -1,1 +1,1 @@
-"""What the server does for its bus: feeding it from the log, and keeping the events that a module gave up on."""
+"""Installed server modules: feeding their bus from the log, and keeping the events that one gave up on."""

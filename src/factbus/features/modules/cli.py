@@ -1,9 +1,10 @@
 """`factbus bus`."""
 
-from factbus.cli.operator import connect
+from factbus.cli.operator import call, items
 from factbus.cli.options import Csv, Json, Limit, new_app
 from factbus.cli.output import Columns, show, show_table
 from factbus.cli.text import counted
+from factbus.features.modules import api
 
 app = new_app("bus")
 
@@ -24,7 +25,7 @@ def dead_letters(*, module: str | None = None, limit: Limit = 100, json: Json = 
     Args:
         module: Only this module's.
     """
-    found = connect().items("/v1/bus/dead-letters", limit=limit, module=module)
+    found = items(api.LIST, limit=limit, module=module)
     show_table(found, _COLUMNS, json=json, csv=csv, empty="No dead letters.")
 
 
@@ -36,11 +37,11 @@ def redeliver(module: str | None = None, *, event: str | None = None, json: Json
         module: Only this module's.
         event: Only the event with this id.
     """
-    answer = connect(timeout_seconds=600).post("/v1/bus/redeliver", {"module": module, "event_id": event})
-    sentences = [f"Queued {counted(answer['queued'], 'event')}. Each leaves the dead letters once it is handled."]
-    if answer["redacted"]:
-        sentences.append(f"Dropped {answer['redacted']:,} whose payloads have expired or been erased.")
-    if answer["skipped"]:
-        sentences.append(f"Left {answer['skipped']:,}: the server has no such module, or the record is damaged.")
+    answer = call(api.REDELIVER, module=module, event_id=event, timeout=600)
+    sentences = [f"Queued {counted(answer.queued, 'event')}. Each leaves the dead letters once it is handled."]
+    if answer.redacted:
+        sentences.append(f"Dropped {answer.redacted:,} whose payloads have expired or been erased.")
+    if answer.skipped:
+        sentences.append(f"Left {answer.skipped:,}: the server has no such module, or the record is damaged.")
     show(answer, *sentences, json=json)
-    return 1 if answer["skipped"] else 0
+    return 1 if answer.skipped else 0

@@ -4,117 +4,94 @@ A dead letter is stored before the bus moves past its event, and removed once th
 """
 
 from contextlib import suppress
-from datetime import datetime
 from functools import partial
 
 import sqlalchemy as sa
-from msgspec import Struct
 
 from factbus.access.principal import Principal
-from factbus.api.bodies import Body
 from factbus.api.queries import MAX_LIMIT, Page, PageRequest
-from factbus.bus.protocol import Bus
 from factbus.bus.subscriber import GivenUp
 from factbus.errors import NotFoundError, UnavailableError
 from factbus.events.event import event_of
 from factbus.events.payloads import FindingReport
 from factbus.events.record import Context
+from factbus.features.modules import api
+from factbus.features.modules.api import BusDeadLetter, BusRedeliver, BusRedelivery
 from factbus.features.modules.tables import bus_dead_letters as letters
 from factbus.ledger.append import LogHaltedError
 from factbus.ledger.change import Change
 from factbus.ledger.log import Ledger
 from factbus.ledger.queries import find_record, records_at
 from factbus.ledger.tenants import Tenant
+from factbus.operations.handlers import reads, serves
+from factbus.server.services import Services
 from factbus.store.paging import from_row, read_page
+from factbus.store.store import Store
 from factbus.store.transaction import Transaction
 
 SOURCE = "factbus.bus"
 MAX_FINDINGS = 100  # for one module's unhandled dead letters, or a broken module would double the log
 
 
-class BusDeadLetter(Struct):
-    module: str
-    seq: int
-    event_id: str
-    event_type: str
-    error: str
-    failed_at: datetime
+@reads(api.LIST)
+def list_bus_dead_letters(tx: Transaction, principal: Principal, query: api.BusDeadLetterQuery) -> Page[BusDeadLetter]:
+    """The events that a module gave up on, in the log's order."""
+    return _page(principal.tenant, BusRedeliver(module=query.module), query, tx)
 
 
-class BusRedeliver(Body, frozen=True):
-    """Which dead letters to feed again. By default, all of them."""
+@serves(api.REDELIVER)
+async def redeliver_bus_dead_letters(services: Services, principal: Principal, wanted: BusRedeliver) -> BusRedelivery:
+    """Feed dead letters to their modules again. Each leaves the list once its module has handled it."""
+    tenant, outcome = principal.tenant, BusRedelivery()
+    page = await services.store.read(partial(_page, tenant, wanted, PageRequest(MAX_LIMIT)))
+    if page.items:
+        await services.ledger.change(
+            tenant, lambda change: change.record_admin("bus.redelivered", wanted.module or "*"), by=principal.id
+        )
+    elif wanted != BusRedeliver():
+        raise NotFoundError("There is no such dead letter.", hint="See `factbus bus dead-letters`.")
+    while True:
+        for letter in page.items:
+            await _redeliver(services, tenant, letter, outcome)
+        if not page.has_more:
+            return outcome
+        page = await services.store.read(partial(_page, tenant, wanted, PageRequest(MAX_LIMIT, page.cursor)))
 
-    module: str | None = None
-    event_id: str | None = None
 
-
-class BusRedelivery(Struct):
-    """`skipped` ones stay: this server has no such module, or the record is damaged. `redacted` ones are dropped."""
-
-    queued: int = 0
-    skipped: int = 0
-    redacted: int = 0
-
-
-class BusDeadLetters:
-    def __init__(self, ledger: Ledger, bus: Bus) -> None:
-        self._ledger = ledger
-        self._store = ledger.store
-        self._bus = bus
-
-    async def keep(self, failure: GivenUp) -> None:
-        """Waits for the database for as long as it takes, since the event would otherwise be lost."""
-        with suppress(NotFoundError):  # a tenant of some other installation on the same broker
-            while True:
-                try:
-                    tenant = await self._ledger.tenant(failure.event.tenant or "")
-                    return await self._ledger.change(tenant, partial(_keep, failure))
-                except UnavailableError as error:
-                    await self._store.clock.sleep(error.retry_after_seconds)
-
-    async def list(self, principal: Principal, module: str | None, page: PageRequest) -> Page[BusDeadLetter]:
-        principal.require("eventing:subscription:read")
-        return await self._page(principal.tenant, BusRedeliver(module=module), page)
-
-    async def redeliver(self, principal: Principal, wanted: BusRedeliver) -> BusRedelivery:
-        principal.require("eventing:subscription:admin")
-        tenant, outcome = principal.tenant, BusRedelivery()
-        page = await self._page(tenant, wanted, PageRequest(MAX_LIMIT))
-        if page.items:
-            await self._ledger.change(
-                tenant, lambda change: change.record_admin("bus.redelivered", wanted.module or "*"), by=principal.id
-            )
-        elif wanted != BusRedeliver():
-            raise NotFoundError("There is no such dead letter.", hint="See `factbus bus dead-letters`.")
+async def keep_dead_letter(ledger: Ledger, failure: GivenUp) -> None:
+    """Waits for the database for as long as it takes, since the event would otherwise be lost."""
+    with suppress(NotFoundError):  # a tenant of some other installation on the same broker
         while True:
-            for letter in page.items:
-                await self._feed(tenant, letter, outcome)
-            if not page.has_more:
-                return outcome
-            page = await self._page(tenant, wanted, PageRequest(MAX_LIMIT, page.cursor))
+            try:
+                tenant = await ledger.tenant(failure.event.tenant or "")
+                return await ledger.change(tenant, partial(_keep, failure))
+            except UnavailableError as error:
+                await ledger.store.clock.sleep(error.retry_after_seconds)
 
-    async def _feed(self, tenant: Tenant, letter: BusDeadLetter, outcome: BusRedelivery) -> None:
-        record = await self._ledger.query(lambda tx: records_at(tx, tenant, [letter.seq]).get(letter.seq))
-        remove = partial(self._remove, tenant, letter)
-        if record and record.payload is None:
-            await remove()
-            outcome.redacted += 1
-        elif record and await self._bus.redeliver(letter.module, event_of(record), remove):
-            outcome.queued += 1
-        else:
-            outcome.skipped += 1
 
-    async def _remove(self, tenant: Tenant, letter: BusDeadLetter) -> None:
-        """If the module has given up on it again, `failed_at` has moved and the row stays."""
-        row = {"tenant_id": tenant.id, "id": _id(letter.seq, letter.module), "failed_at": letter.failed_at}
-        with suppress(UnavailableError):  # then it stays, and can be fed once more
-            await self._store.write(lambda tx: tx.execute(sa.delete(letters).filter_by(**row)))
+async def _redeliver(services: Services, tenant: Tenant, letter: BusDeadLetter, outcome: BusRedelivery) -> None:
+    record = await services.ledger.query(lambda tx: records_at(tx, tenant, [letter.seq]).get(letter.seq))
+    remove = partial(_remove, services.store, tenant, letter)
+    if record and record.payload is None:
+        await remove()
+        outcome.redacted += 1
+    elif record and await services.bus.redeliver(letter.module, event_of(record), remove):
+        outcome.queued += 1
+    else:
+        outcome.skipped += 1
 
-    async def _page(self, tenant: Tenant, wanted: BusRedeliver, page: PageRequest) -> Page[BusDeadLetter]:
-        given = {"tenant_id": tenant.id, "module": wanted.module, "event_id": wanted.event_id}
-        query = sa.select(letters).filter_by(**{name: value for name, value in given.items() if value is not None})
-        build = partial(from_row, BusDeadLetter)
-        return await self._store.read(lambda tx: read_page(tx, query, page, by=letters.c.id, build=build))
+
+async def _remove(store: Store, tenant: Tenant, letter: BusDeadLetter) -> None:
+    """If the module has given up on it again, `failed_at` has moved and the row stays."""
+    row = {"tenant_id": tenant.id, "id": _id(letter.seq, letter.module), "failed_at": letter.failed_at}
+    with suppress(UnavailableError):  # then it stays, and can be fed once more
+        await store.write(lambda tx: tx.execute(sa.delete(letters).filter_by(**row)))
+
+
+def _page(tenant: Tenant, wanted: BusRedeliver, page: PageRequest, tx: Transaction) -> Page[BusDeadLetter]:
+    given = {"tenant_id": tenant.id, "module": wanted.module, "event_id": wanted.event_id}
+    query = sa.select(letters).filter_by(**{name: value for name, value in given.items() if value is not None})
+    return read_page(tx, query, page, by=letters.c.id, build=partial(from_row, BusDeadLetter))
 
 
 def _keep(failure: GivenUp, change: Change) -> None:
@@ -127,7 +104,7 @@ def _keep(failure: GivenUp, change: Change) -> None:
         return
     event = {"seq": record.seq, "event_id": record.header.event_id, "event_type": record.type}
     tx.execute(sa.insert(letters).values(**row, **latest, **event, module=module))
-    # Giving up on one of these findings raises none, or they would feed on themselves.
+    # Giving up on one of these findings raises none, or each finding could cause another.
     if record.source == SOURCE or (count := _count(tx, tenant, module)) > MAX_FINDINGS:
         return
     more = ", and no more of its failures will be reported" if count == MAX_FINDINGS else ""

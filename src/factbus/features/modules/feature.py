@@ -4,7 +4,7 @@ from functools import partial
 from importlib.metadata import entry_points
 
 from factbus.errors import FactbusError
-from factbus.features.modules.dead_letters import BusDeadLetters
+from factbus.features.modules import dead_letters
 from factbus.features.modules.feed import feed_bus
 from factbus.ledger.tenants import tenant_names
 from factbus.server.feature import Feature
@@ -12,7 +12,7 @@ from factbus.server.services import Services
 
 
 async def start(services: Services) -> None:
-    services.bus.on_give_up = services.provide(BusDeadLetters(services.ledger, services.bus)).keep
+    services.bus.on_give_up = partial(dead_letters.keep_dead_letter, services.ledger)
     for module in entry_points(group="factbus.modules"):
         try:
             module.load()(services.bus)
@@ -22,4 +22,4 @@ async def start(services: Services) -> None:
     services.tasks.add("bus", partial(feed_bus, services.ledger, services.bus), tenant_names)
 
 
-FEATURE = Feature(start=start)
+FEATURE = Feature(services=[dead_letters], start=start)

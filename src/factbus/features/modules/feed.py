@@ -1,7 +1,7 @@
 """Feeding the bus from one tenant's log.
 
 The cursor passes only what handlers have finished or the broker has stored. It is saved with the identity of the
-broker's stream. When that stream has been replaced or has lost its end, the feed goes back as far as it keeps events.
+broker's stream. If that stream is replaced or loses its end, the feed goes back by the stream's age limit.
 """
 
 import asyncio

@@ -1,1 +1,1 @@
-"""TODO: say in a line what this feature is."""
+"""The console's first page: what is happening, and what needs a person."""

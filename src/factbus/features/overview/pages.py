@@ -6,13 +6,12 @@ from typing import NamedTuple
 
 from factbus.api.queries import MAX_LIMIT, PageRequest
 from factbus.errors import NotFoundError
-from factbus.features.approvals.queries import list_approvals
-from factbus.features.auditing.service import Auditing
+from factbus.features.approvals.api import approvals
+from factbus.features.auditing import api as auditing
 from factbus.features.findings import api as findings
 from factbus.features.overview.activity import PERMISSION, Activity
 from factbus.features.spend import api as spend
-from factbus.features.webhooks.subscriptions import Subscriptions
-from factbus.operations.running import Commands
+from factbus.features.webhooks import api as webhooks
 from factbus.server.console.charts import Bar, Chart, bar_chart
 from factbus.server.console.context import PageContext
 from factbus.server.console.daily_spend import daily_spend
@@ -24,7 +23,7 @@ SPEND_DAYS = 14
 ROWS = 4
 
 
-class Span(NamedTuple):
+class ChartRange(NamedTuple):
     name: str
     bars: int
     step: timedelta
@@ -32,11 +31,11 @@ class Span(NamedTuple):
 
 
 SPANS = {
-    "5m": Span("5 minutes", 30, timedelta(seconds=10), "%H:%M:%S"),
-    "1h": Span("hour", 30, timedelta(minutes=2), "%H:%M"),
-    "24h": Span("24 hours", 48, timedelta(minutes=30), "%H:%M"),
-    "7d": Span("7 days", 42, timedelta(hours=4), "%a %Hh"),
-    "30d": Span("30 days", 30, timedelta(days=1), "%-d %b"),
+    "5m": ChartRange("5 minutes", 30, timedelta(seconds=10), "%H:%M:%S"),
+    "1h": ChartRange("hour", 30, timedelta(minutes=2), "%H:%M"),
+    "24h": ChartRange("24 hours", 48, timedelta(minutes=30), "%H:%M"),
+    "7d": ChartRange("7 days", 42, timedelta(hours=4), "%a %Hh"),
+    "30d": ChartRange("30 days", 30, timedelta(days=1), "%-d %b"),
 }
 
 pages = Pages("/", MenuEntry(0, "Overview", "overview"))
@@ -52,7 +51,7 @@ async def show_overview(ctx: PageContext) -> Html:
     span = ctx.choice(
         "span", SPANS, "5m" if age < timedelta(minutes=4) else "1h" if age < timedelta(minutes=55) else "24h"
     )
-    subscriptions = await if_allowed(services[Subscriptions].list(principal, PageRequest(MAX_LIMIT)))
+    subscriptions = await if_allowed(services.call(webhooks.LIST, principal, PageRequest(MAX_LIMIT)))
     recent_spend = spend.SpendQuery.of_last_days(SPEND_DAYS, ctx.now.date(), "day", "model")
     report = await if_allowed(services.call(spend.GET_SPEND, principal, recent_spend))
     return ctx.render(
@@ -63,7 +62,7 @@ async def show_overview(ctx: PageContext) -> Html:
         arrivals=await if_allowed(_arrivals(ctx, SPANS[span])),
         spend_days=SPEND_DAYS,
         spend=report and daily_spend(report, SPEND_DAYS, ctx.now.date()),
-        approvals=await if_allowed(services[Commands].read(principal, list_approvals, "pending", None, PageRequest())),
+        approvals=await if_allowed(services.call(approvals.LIST, principal, approvals.ApprovalQuery(status="pending"))),
         subscriptions=subscriptions,
         failing=[
             each
@@ -71,22 +70,22 @@ async def show_overview(ctx: PageContext) -> Html:
             if each.status.state in {"failing", "paused"} or each.status.dead
         ],
         findings=await if_allowed(services.call(findings.LIST, principal, findings.FindingQuery(limit=ROWS))),
-        ledger=await if_allowed(services[Auditing].status(principal)),
+        ledger=await if_allowed(services.call(auditing.STATUS, principal)),
     )
 
 
 @pages.show("console")
-async def show_root(_visit: PageContext) -> Html:
+async def show_root(_ctx: PageContext) -> Html:
     return redirect("/")
 
 
 @pages.show("console/{rest:path}")
 @pages.show("console/settings/{rest:path}")
-async def show_nothing(_visit: PageContext, rest: str) -> Html:
+async def show_nothing(_ctx: PageContext, rest: str) -> Html:
     raise NotFoundError("The console has no such page.", hint="Check the address, or pick a page from the menu.")
 
 
-async def _arrivals(ctx: PageContext, span: Span) -> tuple[int, Chart]:
+async def _arrivals(ctx: PageContext, span: ChartRange) -> tuple[int, Chart]:
     current = ctx.now - (ctx.now - datetime.fromtimestamp(0, UTC)) % span.step
     times = [current + span.step * bar for bar in range(1 - span.bars, 2)]
     counts = await ctx.services[Activity].arrivals(ctx.principal, times)

@@ -12,8 +12,8 @@ import structlog
 from nats.aio.msg import Msg
 from nats.js.api import AckPolicy, ConsumerConfig, ConsumerInfo, DeliverPolicy, Header, StatusCode
 
-from factbus.bus.jetstream.connection import BROKER_ERRORS, REQUEST_SECONDS, Connection
-from factbus.bus.jetstream.link import FIRST_PAUSE_SECONDS, LONGEST_PAUSE_SECONDS, Link, explain
+from factbus.bus.jetstream.connection import BROKER_ERRORS, REQUEST_SECONDS, NatsConnection
+from factbus.bus.jetstream.reconnecting import FIRST_PAUSE_SECONDS, LONGEST_PAUSE_SECONDS, Reconnector, describe_failure
 from factbus.bus.jetstream.wire import STREAM, consumer_name, subject, subject_filter
 from factbus.bus.subscriber import Subscriber
 from factbus.errors import InvalidError
@@ -26,13 +26,13 @@ _FORGET_SECONDS = 30.0
 log = structlog.get_logger()
 
 
-class Reader(ABC):
-    def __init__(self, link: Link, subscriber: Subscriber) -> None:
+class Consumer(ABC):
+    def __init__(self, reconnector: Reconnector, subscriber: Subscriber) -> None:
         self.subscriber = subscriber
-        self._link = link
+        self._reconnector = reconnector
         self._filter = subject_filter(subscriber.tenant, subscriber.types)
-        self._consumer: str | None = None
-        self._placing = asyncio.Lock()
+        self._name: str | None = None
+        self._registering = asyncio.Lock()
         self._pulling = asyncio.create_task(self._follow())
 
     async def run(self) -> None:
@@ -45,26 +45,26 @@ class Reader(ABC):
     def stop_pulling(self) -> None:
         self._pulling.cancel()
 
-    async def place(self, connection: Connection) -> str:
+    async def register(self, connection: NatsConnection) -> str:
         """Make sure that the broker has our consumer, and return its name."""
-        async with self._placing:
-            if not self._consumer:
-                self._consumer = await self._create_consumer(connection)
-            return self._consumer
+        async with self._registering:
+            if not self._name:
+                self._name = await self._create_consumer(connection)
+            return self._name
 
     async def catch_up(self, seq: int) -> None:
         """Wait until the handler has finished with the stream up to here, or with all that we can still reach."""
-        while seq and not self.subscriber.cancelled and (connection := self._link.current):
+        while seq and not self.subscriber.cancelled and (connection := self._reconnector.current):
             with suppress(*BROKER_ERRORS):
-                if consumer := self._consumer:
-                    info = await connection.unless_lost(connection.jetstream.consumer_info(STREAM, consumer))
+                if name := self._name:
+                    info = await connection.unless_lost(connection.jetstream.consumer_info(STREAM, name))
                     if self._has_reached(seq, info):
                         break
             await asyncio.sleep(0.02)
         await self.subscriber.finish(set(self.subscriber.unfinished))
 
     @abstractmethod
-    async def _create_consumer(self, connection: Connection) -> str: ...
+    async def _create_consumer(self, connection: NatsConnection) -> str: ...
 
     @abstractmethod
     async def _take(self, message: Msg) -> None: ...
@@ -75,25 +75,27 @@ class Reader(ABC):
     async def _follow(self) -> None:
         pause = FIRST_PAUSE_SECONDS
         while not self.subscriber.cancelled:
-            connection = await self._link.connection()
+            connection = await self._reconnector.connection()
             try:
-                consumer = await connection.unless_lost(self.place(connection))
+                consumer = await connection.unless_lost(self.register(connection))
                 pause = FIRST_PAUSE_SECONDS
                 await connection.unless_lost(self._pull(connection, consumer))
-            except Exception as error:  # whatever it was: if this task ended, the handler would silently starve
+            except Exception as error:  # whatever it was: if this task ended, the handler would get no more events
                 if not connection.lost.done():
-                    log.warning("bus_consumer_failed", subscriber=self.subscriber.label, problem=explain(error))
-            self._consumer = None
+                    log.warning(
+                        "bus_consumer_failed", subscriber=self.subscriber.label, problem=describe_failure(error)
+                    )
+            self._name = None
             await asyncio.sleep(pause)
             pause = min(pause * 2, 10 * LONGEST_PAUSE_SECONDS)
 
-    async def _pull(self, connection: Connection, consumer: str) -> None:
+    async def _pull(self, connection: NatsConnection, consumer: str) -> None:
         """Return when the consumer is gone. nats-py's `fetch` would hold events back until its batch was full."""
         client, subscriber = connection.client, self.subscriber
         inbox = await client.subscribe(client.new_inbox())
         try:
             while not subscriber.cancelled:
-                await subscriber.until(lambda: subscriber.hungry)
+                await subscriber.until(lambda: subscriber.wants_more)
                 batch = min(subscriber.room, _PULL_SIZE)
                 request = msgspec.json.encode({"batch": batch, "expires": int(PULL_SECONDS * 1e9)})
                 await client.publish(f"$JS.API.CONSUMER.MSG.NEXT.{STREAM}.{consumer}", request, reply=inbox.subject)
@@ -120,19 +122,19 @@ class Reader(ABC):
         if event is None or message.subject != subject(event):
             log.warning("bus_message_skipped", stream_seq=message.metadata.sequence.stream)
             return None
-        return event if self.subscriber.hears(event) else None
+        return event if self.subscriber.accepts(event) else None
 
 
-class PassingReader(Reader):
-    """For a subscriber without a name. Its place is kept here, and each new consumer starts from there."""
+class EphemeralConsumer(Consumer):
+    """For a subscriber without a name. Its position is kept here, and it resumes from there after a reconnection."""
 
-    def __init__(self, link: Link, subscriber: Subscriber) -> None:
-        super().__init__(link, subscriber)
+    def __init__(self, reconnector: Reconnector, subscriber: Subscriber) -> None:
+        super().__init__(reconnector, subscriber)
         self._seq = 0
         self._time: datetime | None = None  # by the broker's clock
         self._taken = 0  # from the present consumer
 
-    async def _create_consumer(self, connection: Connection) -> str:
+    async def _create_consumer(self, connection: NatsConnection) -> str:
         stream = await connection.ensure_stream()
         config = ConsumerConfig(
             filter_subject=self._filter, ack_policy=AckPolicy.NONE, inactive_threshold=_FORGET_SECONDS
@@ -164,11 +166,11 @@ class PassingReader(Reader):
         return bool(self._taken and self._seq >= seq) or (not info.num_pending and sent <= self._taken)
 
 
-class NamedReader(Reader):
-    """The broker keeps its place, and leases each event to one process until that acknowledges it."""
+class DurableConsumer(Consumer):
+    """For a named subscriber. The broker keeps its position, and leases each event to one process at a time."""
 
-    def __init__(self, link: Link, subscriber: Subscriber, ack_wait_seconds: float) -> None:
-        super().__init__(link, subscriber)
+    def __init__(self, reconnector: Reconnector, subscriber: Subscriber, ack_wait_seconds: float) -> None:
+        super().__init__(reconnector, subscriber)
         self._ack_wait_seconds = ack_wait_seconds
         self._leases: dict[tuple[int, datetime], Msg] = {}
 
@@ -180,7 +182,7 @@ class NamedReader(Reader):
             renewing.cancel()
             await _try(self._hand_back)
 
-    async def _create_consumer(self, connection: Connection) -> str:
+    async def _create_consumer(self, connection: NatsConnection) -> str:
         await connection.ensure_stream()
         config = ConsumerConfig(
             durable_name=consumer_name(self.subscriber.name or "", self.subscriber.tenant),
@@ -218,9 +220,9 @@ class NamedReader(Reader):
 
     async def _hand_back(self) -> None:
         """Release what the handler did not finish, so that nobody has to wait out its lease."""
-        if self._leases and self._consumer and (connection := self._link.current):
+        if self._leases and self._name and (connection := self._reconnector.current):
             # Asking makes the broker drop our last pull, to which server 2.9 would send the first event released.
-            await connection.unless_lost(connection.jetstream.consumer_info(STREAM, self._consumer))
+            await connection.unless_lost(connection.jetstream.consumer_info(STREAM, self._name))
             for message in list(self._leases.values()):
                 await _try(message.nak)
 
