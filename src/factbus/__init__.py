@@ -37,11 +37,11 @@ if TYPE_CHECKING:
     from factbus.features.approvals.client import Approval, ApprovalDeniedError
     from factbus.features.executions.client.recorder import Run, ToolDeniedError
     from factbus.features.executions.client.steps import ModelCall, ToolCall
-    from factbus.features.peers.model import Binding, BindingSpec
+    from factbus.features.peers.api import Binding, BindingSpec
     from factbus.features.work.api.model import DecisionRequest, Handoff, Leased, Message, Party, WorkItem
     from factbus.features.work.client.jobs import Job, LeaseLostError
     from factbus.features.work.client.work import NothingToClaimError
-    from factbus.features.workflows.shapes import WorkflowRun
+    from factbus.features.workflows.api import WorkflowRun
 
 __version__ = "0.1.0"
 __all__ = [
@@ -64,9 +64,9 @@ __all__ = [
 # Searched in this order, cheapest first.
 _HOMES = (
     "errors", "events.record", "events.event", "events.payloads", "events.signatures", "features.work.api.model",
-    "features.peers.model", "bus.protocol", "bus.memory", "client.http", "client.sending", "client.spool",
+    "features.peers.api", "bus.protocol", "bus.memory", "client.http", "client.sending", "client.spool",
     "client.digests", "features.approvals.client", "features.work.client.jobs", "features.work.client.work",
-    "features.workflows.client", "features.executions.client.steps", "features.executions.client.recorder",
+    "features.workflows.api", "features.executions.client.steps", "features.executions.client.recorder",
     "client.clients", "client.outbox", "bus.nats",
 )  # fmt: skip
 

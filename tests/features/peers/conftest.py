@@ -2,19 +2,18 @@
 
 import pytest
 
-from tests.features.work.conftest import ada, admin, bob, editor, slow_timers, validators  # noqa: F401
 from tests.support.peers import Agent, Tools
 
 
 @pytest.fixture
-async def translator(admin):  # noqa: F811
+async def translator(admin):
     async with Agent().serving() as peer:
         await admin.post("/binding-specs", name="translator", protocol="a2a", url=peer.url)
         yield peer
 
 
 @pytest.fixture
-async def tools(admin):  # noqa: F811
+async def tools(admin):
     async with Tools().serving() as peer:
         await admin.post(
             "/binding-specs", name="shout", protocol="mcp", url=peer.url, tool="shout", text_argument="text"

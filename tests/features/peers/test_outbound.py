@@ -7,7 +7,9 @@ from hashlib import sha256
 import pytest
 
 from factbus.errors import ConflictError
-from factbus.features.peers import outbound
+from factbus.features.peers import bindings
+from factbus.features.peers.api import NewBinding
+from factbus.features.peers.caller import PeerCaller
 from tests.support.bindings import reaches, reply, run, settled, standing, start, steer, story
 from tests.support.peers import Agent, Tools
 from tests.support.work import Worker, facts, person, refusal, refused
@@ -174,11 +176,11 @@ async def test_racing_and_repeated_starts_send_the_work_once(tools, ada):
 
 @one_database
 async def test_a_reservation_that_is_rolled_back_sends_nothing(server, tools, ada):
-    wanted = outbound.NewBinding(work_item_id=await ada.ready(), spec="shout")
+    wanted = NewBinding(work_item_id=await ada.ready(), spec="shout")
     principal = await server.services.authenticator.token(ada.caller.token_id)
 
     def reserve_then_fail(change):
-        server.services[outbound.Outbound].start(change, principal, wanted)
+        bindings.start_binding(change, principal, wanted, server.services[PeerCaller])
         raise ConflictError("A later part of the change failed.")
 
     with pytest.raises(ConflictError):
@@ -211,6 +213,6 @@ async def test_a_start_that_cannot_work_is_refused_with_its_field(server, tools,
         assert await refused(who.post("/bindings", work_item_id=item, spec="shout")) == expected
     assert await ada.list("/bindings") == []
 
-    monkeypatch.setattr(outbound, "MAX_CALLS_PER_PEER", 1)
+    monkeypatch.setattr(bindings, "MAX_CALLS_PER_PEER", 1)
     await start(ada, "shout", "Slow work")
     assert await refused(start(ada, "shout")) == (429, "rate_limited")

@@ -5,7 +5,7 @@ from typing import get_args
 import pytest
 
 from factbus.features.work.api import lifecycles
-from factbus.features.work.api.transitions import Transition
+from factbus.features.work.api.items import Transition
 from tests.support.manual import manual_page
 
 

@@ -6,7 +6,7 @@ from datetime import UTC, datetime
 
 import pytest
 
-from factbus.features.work.api.transitions import ArchiveItem
+from factbus.features.work.api.items import ArchiveItem
 from factbus.features.workflows import steps
 from tests.support.approvals import APPROVALS, check_against_catalog, decide
 from tests.support.facts import eventually

@@ -6,8 +6,8 @@ import re
 import pytest
 
 from factbus import AsyncClient
-from factbus.features.workflows.definitions import Definitions
-from factbus.features.workflows.lifecycle import LIFECYCLE
+from factbus.features.workflows.api import LIFECYCLE
+from factbus.features.workflows.steps import KINDS
 from tests.support.manual import manual_page
 from tests.support.workflows import WORKFLOWS, save, step
 
@@ -127,7 +127,7 @@ async def test_the_commands_take_a_file_from_check_to_a_finished_run(cli, tmp_pa
 async def test_the_docs_example_runs_and_they_list_every_kind_and_move(server, tmp_path):
     page = manual_page("workflows")
     assert LIFECYCLE.markdown() in page
-    assert [kind for kind in server.services[Definitions].kinds if f"| `{kind}` |" not in page] == []
+    assert [kind for kind in KINDS if f"| `{kind}` |" not in page] == []
     dana, bot = await server.caller("approver", user="dana"), await server.caller("agent", agent="releaser")
     async with (
         AsyncClient(server.url, server.owner_token, spool=tmp_path / "owner.db") as owner,

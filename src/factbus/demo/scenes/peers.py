@@ -5,7 +5,7 @@ from importlib.util import find_spec
 from factbus.client.clients import Client
 from factbus.demo.stage import PATIENCE_SECONDS, Stage
 from factbus.errors import FactbusError, MissingExtraError
-from factbus.features.peers.model import Binding
+from factbus.features.peers.api import Binding
 
 
 def play(stage: Stage) -> None:

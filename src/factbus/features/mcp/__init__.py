@@ -1,1 +1,1 @@
-"""TODO: say in a line what this feature is."""
+"""An MCP server that offers work, messages and approvals to an agent."""

@@ -11,8 +11,8 @@ from a2a.types import a2a_pb2 as a2a
 from a2a.utils import errors
 from google.protobuf.json_format import MessageToDict
 
-from factbus.features.peers.calls import CallFailedError, Parcel, Peer
-from factbus.features.peers.lifecycle import Observation
+from factbus.features.peers.calls import CallFailedError, Peer, PeerRequest
+from factbus.features.peers.lifecycle import PeerStatus
 from factbus.features.peers.tables import StoredBinding, StoredSpec
 
 MAX_ID_LENGTH = 1000
@@ -56,12 +56,12 @@ class _Agent:
         self._spec = spec
         self._binding = binding
 
-    async def send(self, parcel: Parcel) -> Observation:
+    async def send(self, work: PeerRequest) -> PeerStatus:
         binding = self._binding
         message = a2a.Message(
             message_id=f"{binding.id}-{binding.turn}",
             role=a2a.ROLE_USER,
-            parts=[a2a.Part(text=parcel.text), *([new_data_part(parcel.arguments)] if parcel.arguments else [])],
+            parts=[a2a.Part(text=work.text), *([new_data_part(work.arguments)] if work.arguments else [])],
             task_id=binding.external_id,
             # By this we find the task if the reply that names it is lost.
             context_id=binding.id if self._spec.send_context_id and not binding.external_id else None,
@@ -73,11 +73,11 @@ class _Agent:
             raise CallFailedError("refused", certain=True) from None
         if answer.HasField("task"):
             return _observation(answer.task)
-        if binding.external_id:  # a bare message says nothing of the task, which the next look will
-            return Observation("working", "working")
-        return Observation("succeeded", "completed", reply=_text(answer.message.parts))
+        if binding.external_id:  # a bare message says nothing of the task, so it is asked for later
+            return PeerStatus("working", "working")
+        return PeerStatus("succeeded", "completed", reply=_text(answer.message.parts))
 
-    async def ask(self) -> Observation:
+    async def ask(self) -> PeerStatus:
         """How the task stands, having first asked the agent to stop if the binding is being canceled."""
         try:
             id = self._binding.external_id or await self._find_task()
@@ -86,7 +86,7 @@ class _Agent:
                     return _observation(await self._client.cancel_task(a2a.CancelTaskRequest(id=id)))
             return _observation(await self._client.get_task(a2a.GetTaskRequest(id=id, history_length=0)))
         except errors.TaskNotFoundError:
-            return Observation("ambiguous", "task_not_found")
+            return PeerStatus("ambiguous", "task_not_found")
 
     async def _find_task(self) -> str:
         context_id = self._binding.id
@@ -98,12 +98,12 @@ class _Agent:
         raise errors.TaskNotFoundError
 
 
-def _observation(task: a2a.Task) -> Observation:
+def _observation(task: a2a.Task) -> PeerStatus:
     if not (0 < len(task.id) <= MAX_ID_LENGTH and task.id.isprintable()):
         raise CallFailedError("bad_answer")
     state, code = _STATES.get(task.status.state, ("ambiguous", "bad_answer"))
     parts = [*(part for artifact in task.artifacts for part in artifact.parts), *task.status.message.parts]
-    return Observation(state, code, task.id, _text(parts))
+    return PeerStatus(state, code, task.id, _text(parts))
 
 
 def _text(parts: Iterable[a2a.Part]) -> str:

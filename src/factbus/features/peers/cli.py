@@ -1,19 +1,19 @@
 """`factbus bindings`."""
 
 from datetime import timedelta
-from typing import Annotated, Any
+from typing import Annotated
 
 import msgspec
 from cyclopts import Group, Parameter
 
 from factbus.cli import UsageError
-from factbus.cli.operator import connect
-from factbus.cli.options import Csv, Duration, Json, Limit, new_app, seconds
+from factbus.cli.operator import sdk
+from factbus.cli.options import UNCONDITIONAL, ConditionOptions, Csv, Duration, Json, Limit, Wait, new_app, seconds
 from factbus.cli.output import Columns, note, show, show_fields, show_table
-from factbus.client.http import segment
-from factbus.features.peers.model import IN_PROGRESS, AuthType, Outcome, PeerState, Protocol
-from factbus.features.work.cli.sessions import ANY, Conditions, ItemId, Wait, get, post, with_names
-from factbus.features.work.client.sessions import ROOT
+from factbus.client.modes import Sync
+from factbus.features.peers.api import IN_PROGRESS, Binding, BindingOutcome, PeerAuthType, PeerProtocol, PeerState
+from factbus.features.peers.client import Bindings
+from factbus.features.work.cli.shared import ItemArgument, with_names
 
 app = new_app("bindings")
 
@@ -21,8 +21,8 @@ _PEERS = Group("Peers", sort_key=0)
 _BINDINGS = Group("Bindings", sort_key=1)
 _INBOUND = Group("As a peer", sort_key=2)
 
-BindingId = Annotated[str, Parameter(help="The binding's id.")]
-Peer = Annotated[str, Parameter(help="The peer's name, or the id of one generation.")]
+BindingArgument = Annotated[str, Parameter(help="The binding's id.")]
+PeerArgument = Annotated[str, Parameter(help="The peer's name, or the id of one generation.")]
 
 _PEER_COLUMNS: Columns = {
     "Name": "name",
@@ -46,12 +46,12 @@ _COLUMNS: Columns = {
 @app.command(group=_PEERS)
 def register(
     name: str,
-    protocol: Protocol,
+    protocol: PeerProtocol,
     url: str | None = None,
     *,
     tool: str | None = None,
     text_argument: str | None = None,
-    auth_type: AuthType | None = None,
+    auth_type: PeerAuthType | None = None,
     auth_value: Annotated[str | None, Parameter(env_var="FACTBUS_PEER_AUTH_VALUE")] = None,
     auth_header_name: str | None = None,
     timeout: Duration = None,
@@ -78,11 +78,10 @@ def register(
         silence: How long an inbound peer may write nothing, by default an hour.
         inbox: Who gets the messages about items that the peer brings. By default, you.
     """
-    spec = post(
-        "/binding-specs",
-        name=name,
-        protocol=protocol,
-        url=url,
+    spec = sdk(Bindings[Sync]).register(
+        name,
+        protocol,
+        url,
         tool=tool,
         text_argument=text_argument,
         auth_type=auth_type,
@@ -94,7 +93,7 @@ def register(
         silence_seconds=seconds(silence),
         inbox=inbox,
     )
-    show(spec, f"Registered {spec['name']}, generation {spec['generation']}.", json=json)
+    show(spec, f"Registered {spec.name}, generation {spec.generation}.", json=json)
 
 
 @app.command(group=_PEERS)
@@ -104,27 +103,27 @@ def peers(*, retired: bool = False, json: Json = False, csv: Csv = False) -> Non
     Args:
         retired: With the generations that take no new bindings.
     """
-    found = connect().items(f"{ROOT}/binding-specs", retired=retired)
+    found = sdk(Bindings[Sync]).peers(retired=retired)
     show_table(found, _PEER_COLUMNS, json=json, csv=csv, empty="No peers. Add one with `factbus bindings register`.")
 
 
 @app.command(group=_PEERS)
-def retire(peer: Peer, *, json: Json = False) -> None:
+def retire(peer: PeerArgument, *, json: Json = False) -> None:
     """Refuse new bindings to a peer. Those that are open go on."""
-    spec = connect().delete(f"{ROOT}/binding-specs/{segment(peer)}")
-    show(spec, f"Retired {spec['name']}, generation {spec['generation']}.", json=json)
+    spec = sdk(Bindings[Sync]).retire(peer)
+    show(spec, f"Retired {spec.name}, generation {spec.generation}.", json=json)
 
 
 @app.command(group=_BINDINGS)
 def start(
-    item: ItemId,
-    peer: Peer,
+    item: ItemArgument,
+    peer: PeerArgument,
     *,
     text: str | None = None,
     arguments: str | None = None,
     reply_to: str | None = None,
     wait: Wait = None,
-    conditions: Conditions = ANY,
+    conditions: ConditionOptions = UNCONDITIONAL,
     json: Json = False,
 ) -> int:
     """Give a ready work item to a peer. With `--wait`, exit 0 only if it succeeds.
@@ -138,7 +137,7 @@ def start(
         given = msgspec.json.decode(arguments or "{}", type=dict)
     except (msgspec.DecodeError, UnicodeError):
         raise UsageError("--arguments is not a JSON object.", hint="""Write, say, '{"to": "fr"}'.""") from None
-    binding = post("/bindings", conditions, work_item_id=item, spec=peer, text=text, arguments=given, reply_to=reply_to)
+    binding = sdk(Bindings[Sync], conditions).start(item, peer, text=text, arguments=given, reply_to=reply_to)
     return _follow(binding, wait, hoping_for="succeeded", json=json)
 
 
@@ -152,65 +151,84 @@ def list_(
         state: Only those in this state, such as ambiguous.
         item: Only those of this work item.
     """
-    found = connect().items(f"{ROOT}/bindings", state=state, work_item_id=item, limit=limit)
+    found = sdk(Bindings[Sync]).list(state=state, work_item_id=item, limit=limit)
     show_table(found, _COLUMNS, json=json, csv=csv, empty="No bindings.")
 
 
 @app.command(name="show", group=_BINDINGS)
-def show_(id: BindingId, *, wait: Wait = None, json: Json = False) -> None:
+def show_(id: BindingArgument, *, wait: Wait = None, json: Json = False) -> None:
     """Show a binding."""
-    binding = _settled(id, wait)
+    binding = sdk(Bindings[Sync]).get(id, wait=seconds(wait) or 0)
     show_fields(binding if json else with_names(binding), json=json)
 
 
 @app.command(group=_BINDINGS)
-def answer(id: BindingId, text: str, *, wait: Wait = None, conditions: Conditions = ANY, json: Json = False) -> int:
+def answer(
+    id: BindingArgument,
+    text: str,
+    *,
+    wait: Wait = None,
+    conditions: ConditionOptions = UNCONDITIONAL,
+    json: Json = False,
+) -> int:
     """Give an A2A agent the input that it waits for. With `--wait`, exit 0 only if it then succeeds.
 
     Args:
         text: The input.
     """
-    return _follow(post(f"{_path(id)}/answer", conditions, text=text), wait, hoping_for="succeeded", json=json)
+    return _follow(sdk(Bindings[Sync], conditions).answer(id, text), wait, hoping_for="succeeded", json=json)
 
 
 @app.command(group=_BINDINGS)
 def cancel(
-    id: BindingId, *, reason: str | None = None, wait: Wait = None, conditions: Conditions = ANY, json: Json = False
+    id: BindingArgument,
+    *,
+    reason: str | None = None,
+    wait: Wait = None,
+    conditions: ConditionOptions = UNCONDITIONAL,
+    json: Json = False,
 ) -> int:
     """Ask the peer to stop, which cancels the item. With `--wait`, exit 0 only if it confirms.
 
     Args:
         reason: Why. It stays with the binding, and out of the log.
     """
-    return _follow(post(f"{_path(id)}/cancel", conditions, reason=reason), wait, hoping_for="canceled", json=json)
+    return _follow(sdk(Bindings[Sync], conditions).cancel(id, reason=reason), wait, hoping_for="canceled", json=json)
 
 
 @app.command(group=_BINDINGS)
-def reconcile(id: BindingId, *, json: Json = False) -> None:
+def reconcile(id: BindingArgument, *, json: Json = False) -> None:
     """Ask an A2A agent now how the work stands. The work is not sent again."""
-    _report(post(f"{_path(id)}/reconcile"), json=json)
+    _report(sdk(Bindings[Sync]).reconcile(id), json=json)
 
 
 @app.command(group=_BINDINGS)
-def resolve(id: BindingId, outcome: Outcome, *, reason: str, conditions: Conditions = ANY, json: Json = False) -> None:
+def resolve(
+    id: BindingArgument,
+    outcome: BindingOutcome,
+    *,
+    reason: str,
+    conditions: ConditionOptions = UNCONDITIONAL,
+    json: Json = False,
+) -> None:
     """Say how the work ended, when the peer cannot.
 
     Args:
         outcome: What you found.
         reason: How you know. It stays with the binding, and out of the log.
     """
-    _report(post(f"{_path(id)}/resolve", conditions, outcome=outcome, reason=reason), json=json)
+    _report(sdk(Bindings[Sync], conditions).resolve(id, outcome, reason=reason), json=json)
 
 
 @app.command(name="open", group=_INBOUND)
 def open_(
-    peer: Peer,
+    peer: PeerArgument,
     *,
     item: str | None = None,
     title: str | None = None,
     brief: str | None = None,
     external_id: str | None = None,
-    conditions: Conditions = ANY,
+    conditions: ConditionOptions = UNCONDITIONAL,
     json: Json = False,
 ) -> None:
     """Open an inbound binding, under the peer's own token.
@@ -221,13 +239,18 @@ def open_(
         brief: The new item's brief.
         external_id: The peer's own id for the work.
     """
-    fields = {"work_item_id": item, "title": title, "brief_md": brief, "external_id": external_id}
-    _report(post("/bindings/inbound", conditions, spec=peer, **fields), json=json)
+    bindings = sdk(Bindings[Sync], conditions)
+    _report(bindings.open(peer, work_item_id=item, title=title, brief_md=brief, external_id=external_id), json=json)
 
 
 @app.command(group=_INBOUND)
 def write(
-    id: BindingId, content: str, *, state: PeerState | None = None, conditions: Conditions = ANY, json: Json = False
+    id: BindingArgument,
+    content: str,
+    *,
+    state: PeerState | None = None,
+    conditions: ConditionOptions = UNCONDITIONAL,
+    json: Json = False,
 ) -> None:
     """Write to an inbound binding, under the peer's own token.
 
@@ -235,31 +258,23 @@ def write(
         content: The message.
         state: How the work stands.
     """
-    _report(post(f"{_path(id)}/messages", conditions, content=content, state=state), json=json)
+    _report(sdk(Bindings[Sync], conditions).write(id, content, state=state), json=json)
 
 
-def _path(id: str) -> str:
-    return f"/bindings/{segment(id)}"
-
-
-def _settled(id: str, wait: timedelta | None) -> Any:
-    return get(_path(id), wait, lambda it: it["state"] not in IN_PROGRESS)
-
-
-def _follow(binding: Any, wait: timedelta | None, *, hoping_for: str, json: bool) -> int:
+def _follow(binding: Binding, wait: timedelta | None, *, hoping_for: str, json: bool) -> int:
     if wait:
-        binding = _settled(binding["id"], wait)
+        binding = sdk(Bindings[Sync]).get(binding.id, wait=wait.total_seconds())
     _report(binding, json=json)
-    return int(bool(wait) and binding["state"] != hoping_for)
+    return int(bool(wait) and binding.state != hoping_for)
 
 
-def _report(binding: Any, *, json: bool) -> None:
-    id, state, outbound = binding["id"], binding["state"], binding["direction"] == "outbound"
-    show(binding, f"Binding {id} is {state}. {binding['detail']}", json=json)
+def _report(binding: Binding, *, json: bool) -> None:
+    id, state, outbound = binding.id, binding.state, binding.direction == "outbound"
+    show(binding, f"Binding {id} is {state}. {binding.detail}", json=json)
     if json or not outbound:
         return
-    if binding["message_id"] and state not in IN_PROGRESS:
-        note(f"Read the peer's last reply with: factbus messages show {binding['message_id']}")
+    if binding.message_id and state not in IN_PROGRESS:
+        note(f"Read the peer's last reply with: factbus messages show {binding.message_id}")
     if state == "waiting":
         note(f"Give it input with: factbus bindings answer {id} TEXT")
     if state == "ambiguous":

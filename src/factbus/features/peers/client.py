@@ -2,28 +2,33 @@
 
 from collections.abc import AsyncGenerator, Mapping
 
-import msgspec
-
-from factbus.client.http import segment
+from factbus.client.calling import Api
 from factbus.client.modes import Mode, call, stream
-from factbus.client.polling import poll
-from factbus.features.peers.model import IN_PROGRESS, AuthType, Binding, BindingSpec, Outcome, PeerState, Protocol
-from factbus.features.work.client.sessions import ROOT, SessionsApi, Who
+from factbus.features.peers import api
+from factbus.features.peers.api import (
+    Binding,
+    BindingOutcome,
+    BindingSpec,
+    PeerAuthType,
+    PeerProtocol,
+    PeerState,
+)
+from factbus.features.work.api.fields import Who
 
 
-class Bindings(SessionsApi[Mode]):
+class Bindings(Api[Mode]):
     """`client.bindings`."""
 
     @call
     async def register(
         self,
         name: str,
-        protocol: Protocol,
+        protocol: PeerProtocol,
         url: str | None = None,
         *,
         tool: str | None = None,
         text_argument: str | None = None,
-        auth_type: AuthType | None = None,
+        auth_type: PeerAuthType | None = None,
         auth_value: str | None = None,
         auth_header_name: str | None = None,
         timeout_seconds: int | None = None,
@@ -33,9 +38,8 @@ class Bindings(SessionsApi[Mode]):
         inbox: Who | None = None,
     ) -> BindingSpec:
         """Register a peer, or the next generation of one."""
-        return await self._command(
-            BindingSpec,
-            "/binding-specs",
+        return await self._call(
+            api.REGISTER,
             name=name,
             protocol=protocol,
             url=url,
@@ -52,13 +56,12 @@ class Bindings(SessionsApi[Mode]):
         )
 
     @stream
-    async def peers(self, *, retired: bool = False) -> AsyncGenerator[BindingSpec, None]:
-        async for spec in self._list(BindingSpec, "/binding-specs", retired=retired):
-            yield spec
+    def peers(self, *, retired: bool = False) -> AsyncGenerator[BindingSpec, None]:
+        return self._each(api.LIST_SPECS, retired=retired)
 
     @call
     async def retire(self, spec: str) -> BindingSpec:
-        return msgspec.convert(await self._http.delete(f"{ROOT}/binding-specs/{segment(spec)}"), BindingSpec)
+        return await self._call(api.RETIRE, spec)
 
     @call
     async def start(
@@ -72,9 +75,8 @@ class Bindings(SessionsApi[Mode]):
         idempotency_key: str | None = None,
     ) -> Binding:
         """Returns the reservation. `get` with `wait` gives the outcome."""
-        return await self._command(
-            Binding,
-            "/bindings",
+        return await self._call(
+            api.START,
             work_item_id=work_item_id,
             spec=spec,
             text=text,
@@ -86,34 +88,32 @@ class Bindings(SessionsApi[Mode]):
     @call
     async def get(self, id: str, *, wait: float = 0) -> Binding:
         """With `wait`, as soon as it has ended or needs a person."""
-        answer = await poll(self._http, ROOT + _path(id), wait, lambda it: it["state"] not in IN_PROGRESS)
-        return msgspec.convert(answer, Binding)
+        return await self._call(api.GET, id, wait=wait)
 
     @stream
-    async def list(
+    def list(
         self, *, state: str | None = None, work_item_id: str | None = None, limit: int | None = None
     ) -> AsyncGenerator[Binding, None]:
-        async for binding in self._list(Binding, "/bindings", state=state, work_item_id=work_item_id, limit=limit):
-            yield binding
+        return self._each(api.LIST, state=state, work_item_id=work_item_id, limit=limit)
 
     @call
     async def answer(self, id: str, text: str, *, idempotency_key: str | None = None) -> Binding:
         """Give an A2A agent the input that it waits for."""
-        return await self._command(Binding, f"{_path(id)}/answer", text=text, idempotency_key=idempotency_key)
+        return await self._call(api.ANSWER, id, text=text, idempotency_key=idempotency_key)
 
     @call
     async def cancel(self, id: str, *, reason: str | None = None) -> Binding:
-        return await self._command(Binding, f"{_path(id)}/cancel", reason=reason)
+        return await self._call(api.CANCEL, id, reason=reason)
 
     @call
     async def reconcile(self, id: str) -> Binding:
         """Ask an A2A agent now how the work stands."""
-        return await self._command(Binding, f"{_path(id)}/reconcile")
+        return await self._call(api.RECONCILE, id)
 
     @call
-    async def resolve(self, id: str, outcome: Outcome, *, reason: str) -> Binding:
+    async def resolve(self, id: str, outcome: BindingOutcome, *, reason: str) -> Binding:
         """As a person, say how the work ended."""
-        return await self._command(Binding, f"{_path(id)}/resolve", outcome=outcome, reason=reason)
+        return await self._call(api.RESOLVE, id, outcome=outcome, reason=reason)
 
     @call
     async def open(
@@ -127,9 +127,8 @@ class Bindings(SessionsApi[Mode]):
         idempotency_key: str | None = None,
     ) -> Binding:
         """As a peer, take on a ready item or bring a new one."""
-        return await self._command(
-            Binding,
-            "/bindings/inbound",
+        return await self._call(
+            api.OPEN,
             spec=spec,
             work_item_id=work_item_id,
             title=title,
@@ -143,10 +142,4 @@ class Bindings(SessionsApi[Mode]):
         self, id: str, content: str, *, state: PeerState | None = None, idempotency_key: str | None = None
     ) -> Binding:
         """As a peer, send a message and say how the work stands. Stop if the answer's state is `canceling`."""
-        return await self._command(
-            Binding, f"{_path(id)}/messages", content=content, state=state, idempotency_key=idempotency_key
-        )
-
-
-def _path(id: str) -> str:
-    return f"/bindings/{segment(id)}"
+        return await self._call(api.REPORT, id, content=content, state=state, idempotency_key=idempotency_key)

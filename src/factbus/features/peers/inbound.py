@@ -1,42 +1,23 @@
 """Bindings that the peer opens and reports on, under the token that its spec names."""
 
-from typing import Annotated
-
-from msgspec import Meta
-
 from factbus.access.principal import Principal
-from factbus.api.bodies import Body, Name
 from factbus.api.lifecycle import IllegalTransitionError
 from factbus.errors import ForbiddenError, InvalidError
-from factbus.features.peers import moves
-from factbus.features.peers.lifecycle import OPEN, Observation
-from factbus.features.peers.model import Binding, PeerState
-from factbus.features.peers.specs import SpecName, usable_spec
+from factbus.features.peers import api, moves
+from factbus.features.peers.api import Binding
+from factbus.features.peers.bindings import get_binding
+from factbus.features.peers.lifecycle import OPEN, PeerStatus
+from factbus.features.peers.specs import usable_spec
 from factbus.features.peers.tables import BINDINGS, SPECS, bindings, specs
-from factbus.features.work.api.fields import Id, LongText, Title
-from factbus.features.work.api.transitions import ReadyItem
-from factbus.features.work.holding import open_item
-from factbus.features.work.items import NewItem, create_item
+from factbus.features.work.api.items import NewItem, ReadyItem
+from factbus.features.work.item_changes import open_item
+from factbus.features.work.items import create_work_item
 from factbus.features.work.parties import party_of, speaks_for
-from factbus.features.work.transitions import transition
+from factbus.features.work.transitions import transition_work_item
 from factbus.ledger.change import Change
+from factbus.operations.handlers import changes
 
 _CODES = {"waiting": "input_required", "succeeded": "completed"}
-
-
-class NewInbound(Body, frozen=True, kw_only=True):
-    """A ready item that the peer takes on, or the title of one that it brings."""
-
-    spec: SpecName
-    work_item_id: Id | None = None
-    title: Title | None = None
-    brief_md: LongText | None = None
-    external_id: Name | None = None
-
-
-class PeerMessage(Body, frozen=True, kw_only=True):
-    content: Annotated[LongText, Meta(min_length=1)]
-    state: PeerState | None = None
 
 
 class NotThePeerError(ForbiddenError):
@@ -44,9 +25,9 @@ class NotThePeerError(ForbiddenError):
     hint = "Use the token whose id is the peer's token_id."
 
 
-def open_inbound(change: Change, principal: Principal, wanted: NewInbound) -> Binding:
-    for permission in ("sessions:work:write", "sessions:work:read", "sessions:lease:write"):
-        principal.require(permission)
+@changes(api.OPEN)
+def open_inbound_binding(change: Change, principal: Principal, wanted: api.NewInbound) -> Binding:
+    """As a peer, take on a ready item or bring a new one."""
     spec, peer = usable_spec(change, wanted.spec), party_of(principal)
     if spec.token_id != principal.id:
         raise NotThePeerError(f"This token does not speak for {spec.name}.")
@@ -62,9 +43,9 @@ def open_inbound(change: Change, principal: Principal, wanted: NewInbound) -> Bi
     return binding.shown()
 
 
-def write(change: Change, principal: Principal, id: str, wanted: PeerMessage) -> Binding:
-    principal.require("sessions:work:write")
-    principal.require("sessions:message:write")
+@changes(api.REPORT, current=get_binding)
+def write_to_binding(change: Change, principal: Principal, id: str, wanted: api.PeerMessage) -> Binding:
+    """As the peer of an inbound binding, send a message and say how the work stands."""
     binding = BINDINGS.find(change.tx, change.tenant, id)
     if binding.direction != "inbound":
         raise NotThePeerError("An outbound binding takes no messages.", hint="To give its peer input, use answer.")
@@ -76,8 +57,8 @@ def write(change: Change, principal: Principal, id: str, wanted: PeerMessage) ->
         moves.request_cancel(change, binding)
     state = wanted.state or ("waiting" if binding.state == "waiting" else "working")
     binding.heard_at = change.now
-    moves.pass_on(change, binding, "protocol-inbound", wanted.content)
-    moves.observe(change, binding, Observation(state, _CODES.get(state, state)))
+    moves.forward_to_inbox(change, binding, "protocol-inbound", wanted.content)
+    moves.observe(change, binding, PeerStatus(state, _CODES.get(state, state)))
     return binding.shown()
 
 
@@ -85,15 +66,15 @@ def lose_bindings_of_token(change: Change, token_id: str) -> None:
     named = SPECS.select(change.tenant, token_id=token_id).with_only_columns(specs.c.id)
     theirs = bindings.c.state.in_(OPEN), bindings.c.spec_id.in_(named)
     for binding in BINDINGS.all(change.tx, BINDINGS.select(change.tenant, direction="inbound").where(*theirs)):
-        moves.observe(change, binding, Observation("ambiguous", "token_revoked"))
+        moves.observe(change, binding, PeerStatus("ambiguous", "token_revoked"))
 
 
-def _item_id(change: Change, principal: Principal, wanted: NewInbound) -> str:
+def _item_id(change: Change, principal: Principal, wanted: api.NewInbound) -> str:
     if wanted.work_item_id and not (wanted.title or wanted.brief_md):
         return wanted.work_item_id
     if wanted.work_item_id or not wanted.title:
         raise InvalidError(
             "Give either work_item_id or title.", field="work_item_id", hint="With a title, a new item is made."
         )
-    item = create_item(change, principal, NewItem(title=wanted.title, brief_md=wanted.brief_md))
-    return transition(change, principal, item.id, ReadyItem()).id
+    item = create_work_item(change, principal, NewItem(title=wanted.title, brief_md=wanted.brief_md))
+    return transition_work_item(change, principal, item.id, ReadyItem()).id

@@ -82,7 +82,7 @@ CODES = {
 
 
 @dataclass(frozen=True, slots=True)
-class Observation:
+class PeerStatus:
     """What was learnt of the peer's work: a binding's state, and one of `CODES`."""
 
     state: str

@@ -9,15 +9,15 @@ import httpx2
 from mcp import Client, MCPError, types
 from mcp.client.streamable_http import streamable_http_client
 
-from factbus.features.peers.calls import CallFailedError, Parcel, Peer
-from factbus.features.peers.lifecycle import Observation
+from factbus.features.peers.calls import CallFailedError, Peer, PeerRequest
+from factbus.features.peers.lifecycle import PeerStatus
 from factbus.features.peers.tables import StoredBinding, StoredSpec
 
 
 @asynccontextmanager
 async def connect(http: httpx2.AsyncClient, url: str, spec: StoredSpec, binding: StoredBinding) -> AsyncIterator[Peer]:
     assert spec.tool  # no MCP spec with a URL is saved without one
-    transport = streamable_http_client(url, http_client=http, max_sse_event_size=None)  # the line bounds it
+    transport = streamable_http_client(url, http_client=http, max_sse_event_size=None)  # our transport bounds it
     # Not validated: a pattern in the peer's own schema could stall the event loop.
     async with Client(transport, cache=None, validate_tool_results=False) as client:
         page = await client.list_tools()
@@ -34,25 +34,25 @@ class _Tool:
         self._name = name
         self._binding_id = binding_id
 
-    async def send(self, parcel: Parcel) -> Observation:
+    async def send(self, work: PeerRequest) -> PeerStatus:
         meta = cast(types.RequestParamsMeta, {"factbus/binding_id": self._binding_id})
         try:
             # Through the session, because the client's own method calls again after some answers.
             result = await self._client.session.call_tool(
-                self._name, parcel.arguments, meta=meta, allow_input_required=True
+                self._name, work.arguments, meta=meta, allow_input_required=True
             )
         except MCPError as error:
             if error.code in {types.INVALID_PARAMS, types.METHOD_NOT_FOUND}:
                 raise CallFailedError("refused", certain=True) from None
             raise
         if not isinstance(result, types.CallToolResult):
-            return Observation("failed", "input_required")
+            return PeerStatus("failed", "input_required")
         state, code = ("failed", "failed") if result.is_error else ("succeeded", "completed")
-        return Observation(state, code, reply=_text(result))
+        return PeerStatus(state, code, reply=_text(result))
 
-    async def ask(self) -> Observation:
+    async def ask(self) -> PeerStatus:
         """A call leaves nothing behind to ask about."""
-        return Observation("ambiguous", "task_not_found")
+        return PeerStatus("ambiguous", "task_not_found")
 
 
 def _text(result: types.CallToolResult) -> str:

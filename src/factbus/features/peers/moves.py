@@ -1,19 +1,18 @@
-"""Moving a binding, and its item with it. These check no permission."""
+"""Moving a binding, and its item with it. Callers check permissions."""
 
 from datetime import timedelta
 
 from factbus.errors import ConflictError
 from factbus.events.payloads.work import ProtocolBindingEvent
-from factbus.features.peers.lifecycle import BINDING, CODES, ITEM_STATUSES, OPEN, Observation
-from factbus.features.peers.model import Verdict
+from factbus.features.peers.api import BindingVerdict
+from factbus.features.peers.lifecycle import BINDING, CODES, ITEM_STATUSES, OPEN, PeerStatus
 from factbus.features.peers.tables import BINDINGS, SPECS, StoredBinding, StoredSpec, bindings
 from factbus.features.work import delivery
 from factbus.features.work.api.fields import MAX_TEXT_BYTES
 from factbus.features.work.api.lifecycles import ITEM
 from factbus.features.work.api.model import Party, WorkItem
-from factbus.features.work.facts import count_event
-from factbus.features.work.holding import LeaseHeldError, end_lease, grant_lease, open_item
-from factbus.features.work.rows import SOURCE
+from factbus.features.work.item_changes import LeaseHeldError, count_event, end_lease, grant_lease, open_item
+from factbus.features.work.tables import SOURCE
 from factbus.features.work.transitions import close_if_ended
 from factbus.ids import new_id
 from factbus.ledger.change import Change
@@ -25,7 +24,7 @@ CALL_CHECK_SECONDS = 2
 
 # The peer is asked again after a quarter of the time that nothing has changed, within these bounds in seconds.
 _ASKING_PACE = {"working": (0.25, 15), "canceling": (1, 15), "waiting": (30, 300), "ambiguous": (30, 3600)}
-_VERDICTS: dict[str, Verdict] = {
+_VERDICTS: dict[str, BindingVerdict] = {
     "reserved": "UNKNOWN",
     "ambiguous": "UNKNOWN",
     "canceling": "UNKNOWN",
@@ -79,8 +78,8 @@ def reserve(
     return binding
 
 
-def observe(change: Change, binding: StoredBinding, seen: Observation) -> None:
-    """Take in what was learnt. Only news makes an event."""
+def observe(change: Change, binding: StoredBinding, seen: PeerStatus) -> None:
+    """Apply what was learnt of the peer's work. Only a change of state records an event."""
     state, code = seen.state, seen.code
     if binding.cancel_requested_at and state in {"working", "waiting"}:
         state, code = "canceling", "cancel_requested"
@@ -91,7 +90,7 @@ def observe(change: Change, binding: StoredBinding, seen: Observation) -> None:
         save(change, binding)
         return
     if seen.reply and state != "working":
-        pass_on(change, binding, "protocol-reply", _storable(seen.reply))
+        forward_to_inbox(change, binding, "protocol-reply", _storable(seen.reply))
     move(change, binding, f"peer {state}", code)
 
 
@@ -122,20 +121,20 @@ def move(change: Change, binding: StoredBinding, command: str, code: str) -> Non
 
 
 def has_item(binding: StoredBinding, item: WorkItem) -> bool:
-    """False once someone has moved the item. Like any holder that is fenced out, the peer then has no say in it."""
+    """False once someone has moved the item. The peer is then fenced out, like any other holder."""
     return (item.status, item.fence) == (binding.work_status, binding.item_fence)
 
 
-def pass_on(change: Change, binding: StoredBinding, purpose: delivery.Purpose, content: str) -> None:
+def forward_to_inbox(change: Change, binding: StoredBinding, purpose: delivery.Purpose, content: str) -> None:
     """Put the peer's words in an inbox, which is the only place where they are kept."""
     message = delivery.draft(change, _peer_of(binding), binding.reply_to, content)
     binding.message_id = delivery.publish_carrier(change, open_item(change, binding.work_item_id), purpose, message).id
 
 
 def save(change: Change, binding: StoredBinding) -> None:
-    """Save the binding, with a timer for the next look at it."""
+    """Save the binding, with a timer for its next check."""
     BINDINGS.save(change, binding)
-    if (seconds := _seconds_to_next_look(change, binding)) is None:
+    if (seconds := _seconds_to_next_check(change, binding)) is None:
         clear_timer(change, BINDING_TIMER, binding.id)
     else:
         set_timer(change, BINDING_TIMER, binding.id, change.now + timedelta(seconds=seconds))
@@ -146,7 +145,7 @@ def can_be_asked(binding: StoredBinding, spec: StoredSpec) -> bool:
     return binding.direction == "outbound" and binding.protocol == "a2a" and has_handle
 
 
-def _seconds_to_next_look(change: Change, binding: StoredBinding) -> float | None:
+def _seconds_to_next_check(change: Change, binding: StoredBinding) -> float | None:
     if binding.terminal:
         return None
     if binding.server_id:
@@ -210,7 +209,7 @@ def _peer_of(binding: StoredBinding) -> Party:
 
 
 def _storable(reply: str) -> str:
-    """A reply cannot be refused as a request can, since the work is done."""
+    """Cut and clean a reply. It cannot be refused as a request can, since the work is done."""
     encoded = reply.replace("\x00", "\ufffd").encode(errors="replace")
     if len(encoded) <= MAX_TEXT_BYTES:
         return encoded.decode()

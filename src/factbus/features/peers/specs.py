@@ -3,52 +3,31 @@
 import re
 from base64 import b64encode
 from importlib.util import find_spec
-from typing import Annotated
 
 import msgspec
-from msgspec import Meta, Struct
+from msgspec import Struct
 
-from factbus.access.addresses import AddressGuard, parse_url
+from factbus.access.addresses import parse_url
 from factbus.access.principal import Principal
 from factbus.access.tables import tokens
-from factbus.api.bodies import Body, Name, shaped
-from factbus.api.queries import Page, PageRequest
+from factbus.api.queries import Page
 from factbus.errors import ConflictError, InvalidError, MissingExtraError
-from factbus.features.peers.model import AuthType, BindingSpec, Protocol
+from factbus.features.peers import api
+from factbus.features.peers.api import BindingSpec
 from factbus.features.peers.tables import SPECS, StoredSpec, specs
-from factbus.features.work.api.fields import Deadline, Id, Who
 from factbus.features.work.parties import party_of, read_party
 from factbus.ids import new_id
 from factbus.ledger.change import Change
 from factbus.ledger.tenants import Tenant
+from factbus.operations.handlers import changes, reads
+from factbus.server.services import Services
 from factbus.store.transaction import Transaction
 from factbus.store.vault import Vault
-
-SpecName = Annotated[str, shaped(r"[A-Za-z0-9][A-Za-z0-9_.-]{0,99}", "up to 100 letters, digits, dots and dashes")]
-HeaderValue = Annotated[
-    str, shaped(r"[!-~]([ -~]*[!-~])?", "printable ASCII with no space at its ends", max_length=4096)
-]
 
 _OUR_HEADERS = re.compile(r"host|connection|upgrade|te|accept.*|(content|transfer|proxy|mcp|a2a)-.*", re.IGNORECASE)
 
 
-class NewSpec(Body, frozen=True, kw_only=True):
-    name: SpecName
-    protocol: Protocol
-    url: str | None = None
-    tool: Name | None = None
-    text_argument: Name | None = None
-    auth_type: AuthType = "none"
-    auth_value: HeaderValue | None = None
-    auth_header_name: SpecName | None = None
-    timeout_seconds: Annotated[int, Meta(ge=1, le=3600)] = 60
-    send_context_id: bool = True
-    token_id: Id | None = None
-    silence_seconds: Deadline = 3600
-    inbox: Who | None = None
-
-
-class Address(Struct, frozen=True):
+class PeerAddress(Struct, frozen=True):
     url: str
     headers: dict[str, str]
 
@@ -63,60 +42,57 @@ def require_extra() -> None:
         raise AgentsExtraError
 
 
-class Specs:
-    def __init__(self, vault: Vault, guard: AddressGuard) -> None:
-        self._vault = vault
-        self._guard = guard
-
-    async def check(self, principal: Principal, wanted: NewSpec) -> None:
-        """The check that may need a name server, and so comes before `register`. Every call repeats it."""
-        principal.require("sessions:work:admin")
-        if wanted.url is not None:
-            require_extra()
-            await self._guard.check(wanted.url, field="url")
-
-    def register(self, change: Change, principal: Principal, wanted: NewSpec) -> BindingSpec:
-        principal.require("sessions:work:admin")
-        _require_coherent(wanted)
-        if wanted.token_id:
-            _require_agent_token(change, wanted.token_id)
-        earlier = _latest(change.tx, change.tenant, wanted.name)
-        inbox = party_of(principal) if wanted.inbox is None else wanted.inbox
-        spec = StoredSpec(
-            id=new_id(),
-            name=wanted.name,
-            generation=earlier.generation + 1 if earlier else 1,
-            protocol=wanted.protocol,
-            origin=None,
-            tool=wanted.tool,
-            text_argument=wanted.text_argument,
-            auth_type=wanted.auth_type,
-            timeout_seconds=wanted.timeout_seconds,
-            send_context_id=wanted.send_context_id,
-            token_id=wanted.token_id,
-            silence_seconds=wanted.silence_seconds,
-            inbox=read_party(change.tx, change.tenant, inbox, "inbox"),
-            created_at=change.now,
-        )
-        if wanted.url:
-            target = parse_url(wanted.url, field="url")
-            address = msgspec.json.encode(Address(target.url, _credential(wanted)))
-            spec.origin, spec.address = target.origin, self._vault.encrypt(address, purpose=_purpose(spec))
-        if earlier and not earlier.retired_at:
-            earlier.retired_at = change.now
-            SPECS.save(change, earlier)
-        SPECS.save(change, spec)
-        change.record_admin("binding_spec.created", spec.id, protocol=spec.protocol, generation=spec.generation)
-        return spec.shown()
-
-    def address_of(self, spec: StoredSpec) -> Address:
-        assert spec.address  # no outbound binding is reserved without one
-        return msgspec.json.decode(self._vault.decrypt(spec.address, purpose=_purpose(spec)), type=Address)
+async def _check_url(services: Services, _principal: Principal, wanted: api.NewSpec) -> None:
+    """This may need a name server, so it comes before the transaction. Every call to the peer repeats it."""
+    if wanted.url is not None:
+        require_extra()
+        await services.guard.check(wanted.url, field="url")
 
 
-def retire(change: Change, principal: Principal, which: str) -> BindingSpec:
-    """Refuse new bindings. Those that are open go on."""
-    principal.require("sessions:work:admin")
+@changes(api.REGISTER, before=_check_url, using=[Vault])
+def register_binding_spec(change: Change, principal: Principal, wanted: api.NewSpec, vault: Vault) -> BindingSpec:
+    """Register an A2A agent or an MCP tool. A name that is in use gets its next generation."""
+    _require_coherent(wanted)
+    if wanted.token_id:
+        _require_agent_token(change, wanted.token_id)
+    earlier = _latest(change.tx, change.tenant, wanted.name)
+    inbox = party_of(principal) if wanted.inbox is None else wanted.inbox
+    spec = StoredSpec(
+        id=new_id(),
+        name=wanted.name,
+        generation=earlier.generation + 1 if earlier else 1,
+        protocol=wanted.protocol,
+        origin=None,
+        tool=wanted.tool,
+        text_argument=wanted.text_argument,
+        auth_type=wanted.auth_type,
+        timeout_seconds=wanted.timeout_seconds,
+        send_context_id=wanted.send_context_id,
+        token_id=wanted.token_id,
+        silence_seconds=wanted.silence_seconds,
+        inbox=read_party(change.tx, change.tenant, inbox, "inbox"),
+        created_at=change.now,
+    )
+    if wanted.url:
+        target = parse_url(wanted.url, field="url")
+        address = msgspec.json.encode(PeerAddress(target.url, _credential(wanted)))
+        spec.origin, spec.address = target.origin, vault.encrypt(address, purpose=_purpose(spec))
+    if earlier and not earlier.retired_at:
+        earlier.retired_at = change.now
+        SPECS.save(change, earlier)
+    SPECS.save(change, spec)
+    change.record_admin("binding_spec.created", spec.id, protocol=spec.protocol, generation=spec.generation)
+    return spec.shown()
+
+
+def address_of(vault: Vault, spec: StoredSpec) -> PeerAddress:
+    assert spec.address  # no outbound binding is reserved without one
+    return msgspec.json.decode(vault.decrypt(spec.address, purpose=_purpose(spec)), type=PeerAddress)
+
+
+@changes(api.RETIRE)
+def retire_binding_spec(change: Change, principal: Principal, which: str) -> BindingSpec:
+    """Refuse new bindings to this peer. Those that are open go on."""
     spec = _find(change.tx, change.tenant, which)
     if not spec.retired_at:
         spec.retired_at = change.now
@@ -125,15 +101,17 @@ def retire(change: Change, principal: Principal, which: str) -> BindingSpec:
     return spec.shown()
 
 
-def get_spec(tx: Transaction, principal: Principal, which: str) -> BindingSpec:
-    principal.require("sessions:work:read")
+@reads(api.GET_SPEC)
+def get_binding_spec(tx: Transaction, principal: Principal, which: str) -> BindingSpec:
+    """One generation by its id, or the latest by its name."""
     return _find(tx, principal.tenant, which).shown()
 
 
-def list_specs(tx: Transaction, principal: Principal, retired: bool, page: PageRequest) -> Page[BindingSpec]:
-    principal.require("sessions:work:read")
+@reads(api.LIST_SPECS)
+def list_binding_specs(tx: Transaction, principal: Principal, page: api.SpecQuery) -> Page[BindingSpec]:
+    """The peers that take new bindings, newest first. `retired` adds the rest."""
     query = SPECS.select(principal.tenant)
-    found = SPECS.page(tx, query if retired else query.filter_by(retired_at=None), page)
+    found = SPECS.page(tx, query if page.retired else query.filter_by(retired_at=None), page)
     return Page([spec.shown() for spec in found.items], found.cursor, found.has_more)
 
 
@@ -160,7 +138,7 @@ def _latest(tx: Transaction, tenant: Tenant, name: str) -> StoredSpec | None:
     return SPECS.first(tx, SPECS.select(tenant, name=name).order_by(specs.c.generation.desc()))
 
 
-def _require_coherent(wanted: NewSpec) -> None:
+def _require_coherent(wanted: api.NewSpec) -> None:
     if not (wanted.url or wanted.token_id):
         raise InvalidError(
             "A peer needs a url, a token_id or both.",
@@ -185,7 +163,7 @@ def _require_agent_token(change: Change, id: str) -> None:
         )
 
 
-def _credential(wanted: NewSpec) -> dict[str, str]:
+def _credential(wanted: api.NewSpec) -> dict[str, str]:
     match wanted.auth_type, wanted.auth_value, wanted.auth_header_name:
         case "none", None, None:
             return {}

@@ -3,9 +3,9 @@
 import sqlalchemy as sa
 from msgspec import convert
 
-from factbus.features.peers.model import Binding, BindingSpec
+from factbus.features.peers.api import Binding, BindingSpec
 from factbus.features.work.api.model import Party
-from factbus.features.work.rows import Rows
+from factbus.features.work.tables import Rows
 from factbus.store.columns import Bytes, Document, Flag, Instant, Number, Text, key, metadata, optional, required
 
 specs = sa.Table(

@@ -4,15 +4,13 @@ from itertools import count
 
 from factbus.access.principal import Principal
 from factbus.errors import ConflictError, ForbiddenError, InvalidError, NotFoundError
+from factbus.features.work.api.items import MAX_CRITERIA, AddCriterion, EvaluateCriterion, NewCriterion, UpdateCriterion
 from factbus.features.work.api.model import Criterion, WorkItem
-from factbus.features.work.api.transitions import AddCriterion, EvaluateCriterion, NewCriterion, UpdateCriterion
 from factbus.features.work.decisions import effective_decision
-from factbus.features.work.facts import Result, announce
+from factbus.features.work.item_changes import CommandResult, announce
 from factbus.features.work.parties import is_editor, party_of
 from factbus.ids import new_id
 from factbus.ledger.change import Change
-
-MAX_CRITERIA = 50
 
 _KIND = "sessions.work_acceptance"
 
@@ -31,22 +29,25 @@ def append_criterion(item: WorkItem, wanted: NewCriterion | AddCriterion) -> Cri
     return item.acceptance[-1]
 
 
-def add_criterion(change: Change, _principal: Principal, item: WorkItem, wanted: AddCriterion) -> Result:
+def add_criterion(change: Change, _principal: Principal, item: WorkItem, wanted: AddCriterion) -> CommandResult:
     return announce(change, item, wanted.name, (_KIND, append_criterion(item, wanted).id))
 
 
-def update_criterion(change: Change, principal: Principal, item: WorkItem, wanted: UpdateCriterion) -> Result:
+def update_criterion(change: Change, principal: Principal, item: WorkItem, wanted: UpdateCriterion) -> CommandResult:
     # Otherwise a worker could make its criteria optional, and then complete its own work.
     if party_of(principal) != item.created_by and not is_editor(principal):
         raise ForbiddenError("Only the work item's creator or an editor may change its criteria.")
     old = _find(item, wanted.key)
     required = old.required if wanted.required is None else wanted.required
-    # An earlier verdict was about the earlier words, so it goes.
-    _replace(item, Criterion(id=old.id, key=old.key, statement=wanted.statement or old.statement, required=required))
+    # An earlier verdict was about the old statement, so it is dropped.
+    new = Criterion(id=old.id, key=old.key, statement=wanted.statement or old.statement, required=required)
+    item.acceptance[item.acceptance.index(old)] = new
     return announce(change, item, wanted.name, (_KIND, old.id))
 
 
-def evaluate_criterion(change: Change, principal: Principal, item: WorkItem, wanted: EvaluateCriterion) -> Result:
+def evaluate_criterion(
+    change: Change, principal: Principal, item: WorkItem, wanted: EvaluateCriterion
+) -> CommandResult:
     criterion = _find(item, wanted.key)
     if wanted.state == "passed" and not (wanted.evidence_ref and wanted.evidence_hash):
         raise InvalidError(
@@ -85,7 +86,3 @@ def _find(item: WorkItem, key: str) -> Criterion:
             return criterion
     known = ", ".join(criterion.key for criterion in item.acceptance) or "none"
     raise NotFoundError("The work item has no such criterion.", field="key", hint=f"Its keys: {known}.")
-
-
-def _replace(item: WorkItem, new: Criterion) -> None:
-    item.acceptance = [new if old.id == new.id else old for old in item.acceptance]

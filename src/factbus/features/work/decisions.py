@@ -3,25 +3,26 @@
 from factbus.access.principal import Principal
 from factbus.api.queries import Page, PageRequest
 from factbus.errors import ConflictError, InvalidError
-from factbus.features.work.api.model import Decision, WorkItem
-from factbus.features.work.api.transitions import RevokeDecision, SetDecision
-from factbus.features.work.facts import Result, announce
+from factbus.features.work.api import items as api
+from factbus.features.work.api.model import WorkDecision, WorkItem
+from factbus.features.work.item_changes import CommandResult, announce
 from factbus.features.work.parties import party_of
-from factbus.features.work.rows import DECISIONS, ITEMS
+from factbus.features.work.tables import DECISIONS, ITEMS
 from factbus.ids import new_id
 from factbus.ledger.change import Change
+from factbus.operations.handlers import reads
 from factbus.store.transaction import Transaction
 
 
-def head(change: Change, item: WorkItem, key: str) -> Decision | None:
+def decision_for(change: Change, item: WorkItem, key: str) -> WorkDecision | None:
     return DECISIONS.first(change.tx, DECISIONS.select(change.tenant, work_item_id=item.id, key=key, effective=True))
 
 
 def record_decision(
-    change: Change, principal: Principal, item: WorkItem, wanted: SetDecision | RevokeDecision
-) -> Result:
+    change: Change, principal: Principal, item: WorkItem, wanted: api.SetDecision | api.RevokeDecision
+) -> CommandResult:
     principal.require("sessions:decision:write")
-    operation, previous = wanted.name.removeprefix("decision."), head(change, item, wanted.key)
+    operation, previous = wanted.name.removeprefix("decision."), decision_for(change, item, wanted.key)
     if previous and operation == "set":
         raise ConflictError(
             "This key has an effective decision.", code="decision_exists", field="key", hint="Use decision.supersede."
@@ -30,8 +31,8 @@ def record_decision(
         raise ConflictError(
             "This key has no effective decision.", code="no_decision", field="key", hint="Use decision.set."
         )
-    statement, rationale = (wanted.statement, wanted.rationale) if isinstance(wanted, SetDecision) else (None, None)
-    decision = Decision(
+    statement, rationale = (wanted.statement, wanted.rationale) if isinstance(wanted, api.SetDecision) else (None, None)
+    decision = WorkDecision(
         id=new_id(),
         work_item_id=item.id,
         key=wanted.key,
@@ -49,7 +50,7 @@ def record_decision(
     return result
 
 
-def effective_decision(change: Change, item: WorkItem, id: str | None) -> Decision:
+def effective_decision(change: Change, item: WorkItem, id: str | None) -> WorkDecision:
     """The decision that a waiver or a forced takeover rests on."""
     hint = "An editor records one on this item with decision.set."
     if id is None:
@@ -62,13 +63,14 @@ def effective_decision(change: Change, item: WorkItem, id: str | None) -> Decisi
     return decision
 
 
-def list_decisions(tx: Transaction, principal: Principal, id: str, page: PageRequest) -> Page[Decision]:
-    principal.require("sessions:decision:read")
+@reads(api.DECISIONS)
+def list_work_decisions(tx: Transaction, principal: Principal, id: str, page: PageRequest) -> Page[WorkDecision]:
+    """Every decision on the item, oldest first."""
     item = ITEMS.find(tx, principal.tenant, id)
     return DECISIONS.page(tx, DECISIONS.select(principal.tenant, work_item_id=item.id), page, newest_first=False)
 
 
-def _retire(change: Change, item: WorkItem, decision: Decision, command: str) -> None:
+def _retire(change: Change, item: WorkItem, decision: WorkDecision, command: str) -> None:
     decision.effective = False
     DECISIONS.save(change, decision)
     for criterion in item.acceptance:

@@ -1,4 +1,4 @@
-"""A message's way from publication to its end, for the commands that send one. These check no permission."""
+"""Publishing, acknowledging and closing a message, each with its event. Callers check permissions."""
 
 import hmac
 from datetime import datetime, timedelta
@@ -12,10 +12,10 @@ from factbus.events.payloads.messages import Fulfillment
 from factbus.features.work.api.fields import within_limit
 from factbus.features.work.api.lifecycles import DELIVERY, MESSAGE
 from factbus.features.work.api.model import Message, Party, WorkItem
-from factbus.features.work.facts import count_event
+from factbus.features.work.item_changes import count_event
 from factbus.features.work.items import default_id
-from factbus.features.work.parties import behind
-from factbus.features.work.rows import MESSAGES, SOURCE
+from factbus.features.work.parties import party_behind
+from factbus.features.work.tables import MESSAGES, SOURCE
 from factbus.ids import new_id
 from factbus.ledger.append import Receipt
 from factbus.ledger.change import Change
@@ -66,7 +66,7 @@ def draft(
         kind="notice",
         sender=sender,
         recipient=recipient,
-        reader=behind(change.tx, change.tenant, recipient),
+        reader=party_behind(change.tx, change.tenant, recipient),
         content=within_limit(content, "content"),
         fulfillment=fulfillment(ack_required or ack_within_seconds is not None, "available"),
         ack_due_at=_after(change, ack_within_seconds),
@@ -170,7 +170,7 @@ def close_delivery(change: Change, message: Message, command: Literal["retract",
 
 
 def answer_carrier(change: Change, id: str, *, is_last: bool) -> None:
-    """An answer acknowledges the message that carried the question. After the last one, its deadline is moot."""
+    """An answer acknowledges the message that carried the question. The last one also clears its expiry."""
     message = MESSAGES.find(change.tx, change.tenant, id)
     if is_last:
         message.expires_at = None

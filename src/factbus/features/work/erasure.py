@@ -7,8 +7,7 @@ from msgspec import Struct
 from msgspec.structs import asdict, replace
 
 from factbus.events.mentions import ERASED, Mentions
-from factbus.features.work.rows import DECISIONS, HANDOFFS, ITEMS, MESSAGES, REQUESTS, Rows
-from factbus.features.work.tables import sessions
+from factbus.features.work.tables import DECISIONS, HANDOFFS, ITEMS, MESSAGES, REQUESTS, Rows, sessions
 from factbus.ledger.change import Change
 from factbus.operations.erasure import may_mention
 
@@ -18,7 +17,7 @@ _WRITTEN = {
     "question", "rationale", "reason", "ref", "statement", "title",
 }  # fmt: skip
 
-# Words that go whole when the person is one of the parties beside them.
+# Texts that are erased whole when the person is one of these parties.
 _PERSONAL: dict[Rows[Any], dict[str, tuple[str, ...]]] = {
     ITEMS: {},
     DECISIONS: {"rationale": ("decided_by",)},
@@ -52,7 +51,7 @@ def _without(mentions: Mentions, value: Any, field: str = "") -> Any:
 
 def _erase_sessions(change: Change, person: str) -> None:
     mentions, tenant_id = Mentions(person), change.tenant.id
-    suspects = may_mention([sessions.c.sid, sessions.c.party], person)
-    for row in change.tx.rows(sa.select(sessions).filter_by(tenant_id=tenant_id).where(suspects)):
+    candidates = may_mention([sessions.c.sid, sessions.c.party], person)
+    for row in change.tx.rows(sa.select(sessions).filter_by(tenant_id=tenant_id).where(candidates)):
         if mentions.found_in([row.sid, row.party.ref]):
             change.tx.execute(sa.delete(sessions).filter_by(tenant_id=tenant_id, sid=row.sid))

@@ -1,17 +1,15 @@
 """Shared work on the server."""
 
-from factbus.features.work import leases, pages
+from factbus.features.work import decision_requests, decisions, handoffs, items, leases, messages, pages, transitions
 from factbus.features.work.delivery import MESSAGE_TIMER
 from factbus.features.work.erasure import erase_from_work
-from factbus.features.work.holding import LEASE_TIMER, open_item
-from factbus.features.work.leases import end_leases_of_token
-from factbus.features.work.messages import open_message
+from factbus.features.work.item_changes import LEASE_TIMER, open_item
 from factbus.server.feature import Feature
 
 FEATURE = Feature(
-    services=[leases],
+    services=[items, transitions, decisions, leases, messages, decision_requests, handoffs],
     pages=[pages.pages],
-    timers={LEASE_TIMER: open_item, MESSAGE_TIMER: open_message},
+    timers={LEASE_TIMER: open_item, MESSAGE_TIMER: messages.open_message},
     erasers=[erase_from_work],
-    on_revoke=[end_leases_of_token],
+    on_revoke=[leases.end_leases_of_token],
 )

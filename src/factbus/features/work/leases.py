@@ -1,4 +1,4 @@
-"""The commands that take, keep and end leases."""
+"""Taking, renewing and ending leases."""
 
 from typing import Any
 
@@ -11,21 +11,19 @@ from factbus.features.work.api import leases as api
 from factbus.features.work.api.lifecycles import ITEM
 from factbus.features.work.api.model import Lease, Leased, Party, WorkItem
 from factbus.features.work.decisions import effective_decision
-from factbus.features.work.dependencies import require_dependencies_met
-from factbus.features.work.facts import ready_topic
-from factbus.features.work.holding import (
+from factbus.features.work.item_changes import (
     LeaseHeldError,
     StaleFenceError,
     end_lease,
     extend_lease,
     grant_lease,
     open_item,
+    ready_topic,
     require_fence,
 )
-from factbus.features.work.items import get_item
+from factbus.features.work.items import get_work_item, require_dependencies_met
 from factbus.features.work.parties import open_session, party_of, speaks_for
-from factbus.features.work.rows import ITEMS
-from factbus.features.work.tables import items
+from factbus.features.work.tables import ITEMS, items
 from factbus.ledger.change import Change
 from factbus.operations.handlers import changes, reads
 from factbus.operations.hashes import text_hash
@@ -33,8 +31,8 @@ from factbus.server.services import Services
 from factbus.store.transaction import Transaction
 
 
-@changes(api.ACQUIRE, current=get_item)
-def acquire_lease(change: Change, principal: Principal, id: str, wanted: api.Acquire) -> Leased:
+@changes(api.ACQUIRE, current=get_work_item)
+def acquire_lease(change: Change, principal: Principal, id: str, wanted: api.LeaseAcquisition) -> Leased:
     """Lease a ready item."""
     item = open_item(change, id)
     if item.owner and item.owner not in _owners_served(change.tx, principal, wanted.holder_sid):
@@ -48,12 +46,12 @@ def acquire_lease(change: Change, principal: Principal, id: str, wanted: api.Acq
     return _grant(change, principal, item, "lease.acquire", wanted)
 
 
-async def _expire_leases(services: Services, principal: Principal, _: api.Claim) -> None:
+async def _expire_leases(services: Services, principal: Principal, _: api.LeaseClaim) -> None:
     await services.timers.settle(principal.tenant)
 
 
 @changes(api.CLAIM, before=_expire_leases)
-def claim_work_item(change: Change, principal: Principal, wanted: api.Claim) -> Leased | None:
+def claim_work_item(change: Change, principal: Principal, wanted: api.LeaseClaim) -> Leased | None:
     """Lease the most urgent ready item that the caller may take, and of equals the oldest. With none, it is 204."""
     query = api.ClaimableQuery(holder_sid=wanted.holder_sid, workspace_id=wanted.workspace_id)
     found = find_claimable_work_item(change.tx, principal, query).items
@@ -71,8 +69,8 @@ def find_claimable_work_item(tx: Transaction, principal: Principal, query: api.C
     return Page([item] if item else [], None, False)
 
 
-@changes(api.RENEW, current=get_item)
-def renew_lease(change: Change, principal: Principal, id: str, wanted: api.Renew) -> Leased:
+@changes(api.RENEW, current=get_work_item)
+def renew_lease(change: Change, principal: Principal, id: str, wanted: api.LeaseRenewal) -> Leased:
     """Extend a live lease. Its fence stays the same."""
     item = open_item(change, id)
     lease = require_fence(principal, item, wanted.fence, wanted.holder_sid)
@@ -81,16 +79,16 @@ def renew_lease(change: Change, principal: Principal, id: str, wanted: api.Renew
     return _leased(item, lease)
 
 
-@changes(api.RELEASE, current=get_item)
-def release_lease(change: Change, principal: Principal, id: str, wanted: api.Release) -> Leased:
+@changes(api.RELEASE, current=get_work_item)
+def release_lease(change: Change, principal: Principal, id: str, wanted: api.LeaseRelease) -> Leased:
     """Give the item back, for another to claim."""
     item = open_item(change, id)
     require_fence(principal, item, wanted.fence, wanted.holder_sid)
     return _end(change, item, "lease.release", "holder_released", wanted.reason)
 
 
-@changes(api.TAKE_OVER, current=get_item)
-def take_over_lease(change: Change, principal: Principal, id: str, wanted: api.Takeover) -> Leased:
+@changes(api.TAKE_OVER, current=get_work_item)
+def take_over_lease(change: Change, principal: Principal, id: str, wanted: api.LeaseTakeover) -> Leased:
     """Lease an item as an admin. Over a live lease this needs `force`, a reason and an effective decision."""
     item = open_item(change, id)
     ITEM.after(item.status, "lease.takeover")
@@ -107,8 +105,8 @@ def take_over_lease(change: Change, principal: Principal, id: str, wanted: api.T
     return _grant(change, principal, item, "lease.takeover", wanted, forced=True, reason=wanted.reason, **forced)
 
 
-@changes(api.REVOKE, current=get_item)
-def revoke_lease(change: Change, principal: Principal, id: str, wanted: api.Revoke) -> Leased:
+@changes(api.REVOKE, current=get_work_item)
+def revoke_lease(change: Change, principal: Principal, id: str, wanted: api.LeaseRevocation) -> Leased:
     """End a live lease as an admin, and block the item."""
     item = open_item(change, id)
     ITEM.after(item.status, "lease.revoke")
@@ -117,14 +115,16 @@ def revoke_lease(change: Change, principal: Principal, id: str, wanted: api.Revo
 
 
 @changes(api.END_HOLDER)
-def end_holder(change: Change, principal: Principal, wanted: api.Session) -> api.EndedSession:
+def end_holder(change: Change, principal: Principal, wanted: api.HolderSession) -> api.EndedSession:
     """Say that a session has died, so that its items are ready at once. Only an admin can end another token's."""
     any_token = principal.may("sessions:lease:admin")
-    return api.EndedSession(_bury(change, holder_sid=wanted.holder_sid, token_id=None if any_token else principal.id))
+    return api.EndedSession(
+        _end_leases_of(change, holder_sid=wanted.holder_sid, token_id=None if any_token else principal.id)
+    )
 
 
 def end_leases_of_token(change: Change, token_id: str) -> None:
-    _bury(change, token_id=token_id)
+    _end_leases_of(change, token_id=token_id)
 
 
 @reads(api.GET)
@@ -148,7 +148,7 @@ def _require_unmoved(item: WorkItem, fence: int | None, holder_sid: str | None =
 
 
 def _grant(
-    change: Change, principal: Principal, item: WorkItem, command: str, wanted: api.Taking, **why: Any
+    change: Change, principal: Principal, item: WorkItem, command: str, wanted: api.NewLease, **why: Any
 ) -> Leased:
     holder, holder_sid = party_of(principal), wanted.holder_sid or principal.id
     open_session(change, holder_sid, holder)
@@ -173,7 +173,7 @@ def _end(change: Change, item: WorkItem, command: str, code: str, reason: str | 
     return _leased(item, item.lease)
 
 
-def _bury(change: Change, *, holder_sid: str | None = None, token_id: str | None = None) -> list[str]:
+def _end_leases_of(change: Change, *, holder_sid: str | None = None, token_id: str | None = None) -> list[str]:
     ended = []
     active = sa.select(items.c.id, items.c.lease).filter_by(tenant_id=change.tenant.id, status="active")
     for id, lease in change.tx.rows(active.order_by(items.c.id)):

@@ -1,48 +1,62 @@
 """Sending, acknowledging and reading messages, and what their deadlines do."""
 
 from datetime import datetime
-from typing import Annotated, Literal
+from typing import Literal
 
 import sqlalchemy as sa
-from msgspec import Meta
 from msgspec.structs import replace
 
 from factbus.access.principal import Principal
-from factbus.api.bodies import Body
-from factbus.api.queries import Page, PageRequest
+from factbus.api.queries import Page
 from factbus.errors import ConflictError, ForbiddenError, InvalidError
 from factbus.events.payloads.messages import MessageDerivedV1, Recipient
 from factbus.features.work import decision_requests, delivery, handoffs
-from factbus.features.work.api.fields import Deadline, Id, LongText, Who
+from factbus.features.work.api import messages as api
 from factbus.features.work.api.lifecycles import MESSAGE
 from factbus.features.work.api.model import Message, Party
-from factbus.features.work.holding import open_item
+from factbus.features.work.item_changes import open_item
 from factbus.features.work.parties import party_of, read_party
-from factbus.features.work.rows import MESSAGES
-from factbus.features.work.tables import messages
+from factbus.features.work.tables import MESSAGES, messages, row_topic
 from factbus.ledger.change import Change
+from factbus.operations.handlers import changes, reads
 from factbus.operations.timers import by_the_clock
 from factbus.store.transaction import Transaction
 
-MAX_ESCALATIONS = 5
+
+@reads(api.GET, topic=row_topic)
+def get_message(tx: Transaction, principal: Principal, id: str) -> Message:
+    """One message. `wait` long-polls until it is acknowledged, or can no longer be in time."""
+    _require_reader(principal)
+    return _as_seen_by(principal, MESSAGES.find(tx, principal.tenant, id))
 
 
-class NewMessage(Body, frozen=True, kw_only=True):
-    recipient: Who
-    content: Annotated[LongText, Meta(min_length=1)]
-    work_item_id: Id | None = None
-    ack_required: bool = False
-    ack_within_seconds: Deadline | None = None
-    expires_in_seconds: Deadline | None = None
-    escalate_to: Annotated[tuple[Who, ...], Meta(max_length=MAX_ESCALATIONS)] = ()
+@reads(api.LIST)
+def list_messages(tx: Transaction, principal: Principal, wanted: api.StateQuery) -> Page[Message]:
+    """Messages, newest first. Only their sender, their recipient and admins see the content."""
+    _require_reader(principal)
+    MESSAGE.check_state(wanted.state)
+    query, me = (
+        MESSAGES.select(principal.tenant, state=wanted.state, work_item_id=wanted.work_item_id),
+        party_of(principal),
+    )
+    if not principal.may("sessions:message:read"):
+        query = query.where(sa.or_(messages.c.sender == me, messages.c.reader == me))
+    found = MESSAGES.page(tx, query, wanted)
+    found.items = [_as_seen_by(principal, message) for message in found.items]
+    return found
 
 
-class Reroute(Body, frozen=True, kw_only=True):
-    recipient: Who
+@reads(api.INBOX, topic=lambda principal: delivery.inbox_topic(principal.tenant, party_of(principal)))
+def read_inbox(tx: Transaction, principal: Principal, page: api.InboxQuery) -> Page[Message]:
+    """The caller's unacknowledged messages, even overdue ones, oldest first. `wait` long-polls until there is one."""
+    _require_reader(principal)
+    mine = MESSAGES.select(principal.tenant, reader=party_of(principal), state="published")
+    return MESSAGES.page(tx, mine.where(messages.c.acknowledged_at.is_(None)), page, newest_first=False)
 
 
-def send(change: Change, principal: Principal, wanted: NewMessage) -> Message:
-    principal.require("sessions:message:write")
+@changes(api.SEND)
+def send_message(change: Change, principal: Principal, wanted: api.NewMessage) -> Message:
+    """Send a notice, or with `work_item_id` a task on that item."""
     if wanted.escalate_to and not wanted.ack_within_seconds:
         raise InvalidError(
             "A message escalates when it is overdue.", field="ack_within_seconds", hint="Say when that is."
@@ -67,8 +81,9 @@ def send(change: Change, principal: Principal, wanted: NewMessage) -> Message:
     return delivery.publish_notice(change, message)
 
 
-def ack(change: Change, principal: Principal, id: str) -> Message:
-    principal.require("sessions:message:write")
+@changes(api.ACK, current=get_message)
+def ack_message(change: Change, principal: Principal, id: str) -> Message:
+    """Acknowledge a message, which takes it out of the inbox."""
     message = _as_seen_by(principal, open_message(change, id))
     if message.reader != party_of(principal):
         raise ForbiddenError("Only its recipient acknowledges a message.", code="not_recipient")
@@ -76,8 +91,9 @@ def ack(change: Change, principal: Principal, id: str) -> Message:
     return message
 
 
-def retract(change: Change, principal: Principal, id: str) -> Message:
-    principal.require("sessions:message:write")
+@changes(api.RETRACT, current=get_message)
+def retract_message(change: Change, principal: Principal, id: str) -> Message:
+    """Take a message back, and with it any request or offer that it carries."""
     message = _as_seen_by(principal, open_message(change, id))
     if message.sender != party_of(principal) and not principal.may("sessions:message:admin"):
         raise ForbiddenError("Only its sender or an admin retracts a message.", code="not_sender")
@@ -85,8 +101,9 @@ def retract(change: Change, principal: Principal, id: str) -> Message:
     return message
 
 
-def reroute(change: Change, principal: Principal, id: str, wanted: Reroute) -> Message:
-    principal.require("sessions:message:admin")
+@changes(api.REROUTE, current=get_message)
+def reroute_message(change: Change, principal: Principal, id: str, wanted: api.Reroute) -> Message:
+    """Send a retracted or expired message on to someone else, as a new one."""
     source = open_message(change, id)
     MESSAGE.after(source.state, "reroute")
     if source.handoff_id or source.decision_request_id:
@@ -103,7 +120,7 @@ def reroute(change: Change, principal: Principal, id: str, wanted: Reroute) -> M
 
 
 def open_message(change: Change, id: str) -> Message:
-    """The message as it stands at this instant: deadlines that have passed take effect first."""
+    """Read the message for a change. Deadlines that have passed take effect first."""
     message, clock = MESSAGES.find(change.tx, change.tenant, id), by_the_clock(change)
     if message.delivery_state == "available" and _has_passed(change, message.ack_due_at):
         overdue = delivery.close_delivery(clock, message, "overdue")
@@ -112,31 +129,6 @@ def open_message(change: Change, id: str) -> Message:
     if message.state == "published" and _has_passed(change, message.expires_at):
         _end(clock, message, "expire")
     return message
-
-
-def get_message(tx: Transaction, principal: Principal, id: str) -> Message:
-    _require_reader(principal)
-    return _as_seen_by(principal, MESSAGES.find(tx, principal.tenant, id))
-
-
-def list_messages(
-    tx: Transaction, principal: Principal, state: str | None, work_item_id: str | None, page: PageRequest
-) -> Page[Message]:
-    _require_reader(principal)
-    MESSAGE.check_state(state)
-    query, me = MESSAGES.select(principal.tenant, state=state, work_item_id=work_item_id), party_of(principal)
-    if not principal.may("sessions:message:read"):
-        query = query.where(sa.or_(messages.c.sender == me, messages.c.reader == me))
-    found = MESSAGES.page(tx, query, page)
-    found.items = [_as_seen_by(principal, message) for message in found.items]
-    return found
-
-
-def inbox(tx: Transaction, principal: Principal, page: PageRequest) -> Page[Message]:
-    """What waits for the principal's ack, oldest first. An overdue message stays, since it was still meant."""
-    _require_reader(principal)
-    mine = MESSAGES.select(principal.tenant, reader=party_of(principal), state="published")
-    return MESSAGES.page(tx, mine.where(messages.c.acknowledged_at.is_(None)), page, newest_first=False)
 
 
 def _require_reader(principal: Principal) -> None:
@@ -175,7 +167,7 @@ def _escalate(change: Change, source: Message, overdue_event_id: str) -> None:
 
 
 def _copy(change: Change, source: Message, recipient: Party) -> Message:
-    """The same words for someone else, who gets as long to answer as the first had."""
+    """A copy for another recipient, who gets as long to answer as the first had."""
     ack_within, expires_in = (
         (deadline - source.created_at).total_seconds() if deadline else None
         for deadline in (source.ack_due_at, source.expires_at)

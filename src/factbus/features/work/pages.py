@@ -1,9 +1,8 @@
 """Work items on a board, with who holds each."""
 
-from factbus.api.queries import PageRequest
+from factbus.api.queries import LongPoll, PageRequest
+from factbus.features.work.api import items as api
 from factbus.features.work.api.lifecycles import FINAL, OPEN
-from factbus.features.work.items import ItemFilter, get_item, list_items
-from factbus.operations.running import Commands
 from factbus.server.console.context import PageContext
 from factbus.server.console.rendering import Html
 from factbus.server.console.routing import MenuEntry, Pages
@@ -11,7 +10,7 @@ from factbus.server.console.routing import MenuEntry, Pages
 CARDS_SHOWN = 15
 COLUMNS = {**{status: (status,) for status in OPEN}, "ended": FINAL}
 
-pages = Pages("/console/work", MenuEntry(70, "Work", "work", "sessions:work:read"))
+pages = Pages("/console/work", MenuEntry(70, "Work", "work", api.READ))
 
 
 @pages.show()
@@ -20,7 +19,7 @@ async def show_board(ctx: PageContext) -> Html:
     only = ctx.choice("column", COLUMNS, None)
     page = ctx.page if only else PageRequest(CARDS_SHOWN)
     columns = {
-        name: await ctx.services[Commands].read(ctx.principal, list_items, ItemFilter(statuses=statuses), page)
+        name: await ctx.services.call(api.LIST, ctx.principal, api.ItemQuery(page.limit, page.cursor, status=statuses))
         for name, statuses in COLUMNS.items()
         if only in (None, name)
     }
@@ -29,4 +28,4 @@ async def show_board(ctx: PageContext) -> Html:
 
 @pages.show("/{id:str}")
 async def show_item(ctx: PageContext, id: str) -> Html:
-    return ctx.render("work_item", item=await ctx.services[Commands].read(ctx.principal, get_item, id))
+    return ctx.render("work_item", item=await ctx.services.call(api.GET, ctx.principal, id, LongPoll()))

@@ -1,4 +1,4 @@
-"""Who a token speaks for, and whom a name stands for."""
+"""Finding the party (a person, an agent or a session) that a token or a name stands for."""
 
 import msgspec
 import sqlalchemy as sa
@@ -26,12 +26,12 @@ def is_editor(principal: Principal) -> bool:
 def read_party(tx: Transaction, tenant: Tenant, who: Party | str, field: str) -> Party:
     """The party that a request names. A bare name will do if it is that of exactly one person or agent."""
     party = who if isinstance(who, Party) else _parse(tx, tenant, who, field)
-    if party.kind == "session" and behind(tx, tenant, party) == party:
+    if party.kind == "session" and party_behind(tx, tenant, party) == party:
         raise InvalidError("There is no such session.", field=field, hint="A session begins with its first lease.")
     return party
 
 
-def behind(tx: Transaction, tenant: Tenant, party: Party) -> Party:
+def party_behind(tx: Transaction, tenant: Tenant, party: Party) -> Party:
     """The party itself, or for a session whoever opened it."""
     if party.kind != "session":
         return party
@@ -40,11 +40,11 @@ def behind(tx: Transaction, tenant: Tenant, party: Party) -> Party:
 
 
 def speaks_for(tx: Transaction, principal: Principal, party: Party | None) -> bool:
-    return party is not None and behind(tx, principal.tenant, party) == party_of(principal)
+    return party is not None and party_behind(tx, principal.tenant, party) == party_of(principal)
 
 
 def open_session(change: Change, sid: str, party: Party) -> None:
-    """The first to use a name keeps it, so that nobody can read a session's messages by borrowing its name."""
+    """The first to use a name keeps it, so that nobody else can read the session's messages by using it too."""
     insert = change.tx.upsert(sessions).values(tenant_id=change.tenant.id, sid=sid, party=party)
     change.tx.execute(insert.on_conflict_do_nothing())
 

@@ -9,27 +9,30 @@ from msgspec.structs import asdict
 from factbus.access.principal import Principal
 from factbus.api.lifecycle import IllegalTransitionError
 from factbus.errors import ForbiddenError, InvalidError
-from factbus.features.work import acceptance, decision_requests, decisions, dependencies, handoffs
+from factbus.features.work import acceptance, decision_requests, decisions, handoffs, items
+from factbus.features.work.api import items as api
 from factbus.features.work.api.fields import rank, within_limit
 from factbus.features.work.api.lifecycles import FINAL, ITEM
 from factbus.features.work.api.model import Transitioned, WorkItem
-from factbus.features.work.api.transitions import AssignItem, Command, Transition, UpdateItem
-from factbus.features.work.facts import Result, announce
-from factbus.features.work.holding import (
+from factbus.features.work.item_changes import (
+    CommandResult,
+    announce,
     change_owner,
     end_lease,
     holds,
     open_item,
-    require_a_say,
     require_fence,
+    require_involved,
     require_owner,
 )
 from factbus.features.work.parties import party_of, read_party
 from factbus.ledger.change import Change
+from factbus.operations.handlers import changes
 
 
-def transition(change: Change, principal: Principal, id: str, wanted: Transition) -> Transitioned:
-    principal.require("sessions:work:write")
+@changes(api.TRANSITION, current=items.get_work_item)
+def transition_work_item(change: Change, principal: Principal, id: str, wanted: api.Transition) -> Transitioned:
+    """Run a command on the item, its dependencies, its acceptance criteria or its decisions."""
     item = open_item(change, id)
     if wanted.fence is not None:
         if not item.lease:  # nobody was ever fenced out, so the state is the better explanation
@@ -38,7 +41,7 @@ def transition(change: Change, principal: Principal, id: str, wanted: Transition
     status = ITEM.after(item.status, wanted.name)
     if wanted.name in {"item.fail", "item.cancel"}:
         require_owner(change, principal, item)
-    require_a_say(change, principal, item)
+    require_involved(change, principal, item)
     if ITEM.moves[wanted.name].target:
         item.status, item.reason = status, wanted.reason
     kind, result_id = _EFFECTS[wanted.name](change, principal, item, wanted)
@@ -50,13 +53,13 @@ def transition(change: Change, principal: Principal, id: str, wanted: Transition
 
 
 def close_if_ended(change: Change, item: WorkItem) -> None:
-    """Nobody can take on an item that has ended, or decide on it, so its offer and its requests leave their inboxes."""
+    """When an item ends, withdraw its open handoff and cancel its decision requests."""
     if item.status in FINAL:
-        handoffs.make_way(change, item)
+        handoffs.withdraw_stale_offer(change, item)
         decision_requests.end_with_item(change, item)
 
 
-def _update(change: Change, _principal: Principal, item: WorkItem, wanted: UpdateItem) -> Result:
+def _update(change: Change, _principal: Principal, item: WorkItem, wanted: api.UpdateItem) -> CommandResult:
     if wanted.title is not UNSET:
         item.title = wanted.title
     if wanted.brief_md is not UNSET:
@@ -66,19 +69,19 @@ def _update(change: Change, _principal: Principal, item: WorkItem, wanted: Updat
     return announce(change, item, wanted.name)
 
 
-def _make_ready(change: Change, _principal: Principal, item: WorkItem, wanted: Command) -> Result:
-    dependencies.require_dependencies_met(change, item)
+def _make_ready(change: Change, _principal: Principal, item: WorkItem, wanted: api.ItemCommand) -> CommandResult:
+    items.require_dependencies_met(change, item)
     item.expiries_in_a_row = 0
     return announce(change, item, wanted.name)
 
 
-def _stop(change: Change, _principal: Principal, item: WorkItem, wanted: Command) -> Result:
+def _stop(change: Change, _principal: Principal, item: WorkItem, wanted: api.ItemCommand) -> CommandResult:
     if not wanted.reason:
         raise InvalidError(f"{wanted.name} needs a reason.", field="reason", hint="Say why, for whoever comes next.")
     return announce(change, item, wanted.name)
 
 
-def _submit(change: Change, principal: Principal, item: WorkItem, wanted: Command) -> Result:
+def _submit(change: Change, principal: Principal, item: WorkItem, wanted: api.ItemCommand) -> CommandResult:
     if wanted.fence is None:
         raise InvalidError("item.submit is for the holder.", field="fence", hint="Give the fence of your lease.")
     acceptance.require_evaluated(item)
@@ -86,7 +89,7 @@ def _submit(change: Change, principal: Principal, item: WorkItem, wanted: Comman
     return announce(change, item, wanted.name)
 
 
-def _complete(change: Change, principal: Principal, item: WorkItem, wanted: Command) -> Result:
+def _complete(change: Change, principal: Principal, item: WorkItem, wanted: api.ItemCommand) -> CommandResult:
     if any(criterion.required for criterion in item.acceptance):
         principal.require("sessions:review:write")
         if party_of(principal) == item.submitted_by:
@@ -99,7 +102,7 @@ def _complete(change: Change, principal: Principal, item: WorkItem, wanted: Comm
     return announce(change, item, wanted.name)
 
 
-def _archive(change: Change, principal: Principal, item: WorkItem, wanted: Command) -> Result:
+def _archive(change: Change, principal: Principal, item: WorkItem, wanted: api.ItemCommand) -> CommandResult:
     principal.require("sessions:work:admin")
     if item.archived_at:
         raise IllegalTransitionError(f"The work item is {item.status} and archived, which allows nothing more.")
@@ -107,13 +110,13 @@ def _archive(change: Change, principal: Principal, item: WorkItem, wanted: Comma
     return announce(change, item, wanted.name)
 
 
-def _assign(change: Change, _principal: Principal, item: WorkItem, wanted: AssignItem) -> Result:
+def _assign(change: Change, _principal: Principal, item: WorkItem, wanted: api.AssignItem) -> CommandResult:
     owner = None if wanted.owner is None else read_party(change.tx, change.tenant, wanted.owner, "owner")
     change_owner(change, item, owner, wanted.name)
     return "sessions.work_item", item.id
 
 
-_EFFECTS: dict[str, Callable[[Change, Principal, WorkItem, Any], Result]] = {
+_EFFECTS: dict[str, Callable[[Change, Principal, WorkItem, Any], CommandResult]] = {
     "item.update": _update,
     "item.ready": _make_ready,
     "item.unblock": _make_ready,
@@ -124,8 +127,8 @@ _EFFECTS: dict[str, Callable[[Change, Principal, WorkItem, Any], Result]] = {
     "item.cancel": _stop,
     "item.archive": _archive,
     "item.assign": _assign,
-    "dependency.add": dependencies.add_dependency,
-    "dependency.remove": dependencies.remove_dependency,
+    "dependency.add": items.add_dependency,
+    "dependency.remove": items.remove_dependency,
     "acceptance.add": acceptance.add_criterion,
     "acceptance.update": acceptance.update_criterion,
     "acceptance.evaluate": acceptance.evaluate_criterion,

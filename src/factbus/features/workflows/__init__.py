@@ -1,1 +1,1 @@
-"""Graphs of steps that outlast restarts and have each effect once."""
+"""Workflows: graphs of steps that survive restarts, and that have each effect once."""

@@ -1,32 +1,34 @@
 """`factbus workflows`."""
 
+import math
 import sys
 from pathlib import Path
 from typing import Annotated, Any
 
 from cyclopts import Parameter
+from msgspec.structs import asdict
 
 from factbus.cli import UsageError
-from factbus.cli.operator import connect
+from factbus.cli.operator import call, sdk
 from factbus.cli.options import Csv, Json, Limit, new_app
 from factbus.cli.output import Columns, note, print_json, say, show, show_fields, show_table
 from factbus.cli.picking import pick
 from factbus.cli.text import counted
-from factbus.client.http import Http, segment
 from factbus.client.modes import Sync
-from factbus.client.polling import POLL_SECONDS
 from factbus.errors import InvalidError
-from factbus.features.workflows.client import WORKFLOWS
-from factbus.features.workflows.shapes import MAX_BYTES, RunStatus
+from factbus.features.workflows.api import DRY_RUN_DRAFT, MAX_BYTES, DryRun, RunStatus, StepProgress, Workflow
+from factbus.features.workflows.client import Workflows
 from factbus.features.workflows.text import parse
 
 app = new_app("workflows")
 
-File = Annotated[str, Parameter(allow_leading_hyphen=True, help="The workflow, as YAML or JSON. `-` is stdin.")]
-Which = Annotated[str, Parameter(help="The workflow's id, or its name if no other has it.")]
-RunId = Annotated[str, Parameter(help="The run's id.")]
-Inputs = Annotated[list[str] | None, Parameter(name="--input", help="An input, as NAME=VALUE. Repeatable.")]
-Wait = Annotated[bool, Parameter(help="Wait for the run to end. Exit 0 only if it succeeds.")]
+WorkflowFileArgument = Annotated[
+    str, Parameter(allow_leading_hyphen=True, help="The workflow, as YAML or JSON. `-` is stdin.")
+]
+WorkflowArgument = Annotated[str, Parameter(help="The workflow's id, or its name if no other has it.")]
+RunArgument = Annotated[str, Parameter(help="The run's id.")]
+InputsOption = Annotated[list[str] | None, Parameter(name="--input", help="An input, as NAME=VALUE. Repeatable.")]
+WaitForRunOption = Annotated[bool, Parameter(help="Wait for the run to end. Exit 0 only if it succeeds.")]
 
 _STEP: Columns = {"Step": "ref", "Kind": "kind", "After": "depends_on"}
 _RUN: Columns = {
@@ -39,69 +41,73 @@ _RUN: Columns = {
 
 
 @app.command
-def create(file: File, *, json: Json = False) -> None:
+def create(file: WorkflowFileArgument, *, json: Json = False) -> None:
     """Check a workflow and save it. If it has no name, it takes the file's."""
-    saved = connect().post(WORKFLOWS, _read(file, Path(file).stem))
-    show(saved, f"Created {_named(saved)}, with {counted(len(saved['steps']), 'step')}.", json=json)
+    saved = sdk(Workflows[Sync]).create(_read(file, Path(file).stem))
+    show(saved, f"Created {_named(saved)}, with {counted(len(saved.steps), 'step')}.", json=json)
 
 
 @app.command
-def check(file: File, *, inputs: Inputs = None, json: Json = False) -> int:
+def check(file: WorkflowFileArgument, *, inputs: InputsOption = None, json: Json = False) -> int:
     """Say what a workflow would do, without saving or changing anything."""
-    draft = {"workflow": _read(file, Path(file).stem), "inputs": _pairs(inputs)}
-    return _show_dry_run(connect().post(f"{WORKFLOWS}/dry-run", draft), json=json)
+    return _show_dry_run(call(DRY_RUN_DRAFT, workflow=_read(file, Path(file).stem), inputs=_pairs(inputs)), json=json)
 
 
 @app.command(name="list")
 def list_(*, json: Json = False, csv: Csv = False) -> None:
     """List the workflows."""
-    columns: Columns = {"ID": "id", "Name": "name", "Steps": lambda it: len(it["steps"]), "Updated": "updated_at"}
-    show_table(connect().items(WORKFLOWS), columns, json=json, csv=csv, empty="There are no workflows.")
+    columns: Columns = {"ID": "id", "Name": "name", "Steps": lambda it: len(it.steps), "Updated": "updated_at"}
+    show_table(sdk(Workflows[Sync]).list(), columns, json=json, csv=csv, empty="There are no workflows.")
 
 
 @app.command(name="show")
-def show_(workflow: Which, *, json: Json = False) -> None:
+def show_(workflow: WorkflowArgument, *, json: Json = False) -> None:
     """Show a workflow and its steps."""
-    found = _find(connect(), workflow)
-    show_fields(found if json else found | {"steps": None}, json=json)
+    found = _find(workflow)
+    show_fields(found if json else asdict(found) | {"steps": None}, json=json)
     if not json:
         say("")
-        show_table(found["steps"], {**_STEP, "Config": "config"})
+        show_table(found.steps, {**_STEP, "Config": "config"})
 
 
 @app.command
-def update(workflow: Which, file: File, *, json: Json = False) -> None:
+def update(workflow: WorkflowArgument, file: WorkflowFileArgument, *, json: Json = False) -> None:
     """Replace a workflow. Runs under way keep the steps that they started with."""
-    found = _find(http := connect(), workflow)
-    saved = http.put(f"{WORKFLOWS}/{found['id']}", _read(file, found["name"]))
-    show(saved, f"Updated {_named(saved)} to version {saved['version']}.", json=json)
+    found = _find(workflow)
+    saved = sdk(Workflows[Sync]).replace(found.id, _read(file, found.name))
+    show(saved, f"Updated {_named(saved)} to version {saved.version}.", json=json)
 
 
 @app.command
-def delete(workflow: Which, *, json: Json = False) -> None:
+def delete(workflow: WorkflowArgument, *, json: Json = False) -> None:
     """Delete a workflow. Its runs stay, and go on."""
-    found = _find(http := connect(), workflow)
-    http.delete(f"{WORKFLOWS}/{found['id']}")
-    show({"id": found["id"], "deleted": True}, f"Deleted {_named(found)}.", json=json)
+    found = _find(workflow)
+    sdk(Workflows[Sync]).delete(found.id)
+    show({"id": found.id, "deleted": True}, f"Deleted {_named(found)}.", json=json)
 
 
 @app.command
 def run(
-    workflow: Which, *, inputs: Inputs = None, dry_run: bool = False, wait: Wait = False, json: Json = False
+    workflow: WorkflowArgument,
+    *,
+    inputs: InputsOption = None,
+    dry_run: bool = False,
+    wait: WaitForRunOption = False,
+    json: Json = False,
 ) -> int:
     """Start a run, whose steps act as your token.
 
     Args:
         dry_run: Say what it would do, and change nothing.
     """
-    found, body = _find(http := connect(), workflow), {"inputs": _pairs(inputs)}
+    found, given = _find(workflow), _pairs(inputs)
     if dry_run:
-        return _show_dry_run(http.post(f"{WORKFLOWS}/{found['id']}/dry-run", body), json=json)
-    started = http.post(f"{WORKFLOWS}/{found['id']}/runs", body)
+        return _show_dry_run(sdk(Workflows[Sync]).dry_run(found.id, given), json=json)
+    started = sdk(Workflows[Sync]).run(found.id, given)
     if wait:
-        note(f"Started run {started['id']}.")
-        return status(started["id"], wait=True, json=json)
-    show(started, f"Started a run of {found['name']}. Follow it: factbus workflows status {started['id']}", json=json)
+        note(f"Started run {started.id}.")
+        return status(started.id, wait=True, json=json)
+    show(started, f"Started a run of {found.name}. Follow it: factbus workflows status {started.id}", json=json)
     return 0
 
 
@@ -119,30 +125,25 @@ def runs(
     Args:
         status: Only those with this status.
     """
-    http = connect()
-    workflow_id = workflow and _find(http, workflow)["id"]
-    found = http.items(f"{WORKFLOWS}/runs", limit=limit, workflow_id=workflow_id, status=status)
+    found = sdk(Workflows[Sync]).runs(workflow_id=workflow and _find(workflow).id, status=status, limit=limit)
     show_table(found, _RUN, json=json, csv=csv, empty="There are no such runs.")
 
 
 @app.command
-def status(run: RunId, *, wait: Wait = False, json: Json = False) -> int:
+def status(run: RunArgument, *, wait: WaitForRunOption = False, json: Json = False) -> int:
     """Show a run, step by step."""
-    http, path = connect(), f"{WORKFLOWS}/runs/{segment(run)}"
-    found = http.get(path)
-    while wait and found["status"] == "running":
-        found = http.get(path, wait=POLL_SECONDS)
-    show(found, f"Run {found['id']}: {found['status']}.", json=json)
+    found = sdk(Workflows[Sync]).get_run(run, wait=math.inf if wait else 0)
+    show(found, f"Run {found.id}: {found.status}.", json=json)
     if not json:
-        show_table(found["steps"], {**_STEP, "Status": "status", "Detail": _detail})
-    return int(wait and found["status"] != "succeeded")
+        show_table(found.steps, {**_STEP, "Status": "status", "Detail": _detail})
+    return int(wait and found.status != "succeeded")
 
 
 @app.command
-def cancel(run: RunId, *, json: Json = False) -> None:
+def cancel(run: RunArgument, *, json: Json = False) -> None:
     """Stop a run. What its steps have done stays done."""
-    canceled = connect().post(f"{WORKFLOWS}/runs/{segment(run)}/cancel")
-    show(canceled, f"Canceled run {canceled['id']}.", json=json)
+    canceled = sdk(Workflows[Sync]).cancel_run(run)
+    show(canceled, f"Canceled run {canceled.id}.", json=json)
 
 
 def _read(file: str, name: str) -> dict[str, Any]:
@@ -162,26 +163,24 @@ def _pairs(inputs: list[str] | None) -> dict[str, str]:
     return dict(text.split("=", 1) for text in inputs or ())
 
 
-def _find(http: Http[Sync], workflow: str) -> dict[str, Any]:
-    return pick(  # type: ignore[no-any-return]
-        http.items(WORKFLOWS), workflow, noun="workflow", command="workflows"
-    )
+def _find(workflow: str) -> Workflow:
+    return pick(sdk(Workflows[Sync]).list(), workflow, noun="workflow", command="workflows")
 
 
-def _named(workflow: dict[str, Any]) -> str:
-    return f"workflow {workflow['name']} ({workflow['id']})"
+def _named(workflow: Workflow) -> str:
+    return f"workflow {workflow.name} ({workflow.id})"
 
 
-def _detail(step: dict[str, Any]) -> str:
-    if step["error"]:
-        return str(step["error"]["message"])
-    return next((f"{name} {value}" for name, value in step.get("output", {}).items()), "")
+def _detail(step: StepProgress) -> str:
+    if step.error:
+        return step.error.message
+    return next((f"{name} {value}" for name, value in step.output.items()), "")
 
 
-def _show_dry_run(tried: dict[str, Any], *, json: bool) -> int:
+def _show_dry_run(tried: DryRun, *, json: bool) -> int:
     if json:
         print_json(tried)
     else:
-        show_table(tried["steps"], {**_STEP, "Outcome": "outcome", "Problem": _detail})
-        say("No problem was found." if tried["ok"] else "A run would fail.", " Nothing was changed.")
-    return int(not tried["ok"])
+        show_table(tried.steps, {**_STEP, "Outcome": "outcome", "Problem": lambda it: it.error and it.error.message})
+        say("No problem was found." if tried.ok else "A run would fail.", " Nothing was changed.")
+    return int(not tried.ok)

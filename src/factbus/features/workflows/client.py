@@ -3,84 +3,67 @@
 from collections.abc import AsyncGenerator, Mapping
 from typing import Any
 
-import msgspec
-
 from factbus.client.calling import Api
-from factbus.client.http import segment
 from factbus.client.modes import Mode, call, stream
-from factbus.client.polling import poll
-from factbus.features.workflows.shapes import DryRun, RunStatus, Workflow, WorkflowRun
-from factbus.ids import new_id
+from factbus.features.workflows import api
+from factbus.features.workflows.api import DryRun, RunStatus, Workflow, WorkflowRun
 
-__all__ = ["WORKFLOWS", "WorkflowRun", "Workflows"]
-
-WORKFLOWS = "/v1/m/orchestration/workflows"
-
-Definition = Mapping[str, Any] | str
+WorkflowDefinition = Mapping[str, Any] | str
 """A workflow's `name` and `steps`, as a mapping or as YAML or JSON text."""
-Inputs = Mapping[str, str] | None
+RunInputs = Mapping[str, str] | None
 
 
 class Workflows(Api[Mode]):
     """`client.workflows`."""
 
     @call
-    async def create(self, definition: Definition) -> Workflow:
-        body, headers = _encoded(definition)
-        answer = await self._http.post(WORKFLOWS, body, headers=headers | {"Idempotency-Key": new_id()})
-        return msgspec.convert(answer, Workflow)
+    async def create(self, definition: WorkflowDefinition) -> Workflow:
+        return await self._call(api.CREATE, **_body(definition))
 
     @call
-    async def replace(self, id: str, definition: Definition) -> Workflow:
-        body, headers = _encoded(definition)
-        return msgspec.convert(await self._http.put(f"{WORKFLOWS}/{segment(id)}", body, headers=headers), Workflow)
+    async def replace(self, id: str, definition: WorkflowDefinition) -> Workflow:
+        return await self._call(api.REPLACE, id, **_body(definition))
 
     @call
     async def get(self, id: str) -> Workflow:
-        return msgspec.convert(await self._http.get(f"{WORKFLOWS}/{segment(id)}"), Workflow)
+        return await self._call(api.GET, id)
 
     @stream
-    async def list(self) -> AsyncGenerator[Workflow, None]:
-        async for item in self._http.items(WORKFLOWS):
-            yield msgspec.convert(item, Workflow)
+    def list(self) -> AsyncGenerator[Workflow, None]:
+        return self._each(api.LIST)
 
     @call
     async def delete(self, id: str) -> None:
-        await self._http.delete(f"{WORKFLOWS}/{segment(id)}")
+        await self._call(api.DELETE, id)
 
     @call
-    async def dry_run(self, id: str, inputs: Inputs = None) -> DryRun:
+    async def dry_run(self, id: str, inputs: RunInputs = None) -> DryRun:
         """What a run would do. Nothing is changed."""
-        answer = await self._http.post(f"{WORKFLOWS}/{segment(id)}/dry-run", {"inputs": inputs or {}}, repeatable=True)
-        return msgspec.convert(answer, DryRun)
+        return await self._call(api.DRY_RUN, id, inputs=inputs)
 
     @call
-    async def run(self, id: str, inputs: Inputs = None, *, idempotency_key: str | None = None) -> WorkflowRun:
+    async def run(self, id: str, inputs: RunInputs = None, *, idempotency_key: str | None = None) -> WorkflowRun:
         """Start a run, whose steps act as this token, and return at once."""
-        path, headers = f"{WORKFLOWS}/{segment(id)}/runs", {"Idempotency-Key": idempotency_key or new_id()}
-        return msgspec.convert(await self._http.post(path, {"inputs": inputs or {}}, headers=headers), WorkflowRun)
+        return await self._call(api.START_RUN, id, inputs=inputs, idempotency_key=idempotency_key)
 
     @call
     async def get_run(self, id: str, *, wait: float = 0) -> WorkflowRun:
         """With `wait`, as soon as it has ended, or after that many seconds."""
-        answer = await poll(self._http, f"{WORKFLOWS}/runs/{segment(id)}", wait, lambda run: run["status"] != "running")
-        return msgspec.convert(answer, WorkflowRun)
+        return await self._call(api.GET_RUN, id, wait=wait)
 
     @stream
-    async def runs(
+    def runs(
         self, *, workflow_id: str | None = None, status: RunStatus | None = None, limit: int | None = None
     ) -> AsyncGenerator[WorkflowRun, None]:
         """Newest first."""
-        async for item in self._http.items(f"{WORKFLOWS}/runs", limit=limit, workflow_id=workflow_id, status=status):
-            yield msgspec.convert(item, WorkflowRun)
+        return self._each(api.LIST_RUNS, workflow_id=workflow_id, status=status, limit=limit)
 
     @call
     async def cancel_run(self, id: str) -> WorkflowRun:
-        answer = await self._http.post(f"{WORKFLOWS}/runs/{segment(id)}/cancel", headers={"Idempotency-Key": new_id()})
-        return msgspec.convert(answer, WorkflowRun)
+        return await self._call(api.CANCEL_RUN, id)
 
 
-def _encoded(definition: Definition) -> tuple[object, dict[str, str]]:
+def _body(definition: WorkflowDefinition) -> dict[str, Any]:
     if isinstance(definition, str):
-        return definition.encode(), {"Content-Type": "application/yaml"}
-    return dict(definition), {}
+        return {"body": definition.encode(), "body_media_type": "application/yaml"}
+    return {"body": dict(definition)}

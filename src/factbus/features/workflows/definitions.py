@@ -1,101 +1,137 @@
 """Saving workflows, and trying them without effect."""
 
 from contextlib import suppress
-from dataclasses import dataclass
+from functools import partial
 
 import sqlalchemy as sa
 
 from factbus.access.principal import Principal
-from factbus.errors import FactbusError, UnavailableError
-from factbus.features.workflows.graph import INPUT, check, in_order, read_config
-from factbus.features.workflows.kinds import RUN, Kinds, Turn
-from factbus.features.workflows.queries import get_workflow
-from factbus.features.workflows.shapes import (
-    Draft,
-    DryRun,
+from factbus.api.queries import Page, PageRequest
+from factbus.errors import FactbusError, NotFoundError, UnavailableError
+from factbus.features.peers.caller import PeerCaller
+from factbus.features.workflows import api
+from factbus.features.workflows.api import (
     Forecast,
-    NewRun,
     NewWorkflow,
     Output,
-    Problem,
-    Step,
+    StepProblem,
     Workflow,
+    WorkflowStep,
 )
+from factbus.features.workflows.graph import INPUT, check, in_order, read_config
+from factbus.features.workflows.steps import KINDS, StepContext
 from factbus.features.workflows.tables import workflows
+from factbus.features.workflows.text import parse
 from factbus.ids import new_id
 from factbus.ledger.change import Change
+from factbus.operations.handlers import changes, reads, serves
+from factbus.server.services import Services
+from factbus.store.paging import from_row, read_page
+from factbus.store.transaction import Transaction
 
 
-class _RehearsalOverError(FactbusError):
+class _DryRunOverError(FactbusError):
     """Rolls a dry run back."""
 
 
-@dataclass(frozen=True, slots=True)
-class Definitions:
-    kinds: Kinds
+@reads(api.GET)
+def get_workflow(tx: Transaction, principal: Principal, id: str) -> Workflow:
+    """One workflow."""
+    row = tx.row(sa.select(workflows).filter_by(tenant_id=principal.tenant.id, id=id))
+    if row is None:
+        raise NotFoundError("There is no such workflow.", hint="See `factbus workflows list` for the ids.")
+    return from_row(Workflow, row)
 
-    def create_workflow(self, change: Change, principal: Principal, wanted: NewWorkflow) -> Workflow:
-        values, id = self._checked(change, principal, wanted), new_id()
-        insert = sa.insert(workflows).values(tenant_id=change.tenant.id, id=id, version=1, created_at=change.now)
-        change.tx.execute(insert.values(values))
-        change.record_admin("workflow.created", id)
-        return get_workflow(change.tx, principal, id)
 
-    def replace_workflow(self, change: Change, principal: Principal, id: str, wanted: NewWorkflow) -> Workflow:
-        values = self._checked(change, principal, wanted)
-        version = get_workflow(change.tx, principal, id).version + 1
-        update = sa.update(workflows).filter_by(tenant_id=change.tenant.id, id=id)
-        change.tx.execute(update.values(version=version, **values))
-        change.record_admin("workflow.updated", id, version=version)
-        return get_workflow(change.tx, principal, id)
+@reads(api.LIST)
+def list_workflows(tx: Transaction, principal: Principal, page: PageRequest) -> Page[Workflow]:
+    """The tenant's workflows."""
+    query = sa.select(workflows).filter_by(tenant_id=principal.tenant.id)
+    return read_page(tx, query, page, by=workflows.c.id, build=partial(from_row, Workflow))
 
-    def delete_workflow(self, change: Change, principal: Principal, id: str) -> None:
-        principal.require(RUN)
-        get_workflow(change.tx, principal, id)
-        change.tx.execute(sa.delete(workflows).filter_by(tenant_id=change.tenant.id, id=id))
-        change.record_admin("workflow.deleted", id)
 
-    def try_workflow(self, change: Change, principal: Principal, id: str, wanted: NewRun) -> DryRun:
-        saved = get_workflow(change.tx, principal, id)
-        workflow = NewWorkflow(name=saved.name, steps=tuple(saved.steps))
-        return self.try_draft(change, principal, Draft(workflow=workflow, inputs=wanted.inputs))
+@changes(api.CREATE, read_yaml=parse)
+def create_workflow(change: Change, principal: Principal, wanted: NewWorkflow) -> Workflow:
+    """Check a workflow and save it. Send JSON, or YAML as `application/yaml`."""
+    values, id = _checked(change, wanted), new_id()
+    insert = sa.insert(workflows).values(tenant_id=change.tenant.id, id=id, version=1, created_at=change.now)
+    change.tx.execute(insert.values(values))
+    change.record_admin("workflow.created", id)
+    return get_workflow(change.tx, principal, id)
 
-    def try_draft(self, change: Change, principal: Principal, draft: Draft) -> DryRun:
-        """Really do each step that needs no wait to end first, so that it meets its real checks, then undo it all."""
-        principal.require(RUN)
-        check(draft.workflow.steps, self.kinds, draft.inputs)
-        known, forecasts = {INPUT: draft.inputs}, dict[str, Forecast]()
-        with suppress(_RehearsalOverError), change.tx.savepoint():
-            for step in in_order(draft.workflow.steps):
-                turn = Turn(change, principal, new_id(), new_id(), step.ref)
-                forecasts[step.ref] = self._rehearse(turn, step, known, forecasts)
-            raise _RehearsalOverError("")
-        return DryRun(ok=not any(step.error for step in forecasts.values()), steps=list(forecasts.values()))
 
-    def _rehearse(self, turn: Turn, step: Step, known: dict[str, Output], earlier: dict[str, Forecast]) -> Forecast:
-        kind, before = self.kinds[step.kind], {earlier[ref].outcome for ref in step.depends_on}
-        forecast = Forecast(ref=step.ref, kind=step.kind, depends_on=list(step.depends_on), outcome="unknown")
-        if before & {"fails", "skipped"}:
-            forecast.outcome = "skipped"
-            return forecast
-        try:
-            turn.principal.require(kind.permission)
-            if before <= {"succeeds"}:
-                with turn.change.tx.savepoint():
-                    known[step.ref] = output = kind.start(turn, read_config(step, self.kinds, known))
-                    forecast.outcome = "waits" if kind.awaits and kind.awaits(turn, output) else "succeeds"
-        except UnavailableError:
-            raise
-        except FactbusError as refusal:
-            forecast.outcome, forecast.error = "fails", Problem(refusal.code, str(refusal))
+@changes(api.REPLACE, current=get_workflow, read_yaml=parse)
+def replace_workflow(change: Change, principal: Principal, id: str, wanted: NewWorkflow) -> Workflow:
+    """Replace a workflow. Runs under way keep their snapshot."""
+    values = _checked(change, wanted)
+    version = get_workflow(change.tx, principal, id).version + 1
+    update = sa.update(workflows).filter_by(tenant_id=change.tenant.id, id=id)
+    change.tx.execute(update.values(version=version, **values))
+    change.record_admin("workflow.updated", id, version=version)
+    return get_workflow(change.tx, principal, id)
+
+
+@changes(api.DELETE, current=get_workflow)
+def delete_workflow(change: Change, principal: Principal, id: str) -> None:
+    """Delete a workflow. Its runs stay, and go on."""
+    get_workflow(change.tx, principal, id)
+    change.tx.execute(sa.delete(workflows).filter_by(tenant_id=change.tenant.id, id=id))
+    change.record_admin("workflow.deleted", id)
+
+
+@serves(api.DRY_RUN)
+async def dry_run_workflow(services: Services, principal: Principal, id: str, wanted: api.NewRun) -> api.DryRun:
+    """Say what a run would do. Nothing is changed."""
+    saved = await services.call(api.GET, principal, id)
+    workflow = NewWorkflow(name=saved.name, steps=tuple(saved.steps))
+    return await dry_run_draft(services, principal, api.UnsavedWorkflow(workflow=workflow, inputs=wanted.inputs))
+
+
+@serves(api.DRY_RUN_DRAFT, read_yaml=parse)
+async def dry_run_draft(services: Services, principal: Principal, draft: api.UnsavedWorkflow) -> api.DryRun:
+    """Say what a workflow that is not saved would do. Nothing is changed."""
+    work = partial(_dry_run, principal, services[PeerCaller], draft)
+    return await services.ledger.change(principal.tenant, work, by=principal.id)
+
+
+def _dry_run(principal: Principal, peers: PeerCaller, draft: api.UnsavedWorkflow, change: Change) -> api.DryRun:
+    """Run each step that does not come after a wait, so that it meets its real checks, and then roll back."""
+    check(draft.workflow.steps, draft.inputs)
+    known, forecasts = {INPUT: draft.inputs}, dict[str, Forecast]()
+    with suppress(_DryRunOverError), change.tx.savepoint():
+        for step in in_order(draft.workflow.steps):
+            context = StepContext(change, principal, peers, new_id(), new_id(), step.ref)
+            forecasts[step.ref] = _try_step(context, step, known, forecasts)
+        raise _DryRunOverError("")
+    return api.DryRun(ok=not any(step.error for step in forecasts.values()), steps=list(forecasts.values()))
+
+
+def _try_step(
+    context: StepContext, step: WorkflowStep, known: dict[str, Output], earlier: dict[str, Forecast]
+) -> Forecast:
+    kind, before = KINDS[step.kind], {earlier[ref].outcome for ref in step.depends_on}
+    forecast = Forecast(ref=step.ref, kind=step.kind, depends_on=list(step.depends_on), outcome="unknown")
+    if before & {"fails", "skipped"}:
+        forecast.outcome = "skipped"
         return forecast
+    try:
+        context.principal.require(kind.permission)
+        if before <= {"succeeds"}:
+            with context.change.tx.savepoint():
+                known[step.ref] = output = kind.start(context, read_config(step, known))
+                forecast.outcome = "waits" if kind.awaits and kind.awaits(context, output) else "succeeds"
+    except UnavailableError:
+        raise
+    except FactbusError as refusal:
+        forecast.outcome, forecast.error = "fails", StepProblem(refusal.code, str(refusal))
+    return forecast
 
-    def _checked(self, change: Change, principal: Principal, wanted: NewWorkflow) -> dict[str, object]:
-        principal.require(RUN)
-        return {
-            "name": wanted.name,
-            "description": wanted.description,
-            "steps": wanted.steps,
-            "inputs": check(wanted.steps, self.kinds),
-            "updated_at": change.now,
-        }
+
+def _checked(change: Change, wanted: NewWorkflow) -> dict[str, object]:
+    return {
+        "name": wanted.name,
+        "description": wanted.description,
+        "steps": wanted.steps,
+        "inputs": check(wanted.steps),
+        "updated_at": change.now,
+    }

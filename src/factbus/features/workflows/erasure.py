@@ -4,8 +4,8 @@ import sqlalchemy as sa
 from msgspec.structs import replace
 
 from factbus.events.mentions import Mentions
+from factbus.features.workflows.api import WorkflowStep
 from factbus.features.workflows.graph import map_texts
-from factbus.features.workflows.shapes import Step
 from factbus.features.workflows.tables import runs, workflows
 from factbus.ledger.change import Change
 from factbus.operations.erasure import may_mention
@@ -15,7 +15,7 @@ from factbus.store.transaction import Row
 def erase_from_workflows(change: Change, subject: str) -> None:
     without = Mentions(subject).removed_from
 
-    def cleared(steps: list[Step]) -> list[Step]:
+    def cleared(steps: list[WorkflowStep]) -> list[WorkflowStep]:
         return [replace(step, config=map_texts(step.config, without)) for step in steps]
 
     def rewrite(table: sa.Table, row: Row, **values: object) -> None:
@@ -25,8 +25,8 @@ def erase_from_workflows(change: Change, subject: str) -> None:
     for row in change.tx.rows(sa.select(workflows).filter_by(tenant_id=change.tenant.id)):
         description = row.description and without(row.description)
         rewrite(workflows, row, name=without(row.name), description=description, steps=cleared(row.steps))
-    suspect = may_mention(runs.c["steps", "snapshot", "inputs"], subject)
-    for row in change.tx.rows(sa.select(runs).filter_by(tenant_id=change.tenant.id).where(suspect)):
+    candidates = may_mention(runs.c["steps", "snapshot", "inputs"], subject)
+    for row in change.tx.rows(sa.select(runs).filter_by(tenant_id=change.tenant.id).where(candidates)):
         steps = [
             replace(step, error=step.error and replace(step.error, message=without(step.error.message)))
             for step in row.steps

@@ -8,8 +8,8 @@ from typing import Any
 import msgspec
 
 from factbus.errors import InvalidError
-from factbus.features.workflows.kinds import Kinds
-from factbus.features.workflows.shapes import MAX_BYTES, Output, Step
+from factbus.features.workflows.api import MAX_BYTES, Output, WorkflowStep
+from factbus.features.workflows.steps import KINDS
 from factbus.features.workflows.text import MAX_DEPTH, WorkflowTooLargeError
 
 INPUT = "input"
@@ -20,24 +20,24 @@ _REFERENCE = re.compile(r"\$(\$?)\{([\w-]{1,64})\.([\w-]{1,64})\}", re.ASCII)
 _ANY_VALUE = "00000000-0000-7000-8000-000000000000"  # passes for an id, a name or a text
 
 
-def check(steps: Sequence[Step], kinds: Kinds, inputs: Mapping[str, str] | None = None) -> list[str]:
+def check(steps: Sequence[WorkflowStep], inputs: Mapping[str, str] | None = None) -> list[str]:
     """Raise unless the steps can run, with these inputs if any are given. Returns the inputs that they take."""
     if len(msgspec.json.encode(steps)) > MAX_BYTES:
         raise WorkflowTooLargeError
-    _check_refs(steps, kinds)
-    earlier: dict[str, dict[str, Step]] = {}
+    _check_refs(steps)
+    earlier: dict[str, dict[str, WorkflowStep]] = {}
     by_ref = {step.ref: step for step in steps}
     for step in in_order(steps):
         earlier[step.ref] = {ref: by_ref[ref] for parent in step.depends_on for ref in (parent, *earlier[parent])}
-    taken = {name for index, step in enumerate(steps) for name in _check_config(index, step, earlier[step.ref], kinds)}
+    taken = {name for index, step in enumerate(steps) for name in _check_config(index, step, earlier[step.ref])}
     if inputs is not None:
         _check_inputs(taken, inputs)
         for index, step in enumerate(steps):
-            read_config(step, kinds, {INPUT: dict(inputs)}, field=f"steps[{index}].config")
+            read_config(step, {INPUT: dict(inputs)}, field=f"steps[{index}].config")
     return sorted(taken)
 
 
-def in_order(steps: Sequence[Step]) -> list[Step]:
+def in_order(steps: Sequence[WorkflowStep]) -> list[WorkflowStep]:
     """Each step after those that it depends on, and otherwise as written."""
     position = {step.ref: index for index, step in enumerate(steps)}
     sorter = TopologicalSorter({step.ref: step.depends_on for step in steps})
@@ -58,14 +58,14 @@ def in_order(steps: Sequence[Step]) -> list[Step]:
     return ordered
 
 
-def read_config(step: Step, kinds: Kinds, known: Mapping[str, Output], *, field: str = "config") -> Any:
+def read_config(step: WorkflowStep, known: Mapping[str, Output], *, field: str = "config") -> Any:
     """The step's config as its kind takes it. A reference to what is not known yet gets a stand-in."""
 
     def value(reference: re.Match[str]) -> str:
         escaped, source, name = reference.groups()
         return reference[0][1:] if escaped else known.get(source, {}).get(name, _ANY_VALUE)
 
-    kind = kinds[step.kind]
+    kind = KINDS[step.kind]
     config = step.config if kind.is_literal else map_texts(step.config, lambda it: _REFERENCE.sub(value, it))
     try:
         return kind.read(config, field)
@@ -83,16 +83,16 @@ def map_texts(value: Any, change: Callable[[str], str], depth: int = 0) -> Any:
     return change(value) if isinstance(value, str) else value
 
 
-def _check_refs(steps: Sequence[Step], kinds: Kinds) -> None:
+def _check_refs(steps: Sequence[WorkflowStep]) -> None:
     refs = [step.ref for step in steps]
     for index, step in enumerate(steps):
         if step.ref in {INPUT, *refs[:index]}:
             raise InvalidError(f"The ref {step.ref} is taken.", field=f"steps[{index}].ref", hint="Choose another.")
-        if step.kind not in kinds:
+        if step.kind not in KINDS:
             raise InvalidError(
                 f"Step {step.ref} is of no known kind.",
                 field=f"steps[{index}].kind",
-                hint=f"The kinds are {', '.join(kinds)}.",
+                hint=f"The kinds are {', '.join(KINDS)}.",
             )
         if missing := set(step.depends_on).difference(refs):
             raise InvalidError(
@@ -100,12 +100,12 @@ def _check_refs(steps: Sequence[Step], kinds: Kinds) -> None:
             )
 
 
-def _check_config(index: int, step: Step, earlier: Mapping[str, Step], kinds: Kinds) -> list[str]:
+def _check_config(index: int, step: WorkflowStep, earlier: Mapping[str, WorkflowStep]) -> list[str]:
     """Returns the inputs that the config refers to."""
     field = f"steps[{index}].config"
     found = _REFERENCE.findall(msgspec.json.encode(step.config).decode())
     references = [(source, name) for escaped, source, name in found if not escaped]
-    if len(references) > (most := 0 if kinds[step.kind].is_literal else MAX_REFERENCES):
+    if len(references) > (most := 0 if KINDS[step.kind].is_literal else MAX_REFERENCES):
         raise InvalidError(f"Step {step.ref} may hold {most or 'no'} references.", field=field)
     for source, name in references:
         if source != INPUT and source not in earlier:
@@ -114,13 +114,13 @@ def _check_config(index: int, step: Step, earlier: Mapping[str, Step], kinds: Ki
                 field=field,
                 hint="Add it to depends_on. For plain text, write $${ in place of ${.",
             )
-        if source != INPUT and name not in (outputs := kinds[earlier[source].kind].outputs):
+        if source != INPUT and name not in (outputs := KINDS[earlier[source].kind].outputs):
             raise InvalidError(
                 f"Step {step.ref} refers to {source}.{name}, which that step does not give.",
                 field=field,
                 hint=f"It gives {', '.join(outputs)}.",
             )
-    read_config(step, kinds, {}, field=field)
+    read_config(step, {}, field=field)
     return [name for source, name in references if source == INPUT]
 
 

@@ -2,7 +2,7 @@
 
 from sqlalchemy import Index, Table
 
-from factbus.features.workflows.shapes import Progress, Step
+from factbus.features.workflows.api import StepProgress, WorkflowStep
 from factbus.store.columns import Document, Instant, Number, Text, key, metadata, optional, required
 
 workflows = Table(
@@ -12,7 +12,7 @@ workflows = Table(
     key("id", Text),
     required("name", Text),
     optional("description", Text),
-    required("steps", Document(list[Step])),
+    required("steps", Document(list[WorkflowStep])),
     required("inputs", Document(list[str])),
     required("version", Number),
     required("created_at", Instant),
@@ -28,9 +28,9 @@ runs = Table(
     required("workflow_version", Number),
     required("status", Text),
     required("version", Number),
-    required("steps", Document(list[Progress])),
+    required("steps", Document(list[StepProgress])),
     # These two hold people's words, so they are emptied when the run ends.
-    required("snapshot", Document(list[Step])),
+    required("snapshot", Document(list[WorkflowStep])),
     required("inputs", Document(dict[str, str])),
     required("started_by", Text),
     required("started_at", Instant),

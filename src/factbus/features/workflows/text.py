@@ -7,7 +7,7 @@ import msgspec
 import yaml
 
 from factbus.errors import InvalidError, TooLargeError
-from factbus.features.workflows.shapes import MAX_BYTES
+from factbus.features.workflows.api import MAX_BYTES
 from factbus.text import decode_text
 
 MAX_DEPTH = 16

@@ -15,12 +15,12 @@ PriorityName = Literal["critical", "urgent", "high", "medium", "normal", "low", 
 _RANKS = {"critical": 30, "urgent": 20, "p0": 20, "high": 10, "p1": 10, "low": -10, "p3": -10}
 
 Title = Annotated[str, shaped(r"(?=\s*\S)[^\x00-\x1f\x7f]*", "one line of text that is not blank", max_length=500)]
-Note = Annotated[str, shaped(r"(?=\s*\S)[^\x00]*", "text that is not blank, without NUL", max_length=4000)]
+NoteText = Annotated[str, shaped(r"(?=\s*\S)[^\x00]*", "text that is not blank, without NUL", max_length=4000)]
 LongText = Annotated[str, shaped(r"[^\x00]*", "text without NUL")]
-Key = Annotated[
+ShortKey = Annotated[
     str, shaped(r"[A-Za-z0-9][\w.:/-]{0,99}", "a key of up to 100 letters, digits and `_.:/-`, such as tests-pass")
 ]
-Id = Annotated[str, shaped(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}", "a UUID in lower case")]
+Uuid = Annotated[str, shaped(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}", "a UUID in lower case")]
 Hash = Annotated[str, shaped(r"(sha256:)?[0-9A-Fa-f]{64}", "a SHA-256 as 64 hex digits, with or without `sha256:`")]
 Priority = Annotated[int, Meta(ge=-1000, le=1000, description="Higher is more urgent.")] | PriorityName
 Fence = Annotated[int, Meta(ge=0, le=MAX_INTEGER)]

@@ -77,6 +77,9 @@ class Transitioned(WorkItem, kw_only=True):
     result_kind: str
     result_id: str
 
+    def as_item(self) -> WorkItem:
+        return WorkItem(**{name: getattr(self, name) for name in WorkItem.__struct_fields__})
+
 
 class Leased(Struct, kw_only=True):
     """A lease as a command left it, with its item."""
@@ -99,7 +102,7 @@ class Dependency(Struct, kw_only=True):
     removed_at: datetime | None = None
 
 
-class Decision(Struct, kw_only=True):
+class WorkDecision(Struct, kw_only=True):
     id: str
     work_item_id: str
     key: str

@@ -1,34 +1,36 @@
 """`factbus messages`."""
 
-from typing import Annotated, Any
+from typing import Annotated
 
 from cyclopts import Parameter
 
-from factbus.cli.operator import connect
-from factbus.cli.options import Csv, Duration, Json, Limit, new_app, seconds
+from factbus.cli.operator import items, sdk
+from factbus.cli.options import UNCONDITIONAL, ConditionOptions, Csv, Duration, Json, Limit, Wait, new_app, seconds
 from factbus.cli.output import Columns, print_json, say, show, show_fields, show_table
-from factbus.client.http import segment
-from factbus.features.work.cli.sessions import ANY, Conditions, Wait, get, name_of, post, say_lines, with_names
-from factbus.features.work.client.sessions import ROOT
+from factbus.client.modes import Sync
+from factbus.features.work.api import messages as api
+from factbus.features.work.api.model import Message
+from factbus.features.work.cli.shared import say_lines, with_names
+from factbus.features.work.client.messages import Messages
 
 app = new_app("messages")
 
-MessageId = Annotated[str, Parameter(help="The message's id.")]
-Recipient = Annotated[str, Parameter(help="agent:NAME, user:NAME or session:SID.")]
+MessageArgument = Annotated[str, Parameter(help="The message's id.")]
+RecipientArgument = Annotated[str, Parameter(help="agent:NAME, user:NAME or session:SID.")]
 
 _COLUMNS: Columns = {
     "Id": "id",
     "Sent": "created_at",
-    "From": lambda message: name_of(message["sender"]),
-    "To": lambda message: name_of(message["recipient"]),
+    "From": lambda message: str(message.sender),
+    "To": lambda message: str(message.recipient),
     "Delivery": "delivery_state",
-    "Content": lambda message: _opening(message["content"] or ""),
+    "Content": lambda message: _opening(message.content or ""),
 }
 
 
 @app.command
 def send(
-    recipient: Recipient,
+    recipient: RecipientArgument,
     content: str,
     *,
     item: str | None = None,
@@ -36,7 +38,7 @@ def send(
     ack_within: Duration = None,
     expires_in: Duration = None,
     escalate_to: list[str] | None = None,
-    conditions: Conditions = ANY,
+    conditions: ConditionOptions = UNCONDITIONAL,
     json: Json = False,
 ) -> None:
     """Send a message.
@@ -49,9 +51,16 @@ def send(
         expires_in: When it leaves the inbox unread.
         escalate_to: Who gets it next if the acknowledgement is overdue. Repeatable, five times at most.
     """
-    deadlines = {"ack_within_seconds": seconds(ack_within), "expires_in_seconds": seconds(expires_in)}
-    fields = {"content": content, "work_item_id": item, "ack_required": ack, "escalate_to": escalate_to}
-    _show_sent(post("/messages", conditions, recipient=recipient, **fields, **deadlines), json)
+    message = sdk(Messages[Sync], conditions).send(
+        recipient,
+        content,
+        work_item_id=item,
+        ack_required=ack,
+        ack_within_seconds=seconds(ack_within),
+        expires_in_seconds=seconds(expires_in),
+        escalate_to=escalate_to or (),
+    )
+    _show_sent(message, json)
 
 
 @app.command
@@ -62,14 +71,14 @@ def inbox(*, wait: Duration = None, limit: Limit = 100, json: Json = False) -> N
         wait: Wait up to this long for there to be one.
     """
     if wait:
-        get("/inbox", wait, lambda page: page["items"], limit=1)
-    waiting = list(connect().items(f"{ROOT}/inbox", limit=limit))
+        sdk(Messages[Sync]).inbox(wait=wait.total_seconds(), limit=1)
+    waiting = list(items(api.INBOX, limit=limit))
     if json or not waiting:
         show(waiting, "Your inbox is empty.", json=json)
         return
     for message in waiting:
-        say((message["id"], "bold"), f"  from {name_of(message['sender'])}", (f"  {_next_step(message)}", "dim"))
-        say_lines(message["content"], indent="  ")
+        say((message.id, "bold"), f"  from {message.sender}", (f"  {_next_step(message)}", "dim"))
+        say_lines(message.content or "", indent="  ")
 
 
 @app.command(name="list")
@@ -82,61 +91,63 @@ def list_(
         state: Only those that are published, retracted or expired.
         item: Only those on this work item.
     """
-    found = connect().items(f"{ROOT}/messages", state=state, work_item_id=item, limit=limit)
+    found = sdk(Messages[Sync]).list(state=state, work_item_id=item, limit=limit)
     columns = {**_COLUMNS, "Content": "content"} if csv else _COLUMNS
     show_table(found, columns, json=json, csv=csv, empty="No messages.")
 
 
 @app.command(name="show")
-def show_(id: MessageId, *, wait: Wait = None, json: Json = False) -> None:
+def show_(id: MessageArgument, *, wait: Wait = None, json: Json = False) -> None:
     """Show a message, and whether it was acknowledged."""
-    message = get(_path(id), wait, lambda it: it["delivery_state"] != "available")
+    message = sdk(Messages[Sync]).get(id, wait=seconds(wait) or 0)
     if json:
         print_json(message)
         return
     inner = "content", "reader", "delivery_id", "delivery_version", "event_seq", "automation_depth"
     fields = {name: value for name, value in with_names(message).items() if name not in inner}
-    show_fields(fields | {"fulfillment": message["fulfillment"]["state"]})
+    show_fields(fields | {"fulfillment": message.fulfillment.state})
     say("")
-    say_lines(message["content"] or "Only its sender, its recipient and admins can read the content.")
+    say_lines(message.content or "Only its sender, its recipient and admins can read the content.")
 
 
 @app.command
-def ack(id: MessageId, *, conditions: Conditions = ANY, json: Json = False) -> None:
+def ack(id: MessageArgument, *, conditions: ConditionOptions = UNCONDITIONAL, json: Json = False) -> None:
     """Acknowledge a message, which takes it out of your inbox."""
-    message = post(f"{_path(id)}/ack", conditions)
-    in_time = message["delivery_state"] == "acknowledged"
+    message = sdk(Messages[Sync], conditions).ack(id)
+    in_time = message.delivery_state == "acknowledged"
     show(message, "Acknowledged." if in_time else "Recorded as late, so it does not count.", json=json)
 
 
 @app.command
-def retract(id: MessageId, *, conditions: Conditions = ANY, json: Json = False) -> None:
+def retract(id: MessageArgument, *, conditions: ConditionOptions = UNCONDITIONAL, json: Json = False) -> None:
     """Take a message back, and with it any request or offer that it carries."""
-    message = post(f"{_path(id)}/retract", conditions)
-    show(message, f"Message {message['id']} is retracted.", json=json)
+    message = sdk(Messages[Sync], conditions).retract(id)
+    show(message, f"Message {message.id} is retracted.", json=json)
 
 
 @app.command
-def reroute(id: MessageId, recipient: Recipient, *, conditions: Conditions = ANY, json: Json = False) -> None:
+def reroute(
+    id: MessageArgument,
+    recipient: RecipientArgument,
+    *,
+    conditions: ConditionOptions = UNCONDITIONAL,
+    json: Json = False,
+) -> None:
     """Send a retracted or expired message on to someone else."""
-    _show_sent(post(f"{_path(id)}/reroute", conditions, recipient=recipient), json)
-
-
-def _path(id: str) -> str:
-    return f"/messages/{segment(id)}"
+    _show_sent(sdk(Messages[Sync], conditions).reroute(id, recipient), json)
 
 
 def _opening(content: str) -> str:
     return content if len(content) <= 60 else f"{content[:59]}…"
 
 
-def _next_step(message: dict[str, Any]) -> str:
-    if message["handoff_id"]:
-        return f"offers handoff {message['handoff_id']}"
-    if message["decision_request_id"]:
-        return f"asks for decision {message['decision_request_id']}"
-    return f"on work item {message['work_item_id']}" if message["work_item_id"] else ""
+def _next_step(message: Message) -> str:
+    if message.handoff_id:
+        return f"offers handoff {message.handoff_id}"
+    if message.decision_request_id:
+        return f"asks for decision {message.decision_request_id}"
+    return f"on work item {message.work_item_id}" if message.work_item_id else ""
 
 
-def _show_sent(message: dict[str, Any], json: bool) -> None:
-    show(message, f"Sent message {message['id']} to {name_of(message['recipient'])}.", json=json)
+def _show_sent(message: Message, json: bool) -> None:
+    show(message, f"Sent message {message.id} to {message.recipient}.", json=json)

@@ -2,20 +2,21 @@
 
 from hashlib import file_digest
 from pathlib import Path
-from typing import Any, Literal
+from typing import Literal
 
-from factbus.cli.operator import connect
-from factbus.cli.options import Csv, Duration, Json, Limit, seconds
+from factbus.cli.operator import sdk
+from factbus.cli.options import UNCONDITIONAL, ConditionOptions, Csv, Duration, Json, Limit, Wait, seconds
 from factbus.cli.output import Columns, show, show_table
-from factbus.client.http import segment
-from factbus.features.work.api.lifecycles import UNDECIDED
-from factbus.features.work.cli.sessions import ANY, Conditions, Fence, ItemId, Wait, get, name_of, post, transition
-from factbus.features.work.client.sessions import ROOT
+from factbus.client.modes import Sync
+from factbus.features.work.api.messages import RequestTransition
+from factbus.features.work.api.model import DecisionRequest
+from factbus.features.work.cli.shared import FenceOption, ItemArgument, transition
+from factbus.features.work.client.messages import DecisionRequests
 
 _COLUMNS: Columns = {
     "Id": "id",
     "State": "state",
-    "Decider": lambda request: name_of(request["decider"]),
+    "Decider": lambda request: str(request.decider),
     "Due": "expires_at",
     "Question": "question",
     "Options": "options",
@@ -24,13 +25,13 @@ _COLUMNS: Columns = {
 
 
 def criterion(
-    id: ItemId,
+    id: ItemArgument,
     statement: str,
     *,
     key: str | None = None,
     optional: bool = False,
     replace: bool = False,
-    conditions: Conditions = ANY,
+    conditions: ConditionOptions = UNCONDITIONAL,
     json: Json = False,
 ) -> None:
     """Add an acceptance criterion to a draft.
@@ -43,12 +44,12 @@ def criterion(
     """
     command = "acceptance.update" if replace else "acceptance.add"
     item = transition(id, command, conditions, statement=statement, key=key, required=not optional)
-    key = next(it["key"] for it in item["acceptance"] if it["id"] == item["result_id"])
+    key = next(it.key for it in item.acceptance if it.id == item.result_id)
     show(item, f"Criterion {key} is pending.", json=json)
 
 
 def evaluate(
-    id: ItemId,
+    id: ItemArgument,
     key: str,
     state: Literal["passed", "failed", "waived"],
     *,
@@ -56,8 +57,8 @@ def evaluate(
     evidence_ref: str | None = None,
     evidence_hash: str | None = None,
     decision: str | None = None,
-    fence: Fence = None,
-    conditions: Conditions = ANY,
+    fence: FenceOption = None,
+    conditions: ConditionOptions = UNCONDITIONAL,
     json: Json = False,
 ) -> None:
     """Mark a criterion. To pass, it needs evidence; to be waived, a decision.
@@ -79,13 +80,13 @@ def evaluate(
 
 
 def decide(
-    id: ItemId,
+    id: ItemArgument,
     key: str,
     statement: str,
     *,
     rationale: str | None = None,
     supersede: bool = False,
-    conditions: Conditions = ANY,
+    conditions: ConditionOptions = UNCONDITIONAL,
     json: Json = False,
 ) -> None:
     """Record a decision on an item.
@@ -98,11 +99,16 @@ def decide(
     """
     command = "decision.supersede" if supersede else "decision.set"
     item = transition(id, command, conditions, key=key, statement=statement, rationale=rationale)
-    show(item, f"Decision {item['result_id']} is effective.", json=json)
+    show(item, f"Decision {item.result_id} is effective.", json=json)
 
 
 def undecide(
-    id: ItemId, key: str, *, reason: str | None = None, conditions: Conditions = ANY, json: Json = False
+    id: ItemArgument,
+    key: str,
+    *,
+    reason: str | None = None,
+    conditions: ConditionOptions = UNCONDITIONAL,
+    json: Json = False,
 ) -> None:
     """Revoke a decision. A criterion that it waived is pending again.
 
@@ -115,7 +121,7 @@ def undecide(
 
 
 def ask(
-    id: ItemId,
+    id: ItemArgument,
     decider: str,
     question: str,
     *,
@@ -123,7 +129,7 @@ def ask(
     option: list[str] | None = None,
     expires_in: Duration = None,
     wait: Wait = None,
-    conditions: Conditions = ANY,
+    conditions: ConditionOptions = UNCONDITIONAL,
     json: Json = False,
 ) -> None:
     """Ask a person for a decision on an item.
@@ -135,11 +141,9 @@ def ask(
         option: A choice that they have. Repeatable; with none, they answer freely.
         expires_in: The deadline, by default a day.
     """
-    fields = {"key": key, "question": question, "options": option, "expires_in_seconds": seconds(expires_in)}
-    request = post("/decision-requests", conditions, work_item_id=id, decider=decider, **fields)
-    if wait:
-        request = get(f"/decision-requests/{request['id']}", wait, lambda it: it["state"] not in UNDECIDED)
-    _show_request(request, json)
+    asking = sdk(DecisionRequests[Sync], conditions)
+    request = asking.ask(id, decider, question, key=key, options=option or (), expires_in_seconds=seconds(expires_in))
+    _show_request(asking.get(request.id, wait=wait.total_seconds()) if wait else request, json)
 
 
 def requests(
@@ -151,17 +155,17 @@ def requests(
         state: Only those in this state, such as pending.
         item: Only those on this work item.
     """
-    found = connect().items(f"{ROOT}/decision-requests", state=state, work_item_id=item, limit=limit)
+    found = sdk(DecisionRequests[Sync]).list(state=state, work_item_id=item, limit=limit)
     show_table(found, _COLUMNS, json=json, csv=csv, empty="No requests for a decision.")
 
 
 def respond(
     request: str,
-    response: Literal["resolve", "accept", "block", "reject", "cancel"],
+    response: RequestTransition,
     choice: str | None = None,
     *,
     note: str | None = None,
-    conditions: Conditions = ANY,
+    conditions: ConditionOptions = UNCONDITIONAL,
     json: Json = False,
 ) -> None:
     """Answer a request for a decision, or cancel your own.
@@ -172,13 +176,12 @@ def respond(
         choice: What you choose, with `resolve`.
         note: A word for whoever asked.
     """
-    path = f"/decision-requests/{segment(request)}/responses"
-    _show_request(post(path, conditions, transition=response, choice=choice, note=note), json)
+    _show_request(sdk(DecisionRequests[Sync], conditions).respond(request, response, choice=choice, note=note), json)
 
 
-def _show_request(request: dict[str, Any], json: bool) -> None:
-    outcome = f": {request['choice']}" if request["choice"] else "."
-    show(request, f"Request {request['id']} is {request['state']}{outcome}", json=json)
+def _show_request(request: DecisionRequest, json: bool) -> None:
+    outcome = f": {request.choice}" if request.choice else "."
+    show(request, f"Request {request.id} is {request.state}{outcome}", json=json)
 
 
 COMMANDS = criterion, evaluate, decide, undecide, ask, requests, respond

@@ -12,18 +12,18 @@ from factbus.client.modes import Sync
 from factbus.errors import NotFoundError
 from factbus.features.work.api.leases import DEFAULT_TTL_SECONDS, EndedSession
 from factbus.features.work.api.model import Leased
-from factbus.features.work.cli.sessions import HeldFence, ItemId
+from factbus.features.work.cli.shared import HeldFenceOption, ItemArgument
 from factbus.features.work.client.leases import Leases
 
-Session = Annotated[str, Parameter(help="The name of the holder's session.")]
-Ttl = Annotated[Duration, Parameter(help="How long the lease lasts unless renewed: 1s to 1h, at first 5m.")]
+SessionOption = Annotated[str, Parameter(help="The name of the holder's session.")]
+TtlOption = Annotated[Duration, Parameter(help="How long the lease lasts unless renewed: 1s to 1h, at first 5m.")]
 
 
 def claim(
     id: str | None = None,
     *,
-    ttl: Ttl = None,
-    session: Session = "cli",
+    ttl: TtlOption = None,
+    session: SessionOption = "cli",
     workspace: str | None = None,
     wait: Duration = None,
     conditions: ConditionOptions = UNCONDITIONAL,
@@ -45,16 +45,23 @@ def claim(
         raise NotFoundError("No work item is ready for this token.", code="nothing_to_claim", hint="Try --wait 1m.")
 
 
-def renew(id: ItemId, *, fence: HeldFence, ttl: Ttl = None, session: Session = "cli", json: Json = False) -> None:
+def renew(
+    id: ItemArgument,
+    *,
+    fence: HeldFenceOption,
+    ttl: TtlOption = None,
+    session: SessionOption = "cli",
+    json: Json = False,
+) -> None:
     """Extend a lease that you hold."""
     _show_lease(sdk(Leases[Sync]).renew(id, session, fence, ttl_seconds=seconds(ttl)), json)
 
 
 def release(
-    id: ItemId,
+    id: ItemArgument,
     *,
-    fence: HeldFence,
-    session: Session = "cli",
+    fence: HeldFenceOption,
+    session: SessionOption = "cli",
     conditions: ConditionOptions = UNCONDITIONAL,
     json: Json = False,
 ) -> None:
@@ -63,13 +70,13 @@ def release(
 
 
 def takeover(
-    id: ItemId,
+    id: ItemArgument,
     *,
     force: bool = False,
     reason: str | None = None,
     decision: str | None = None,
-    ttl: Ttl = None,
-    session: Session = "cli",
+    ttl: TtlOption = None,
+    session: SessionOption = "cli",
     conditions: ConditionOptions = UNCONDITIONAL,
     json: Json = False,
 ) -> None:
@@ -86,7 +93,7 @@ def takeover(
     _show_lease(leased, json)
 
 
-def revoke(id: ItemId, *, reason: str, conditions: ConditionOptions = UNCONDITIONAL, json: Json = False) -> None:
+def revoke(id: ItemArgument, *, reason: str, conditions: ConditionOptions = UNCONDITIONAL, json: Json = False) -> None:
     """End a lease as an admin, and block its item.
 
     Args:
@@ -95,7 +102,7 @@ def revoke(id: ItemId, *, reason: str, conditions: ConditionOptions = UNCONDITIO
     _show_lease(sdk(Leases[Sync], conditions).revoke(id, reason), json)
 
 
-def end_session(session: Session, *, json: Json = False) -> None:
+def end_session(session: SessionOption, *, json: Json = False) -> None:
     """Say that a holder has died, so that its items are ready again at once."""
     ids = sdk(Leases[Sync]).end_session(session)
     show(EndedSession(ids), *[f"Work item {id} is ready." for id in ids] or ["That session held nothing."], json=json)

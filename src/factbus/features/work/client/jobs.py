@@ -1,4 +1,4 @@
-"""A work item in hand: its holder's commands, each under the lease's fence."""
+"""A claimed work item, with its holder's commands. Each is sent with the lease's fence."""
 
 import asyncio
 import math
@@ -7,17 +7,15 @@ from contextlib import suppress
 from hashlib import sha256
 from typing import Literal, TypeVar
 
-import msgspec
-
+from factbus.client.calling import Api
 from factbus.client.connection import Connection
-from factbus.client.http import segment
 from factbus.client.modes import Async, Mode, call
 from factbus.errors import ConflictError, FactbusError
+from factbus.features.work.api import items as api
+from factbus.features.work.api.fields import Who
 from factbus.features.work.api.model import DecisionRequest, Handoff, Leased, WorkItem
-from factbus.features.work.client.decision_requests import DecisionRequests
-from factbus.features.work.client.handoffs import Handoffs
-from factbus.features.work.client.leases import Keeper, Leases
-from factbus.features.work.client.sessions import SessionsApi, Who
+from factbus.features.work.client.leases import LeaseRenewer, Leases
+from factbus.features.work.client.messages import DecisionRequests, Handoffs
 
 T = TypeVar("T")
 
@@ -27,7 +25,7 @@ class LeaseLostError(ConflictError):
     hint = "Stop working on it: someone else may have it now."
 
 
-class Job(SessionsApi[Mode]):
+class Job(Api[Mode]):
     """What `client.work.claim()` yields. Pass `fence` to other systems, so that they too can refuse a stale holder."""
 
     def __init__(
@@ -45,19 +43,19 @@ class Job(SessionsApi[Mode]):
         self.holder_sid = leased.holder_sid
         self._on_lost = on_lost
         self._loop = asyncio.get_running_loop() if mode is Async else None
-        self._letting_go = False
-        self._keeper = Keeper(connection.target, leased, ttl_seconds, self._tell_holder)
-        self._keeper.start()
+        self._is_ending = False
+        self._renewer = LeaseRenewer(connection.target, leased, ttl_seconds, self._tell_holder)
+        self._renewer.start()
 
     @property
     def lost(self) -> bool:
-        """Whether the lease ended without the holder's say. This asks nothing of the server."""
-        return not self._keeper.stopped.is_set() and self._keeper.loss() is not None
+        """Whether the lease ended without the holder ending it. This makes no request."""
+        return not self._renewer.stopped.is_set() and self._renewer.loss() is not None
 
     def check(self) -> None:
         """Raise LeaseLostError if the lease is lost. Call it before each effect."""
         if self.lost:
-            raise LeaseLostError(f"The lease on {self.id} is lost. {self._keeper.loss()}")
+            raise LeaseLostError(f"The lease on {self.id} is lost. {self._renewer.loss()}")
 
     @call
     async def evaluate(
@@ -78,15 +76,15 @@ class Job(SessionsApi[Mode]):
     @call
     async def submit(self, note: str | None = None) -> WorkItem:
         """Send the item to review."""
-        return await self._let_go(self._transition("item.submit", reason=note))
+        return await self._end_lease_with(self._transition("item.submit", reason=note))
 
     @call
     async def block(self, reason: str) -> WorkItem:
-        return await self._let_go(self._transition("item.block", reason=reason))
+        return await self._end_lease_with(self._transition("item.block", reason=reason))
 
     @call
     async def fail(self, reason: str) -> WorkItem:
-        return await self._let_go(self._transition("item.fail", reason=reason))
+        return await self._end_lease_with(self._transition("item.fail", reason=reason))
 
     @call
     async def ask(
@@ -114,26 +112,25 @@ class Job(SessionsApi[Mode]):
             offer = handoffs.offer(self.id, target, note=note, expires_in_seconds=expires_in_seconds, fence=self.fence)
             return await handoffs.get((await self._fenced(offer)).id, wait=math.inf)
 
-        return await self._let_go(offer_and_wait(), only_if=lambda handoff: handoff.state == "accepted")
+        return await self._end_lease_with(offer_and_wait(), only_if=lambda handoff: handoff.state == "accepted")
 
     async def _leave(self, *, failing: bool) -> None:
-        """Give back a lease that is still held. A block that ran to its end without one is told so."""
-        if self._keeper.stopped.is_set():
+        """Release the lease if it is still held. If it was lost, raise, unless the block is raising already."""
+        if self._renewer.stopped.is_set():
             return
         try:
-            await self._let_go(
+            await self._end_lease_with(
                 self._fenced(Leases(self._connection, Async).release(self.id, self.holder_sid, self.fence))
             )
         except FactbusError:
             if not failing:  # anything but a loss can be ignored, since the lease lapses by itself
                 self.check()
         finally:
-            self._keeper.stopped.set()
+            self._renewer.stopped.set()
 
     async def _transition(self, command: str, **fields: object) -> WorkItem:
         body = {"command": command, "fence": self.fence, "holder_sid": self.holder_sid, **fields}
-        answer = await self._fenced(self._post(f"/work-items/{segment(self.id)}/transitions", body))
-        self.item = msgspec.convert(answer, WorkItem)
+        self.item = (await self._fenced(self._call(api.TRANSITION, self.id, body=body))).as_item()
         return self.item
 
     async def _fenced(self, command: Awaitable[T]) -> T:
@@ -142,24 +139,24 @@ class Job(SessionsApi[Mode]):
         except ConflictError as refusal:
             if refusal.code != LeaseLostError.code:
                 raise
-            self._keeper.note_loss(refusal.message)
+            self._renewer.note_loss(refusal.message)
             raise LeaseLostError(f"The lease on {self.id} is lost. {refusal.message}") from None
 
-    async def _let_go(self, command: Awaitable[T], only_if: Callable[[T], bool] = lambda _: True) -> T:
+    async def _end_lease_with(self, command: Awaitable[T], only_if: Callable[[T], bool] = lambda _: True) -> T:
         # A renewal that crosses this command is refused, which must not be reported as a loss.
-        self._letting_go = True
+        self._is_ending = True
         try:
             answer = await command
             if only_if(answer):
-                self._keeper.stopped.set()
+                self._renewer.stopped.set()
             return answer
         finally:
-            self._letting_go = False
-            if self.lost and not self._keeper.is_alive():
+            self._is_ending = False
+            if self.lost and not self._renewer.is_alive():
                 self._tell_holder()
 
     def _tell_holder(self) -> None:
-        if self._letting_go or not (on_lost := self._on_lost):
+        if self._is_ending or not (on_lost := self._on_lost):
             return
         self._on_lost = None
         if self._loop:

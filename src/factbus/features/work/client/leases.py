@@ -73,7 +73,7 @@ class Leases(Api[Mode]):
         return (await self._call(api.END_HOLDER, holder_sid=holder_sid)).work_item_ids
 
 
-class Keeper(threading.Thread):
+class LeaseRenewer(threading.Thread):
     """Renews a lease at each third of its TTL. It is a thread for async holders too, whose loop may be busy."""
 
     def __init__(self, target: Target, leased: Leased, ttl_seconds: int, on_loss: Callable[[], object]) -> None:

@@ -3,21 +3,17 @@
 from collections.abc import AsyncGenerator, Callable, Mapping, Sequence
 from uuid import uuid4
 
-import msgspec
-
+from factbus.client.calling import Api
 from factbus.client.connection import Connection
-from factbus.client.http import segment
 from factbus.client.modes import Async, Mode, call, scope, stream
-from factbus.client.polling import poll
 from factbus.errors import NotFoundError
+from factbus.features.work.api import items as api
+from factbus.features.work.api.fields import Who
 from factbus.features.work.api.leases import DEFAULT_TTL_SECONDS
-from factbus.features.work.api.lifecycles import FINAL
 from factbus.features.work.api.model import Transitioned, WorkItem
-from factbus.features.work.client.decision_requests import DecisionRequests
-from factbus.features.work.client.handoffs import Handoffs
 from factbus.features.work.client.jobs import Job
 from factbus.features.work.client.leases import Leases
-from factbus.features.work.client.sessions import ROOT, SessionsApi, Who
+from factbus.features.work.client.messages import DecisionRequests, Handoffs
 
 
 class NothingToClaimError(NotFoundError):
@@ -25,7 +21,7 @@ class NothingToClaimError(NotFoundError):
     hint = "Pass `wait` to wait for one."
 
 
-class Work(SessionsApi[Mode]):
+class Work(Api[Mode]):
     """`client.work`."""
 
     def __init__(self, connection: Connection, mode: type[Mode]) -> None:
@@ -49,9 +45,8 @@ class Work(SessionsApi[Mode]):
         idempotency_key: str | None = None,
     ) -> WorkItem:
         """Make a draft, or with `ready` an item that can be claimed. A higher priority is more urgent."""
-        item = await self._command(
-            WorkItem,
-            "/work-items",
+        item = await self._call(
+            api.CREATE,
             title=title,
             brief_md=brief_md,
             priority=priority,
@@ -62,17 +57,17 @@ class Work(SessionsApi[Mode]):
         )
         if not ready:
             return item
-        path = f"/work-items/{item.id}/transitions"
-        return await self._command(WorkItem, path, command="item.ready", idempotency_key=f"ready/{item.id}")
+        return (
+            await self._call(api.TRANSITION, item.id, command="item.ready", idempotency_key=f"ready/{item.id}")
+        ).as_item()
 
     @call
     async def get(self, id: str, *, wait: float = 0) -> WorkItem:
         """With `wait`, as soon as it is completed, failed or canceled."""
-        answer = await poll(self._http, f"{ROOT}/work-items/{segment(id)}", wait, lambda item: item["status"] in FINAL)
-        return msgspec.convert(answer, WorkItem)
+        return await self._call(api.GET, id, wait=wait)
 
     @stream
-    async def list(
+    def list(
         self,
         *statuses: str,
         owner: Who | None = None,
@@ -80,9 +75,14 @@ class Work(SessionsApi[Mode]):
         archived: bool = False,
         limit: int | None = None,
     ) -> AsyncGenerator[WorkItem, None]:
-        query = {"status": ",".join(statuses) or None, "owner": owner and str(owner), "workspace_id": workspace_id}
-        async for item in self._list(WorkItem, "/work-items", archived=archived, limit=limit, **query):
-            yield item
+        return self._each(
+            api.LIST,
+            status=statuses,
+            owner=owner and str(owner),
+            workspace_id=workspace_id,
+            archived=archived,
+            limit=limit,
+        )
 
     @call
     async def transition(
@@ -96,9 +96,8 @@ class Work(SessionsApi[Mode]):
         **fields: object,
     ) -> Transitioned:
         """Run any command on an item: `transition(id, "item.block", reason="The API is down")`."""
-        path = f"/work-items/{segment(id)}/transitions"
-        answer = await self._post(path, {"command": command, **fields}, idempotency_key, if_match)
-        return msgspec.convert(answer, Transitioned)
+        body = {"command": command, **fields}
+        return await self._call(api.TRANSITION, id, body=body, if_match=if_match, idempotency_key=idempotency_key)
 
     @scope
     async def claim(

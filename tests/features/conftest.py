@@ -1,4 +1,4 @@
-"""The cast, and a check of every event that any test here leaves behind."""
+"""The tokens that the tests of work and peers act as, and a check of every work event that such a test leaves."""
 
 import json
 

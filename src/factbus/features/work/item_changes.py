@@ -1,20 +1,23 @@
-"""How an item is held: granting and ending its lease, and who may touch it meanwhile. These check no permission."""
+"""Changing a work item: its events, its lease and its owner, and who may do so. Callers check permissions."""
 
 from datetime import timedelta
 from typing import Any
 
 from factbus.access.principal import Principal
 from factbus.errors import ConflictError, ForbiddenError
+from factbus.events.payloads.work import WorkEventFact
 from factbus.features.work.api.lifecycles import ITEM, MAX_EXPIRIES
 from factbus.features.work.api.model import Lease, Party, WorkItem
-from factbus.features.work.facts import announce
 from factbus.features.work.parties import is_editor, party_of, speaks_for
-from factbus.features.work.rows import ITEMS
+from factbus.features.work.tables import ITEMS, SOURCE
 from factbus.ids import new_id
 from factbus.ledger.change import Change
+from factbus.ledger.tenants import Tenant
 from factbus.operations.hashes import text_hash
 from factbus.operations.timers import by_the_clock, clear_timer, set_timer
 
+CommandResult = tuple[str, str]
+"""The kind and the id of what a command made or changed."""
 LEASE_TIMER = "lease.expire"
 
 _END_STATES = {
@@ -23,6 +26,45 @@ _END_STATES = {
     "admin_revoked": "revoked",
     "owner_session_died": "revoked",
 }
+
+
+def ready_topic(tenant: Tenant) -> str:
+    return f"work/ready/{tenant.id}"
+
+
+def count_event(change: Change, item: WorkItem, *, changed: bool = True) -> int:
+    """Save the item, and return the `event_seq` of the one event that the caller must now record.
+
+    Renewals and messages leave the version alone, or If-Match could never hold against a busy item.
+    """
+    item.event_seq += 1
+    if changed:
+        item.version += 1
+        item.updated_at = change.now
+    ITEMS.save(change, item)
+    if changed and item.status == "ready":
+        change.tx.signal(ready_topic(change.tenant))
+    return item.event_seq
+
+
+def announce(
+    change: Change, item: WorkItem, command: str, result: CommandResult | None = None, *, type: str = "", **lease: Any
+) -> CommandResult:
+    """Save the item, and record the command's event as `ITEM` names it, or else an event of this `type`."""
+    kind, id = result = result or ("sessions.work_item", item.id)
+    fact = WorkEventFact(
+        command=command,
+        result_kind=kind,
+        result_id=id,
+        workspace_id=item.workspace_id,
+        work_item_id=item.id,
+        status=item.status,
+        owner_epoch=item.owner_epoch,
+        event_seq=count_event(change, item, changed=command != "lease.renew"),
+        **lease,
+    )
+    change.record(type or ITEM.moves[command].event, fact, source=SOURCE)
+    return result
 
 
 class StaleFenceError(ConflictError):
@@ -39,7 +81,7 @@ class LeaseHeldError(ConflictError):
 
 
 def open_item(change: Change, id: str) -> WorkItem:
-    """The item as it stands at this instant: a lease that has lapsed is ended first, whether or not its timer ran."""
+    """Read the item for a change. A lease that has lapsed is ended first, even if its timer has not fired."""
     item = ITEMS.find(change.tx, change.tenant, id)
     if (lease := item.live_lease) and lease.expires_at and lease.expires_at <= change.now:
         item.status = ITEM.after(item.status, "lease.expire")
@@ -123,8 +165,8 @@ def require_fence(principal: Principal, item: WorkItem, fence: int, holder_sid: 
     return lease
 
 
-def require_a_say(change: Change, principal: Principal, item: WorkItem) -> None:
-    """An editor has a say in any item. Others have none in one that someone else holds or owns."""
+def require_involved(change: Change, principal: Principal, item: WorkItem) -> None:
+    """An editor may change any item. Others may not change one that someone else holds or owns."""
     if holds(principal, item) or is_editor(principal):
         return
     if item.live_lease:
@@ -139,7 +181,7 @@ def require_a_say(change: Change, principal: Principal, item: WorkItem) -> None:
 
 
 def require_owner(change: Change, principal: Principal, item: WorkItem) -> None:
-    """While an item has no owner, its creator and its holder stand in."""
+    """While an item has no owner, its creator and its holder count as owners."""
     if item.owner:
         owns = speaks_for(change.tx, principal, item.owner)
     else:

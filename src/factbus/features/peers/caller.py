@@ -1,4 +1,4 @@
-"""The calls that follow a commit, the timer that watches over them, and the recording of what they learn."""
+"""Calling peers after a commit, watching over those calls with a timer, and recording what they learn."""
 
 import asyncio
 from collections import defaultdict
@@ -13,12 +13,11 @@ import structlog
 
 from factbus.errors import UnavailableError
 from factbus.features.peers import moves
-from factbus.features.peers.calls import CallFailedError, Parcel, Peer, Progress
-from factbus.features.peers.dialling import Dialler
-from factbus.features.peers.lifecycle import CODES, Observation
+from factbus.features.peers.calls import CallFailedError, CallProgress, Peer, PeerConnector, PeerRequest
+from factbus.features.peers.lifecycle import CODES, PeerStatus
 from factbus.features.peers.specs import require_extra
 from factbus.features.peers.tables import BINDINGS, SPECS, StoredBinding, StoredSpec
-from factbus.features.work.holding import open_item
+from factbus.features.work.item_changes import open_item
 from factbus.ledger.change import Change
 from factbus.ledger.log import Ledger
 from factbus.ledger.tenants import Tenant
@@ -40,27 +39,27 @@ class PeerUnavailableError(UnavailableError):
     retry_after_seconds = 30
 
 
-class Courier:
-    def __init__(self, ledger: Ledger, dialler: Dialler) -> None:
+class PeerCaller:
+    def __init__(self, ledger: Ledger, connector: PeerConnector) -> None:
         self.server_id = ledger.store.server_id
         self._ledger = ledger
-        self._dialler = dialler
+        self._connector = connector
         self._sending: set[asyncio.Task[None]] = set()
         self._asking: dict[str, dict[str, asyncio.Task[None]]] = defaultdict(dict)  # by spec, then by binding
 
-    def send_after_commit(self, change: Change, binding: StoredBinding, spec: StoredSpec, parcel: Parcel) -> None:
+    def send_after_commit(self, change: Change, binding: StoredBinding, spec: StoredSpec, work: PeerRequest) -> None:
         def begin() -> None:
-            self._sending.add(task := _spawn(self._send(change.tenant, binding, spec, parcel)))
+            self._sending.add(task := _spawn(self._send(change.tenant, binding, spec, work)))
             task.add_done_callback(self._sending.discard)
 
         change.tx.after_commit(begin)
 
     def check(self, change: Change, id: str) -> None:
-        """The timer's handler. It may ask the peer or give a call up, and it has nothing that it could send again."""
+        """The timer's handler. It may ask the peer or give a call up. It never sends work."""
         binding = BINDINGS.find(change.tx, change.tenant, id)
         spec = SPECS.find(change.tx, change.tenant, binding.spec_id)
         if binding.direction == "inbound":
-            moves.observe(change, binding, Observation("ambiguous", "peer_silent"))
+            moves.observe(change, binding, PeerStatus("ambiguous", "peer_silent"))
         elif binding.server_id:
             self._watch_call(change, binding, spec)
         elif moves.is_unwanted(change, binding):
@@ -83,21 +82,21 @@ class Courier:
             await asyncio.wait(self._sending, timeout=SHUTDOWN_SECONDS)
         await stop(*self._sending, *(task for asking in self._asking.values() for task in asking.values()))
 
-    async def _send(self, tenant: Tenant, binding: StoredBinding, spec: StoredSpec, parcel: Parcel) -> None:
-        progress = Progress()
+    async def _send(self, tenant: Tenant, binding: StoredBinding, spec: StoredSpec, work: PeerRequest) -> None:
+        progress = CallProgress()
 
-        async def deliver(peer: Peer) -> Observation:
+        async def deliver(peer: Peer) -> PeerStatus:
             if not await self._record(tenant, partial(_mark_sent, binding)):
                 raise CallFailedError("item_moved", certain=True)
-            progress.armed = True
-            return await peer.send(parcel)
+            progress.is_work_next = True
+            return await peer.send(work)
 
         try:
-            seen, heard = await self._dialler.call(spec, binding, deliver, progress), True
+            seen, heard = await self._connector.call(spec, binding, deliver, progress), True
         except CallFailedError as failure:
             # An answer that did not get through leaves the peer's task open, and its question standing.
             untouched = "waiting" if binding.external_id else "failed"
-            seen, heard = Observation(untouched if failure.certain else "ambiguous", failure.code), False
+            seen, heard = PeerStatus(untouched if failure.certain else "ambiguous", failure.code), False
         await self._record(tenant, partial(_end_call, binding, seen, heard=heard))
 
     def _watch_call(self, change: Change, binding: StoredBinding, spec: StoredSpec) -> None:
@@ -109,7 +108,7 @@ class Courier:
             return
         binding.server_id = None
         stopped = "stopped_after_transmit" if binding.sent_at else "stopped_before_transmit"
-        moves.observe(change, binding, Observation("ambiguous", "timeout" if is_alive else stopped))
+        moves.observe(change, binding, PeerStatus("ambiguous", "timeout" if is_alive else stopped))
 
     def _ask_unless_busy(self, tenant: Tenant, binding: StoredBinding, spec: StoredSpec) -> None:
         """The timer has been set again already, so a question that is skipped is only put off."""
@@ -125,14 +124,14 @@ class Courier:
 
     async def _ask(self, tenant: Tenant, binding: StoredBinding, spec: StoredSpec) -> None:
         try:
-            seen = await self._dialler.call(spec, binding, lambda peer: peer.ask(), Progress())
+            seen = await self._connector.call(spec, binding, lambda peer: peer.ask(), CallProgress())
         except CallFailedError as failure:
             await self._ledger.change(tenant, partial(_note_silence, binding, spec, failure.code))
             raise PeerUnavailableError(f"The peer could not be asked. {CODES[failure.code]}") from None
         await self._ledger.change(tenant, partial(_take_answer, binding, seen))
 
     async def _record(self, tenant: Tenant, work: Callable[[Change], T]) -> T:
-        """Outlast an outage of the database: a tool's result cannot be asked for again."""
+        """Retry until the database answers, since a tool's result cannot be asked for again."""
         while True:
             with suppress(UnavailableError):
                 return await self._ledger.change(tenant, work)
@@ -140,7 +139,7 @@ class Courier:
 
 
 def _mark_sent(reserved: StoredBinding, change: Change) -> bool:
-    """The last look before the work leaves. If this says no, it never does."""
+    """The last check before the work is sent. If this returns False, it is never sent."""
     binding = BINDINGS.find(change.tx, change.tenant, reserved.id)
     if binding.version != reserved.version or not moves.has_item(binding, open_item(change, binding.work_item_id)):
         return False
@@ -149,7 +148,7 @@ def _mark_sent(reserved: StoredBinding, change: Change) -> bool:
     return True
 
 
-def _end_call(reserved: StoredBinding, seen: Observation, change: Change, *, heard: bool) -> None:
+def _end_call(reserved: StoredBinding, seen: PeerStatus, change: Change, *, heard: bool) -> None:
     binding = BINDINGS.find(change.tx, change.tenant, reserved.id)
     if binding.terminal or binding.turn != reserved.turn:
         return
@@ -157,13 +156,13 @@ def _end_call(reserved: StoredBinding, seen: Observation, change: Change, *, hea
     if heard:
         binding.heard_at = change.now
     elif binding.cancel_requested_at and seen.state == "failed":
-        seen = Observation("canceled", "canceled_before_transmit")
+        seen = PeerStatus("canceled", "canceled_before_transmit")
     elif binding.cancel_requested_at and binding.protocol == "mcp":
-        seen = Observation("ambiguous", "cancel_unconfirmed")
+        seen = PeerStatus("ambiguous", "cancel_unconfirmed")
     moves.observe(change, binding, seen)
 
 
-def _take_answer(asked: StoredBinding, seen: Observation, change: Change) -> None:
+def _take_answer(asked: StoredBinding, seen: PeerStatus, change: Change) -> None:
     binding = BINDINGS.find(change.tx, change.tenant, asked.id)
     if binding.version == asked.version:  # or else the answer is older than what we know
         binding.heard_at = change.now
@@ -171,11 +170,11 @@ def _take_answer(asked: StoredBinding, seen: Observation, change: Change) -> Non
 
 
 def _note_silence(asked: StoredBinding, spec: StoredSpec, code: str, change: Change) -> None:
-    """One failed question proves little. A peer that has answered none for its whole timeout is lost."""
+    """One failed question proves little. Only silence for the peer's whole timeout makes it ambiguous."""
     binding = BINDINGS.find(change.tx, change.tenant, asked.id)
     silence = change.now - max(binding.updated_at, binding.heard_at or binding.updated_at)
     if binding.version == asked.version and silence >= timedelta(seconds=spec.timeout_seconds):
-        moves.observe(change, binding, Observation("ambiguous", code))
+        moves.observe(change, binding, PeerStatus("ambiguous", code))
 
 
 def _spawn(call: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
