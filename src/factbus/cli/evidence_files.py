@@ -1,16 +1,19 @@
 """The files that people pass to the ledger's commands, and those that the commands write."""
 
 import os
+import secrets
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from tempfile import NamedTemporaryFile
+from shutil import copyfileobj
+from tempfile import TemporaryFile
 from typing import IO
 
 from factbus.cli import UsageError
 from factbus.errors import InvalidError
 from factbus.proofs.checkpoint import Checkpoint
 from factbus.proofs.notes import MAX_NOTE_CHARACTERS, VerifierKey
+from factbus.store.files import move_durably
 from factbus.text import decode_text
 
 
@@ -39,19 +42,45 @@ def read_checkpoint(path: Path) -> Checkpoint:
 
 @contextmanager
 def replacing(path: Path) -> Iterator[IO[bytes]]:
-    """A private file that takes the path's place only once the block has ended well, and it is on disk."""
+    """A private file that takes the path's place only once the block has ended well, and it is on disk.
+
+    Until then no folder lists it, so a killed command leaves no hidden draft that would outlive an erasure.
+    This process can open it again by its `name`.
+    """
     if not path.parent.is_dir():
         raise InvalidError(f"There is no folder {path.parent}.", hint="Make it first.")
     if path.exists() and not path.is_file():
         raise InvalidError(f"{path} is not a file.", hint="Name the file to write, such as out.zip.")
-    with NamedTemporaryFile(dir=path.parent, prefix=".factbus-", delete=False) as file:
+    descriptor = _open_unnamed(path.parent)
+    draft = path.with_name(f".factbus-{secrets.token_hex(8)}")
+    with open(f"/dev/fd/{descriptor}", "r+b", opener=lambda *_: descriptor) as file:
+        yield file
+        file.flush()
+        os.fsync(descriptor)
         try:
-            yield file
-            file.flush()
-            os.fsync(file.fileno())
-            Path(file.name).replace(path)
+            _name(file, draft)  # A link cannot replace a file, so it is made under another name and then moved.
+            move_durably(draft, path)
         finally:
-            Path(file.name).unlink(missing_ok=True)
+            draft.unlink(missing_ok=True)
+
+
+def _open_unnamed(folder: Path) -> int:
+    try:
+        return os.open(folder, os.O_TMPFILE | os.O_RDWR, 0o600)
+    except (AttributeError, OSError):  # Only Linux has O_TMPFILE, and not on every file system.
+        with TemporaryFile(dir=folder) as file:
+            return os.dup(file.fileno())
+
+
+def _name(file: IO[bytes], path: Path) -> None:
+    try:
+        # Without a `dir_fd`, Python calls link(2), which does not follow the link in /dev/fd.
+        os.link(file.name, path, src_dir_fd=file.fileno())
+    except OSError:  # Only a file from O_TMPFILE can be linked.
+        path.touch(0o600, exist_ok=False)
+        file.seek(0)
+        with path.open("wb") as copy:
+            copyfileobj(file, copy)
 
 
 def _read(path: Path) -> str:

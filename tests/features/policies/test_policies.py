@@ -5,6 +5,7 @@ from factbus.access.tables import policies
 from tests.support.facts import an_event
 
 PATH = "/v1/m/governance/policies"
+NO_COSTS = 'forbid (principal, action == Action::"finops:spend:read", resource) when { principal.role == "viewer" };'
 
 
 def forbid(condition, action="action"):
@@ -99,3 +100,21 @@ async def test_the_deepest_policies_that_are_taken_do_not_crash_the_server(owner
     await owner.publish(an_event())
     await owner.ok("POST", PATH, forbid(condition))
     assert await visible(owner) == []
+
+
+@pytest.mark.one_database
+async def test_a_policy_is_written_switched_off_replaced_and_deleted(server, cli, tmp_path):
+    await server.owner.publish(an_event())
+    viewer = await server.caller("viewer")
+    (tmp_path / "rule.cedar").write_text(NO_COSTS, "utf-8-sig")
+    assert (await cli("policies", "create", "no-costs", tmp_path / "rule.cedar")).code == 0
+    assert await viewer.events("cost.sampled") == []
+    assert NO_COSTS in (await cli("policies", "show", "no-costs")).out
+
+    await cli("policies", "disable", "no-costs")
+    assert len(await viewer.events("cost.sampled")) == 1
+    assert (await cli("policies", "update", "no-costs", "-", stdin="forbid (")).code == 1
+    updated = await cli("policies", "update", "no-costs", "-", "--json", stdin=NO_COSTS.replace("viewer", "editor"))
+    assert (updated.json["enabled"], "editor" in updated.json["spec"]["cedar"]) == (False, True)
+    await cli("policies", "delete", "no-costs")
+    assert (await cli("policies", "list", "--json")).json == []

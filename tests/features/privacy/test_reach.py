@@ -234,6 +234,18 @@ async def test_an_erasure_by_release_1_is_repeated_from_its_pseudonym(server, cl
 
 
 @pytest.mark.one_database
+async def test_a_repeated_erasure_reaches_the_answers_kept_for_idempotency(server, cli, tmp_path):
+    item, key = {"title": f"Call {ADDRESS}"}, {"Idempotency-Key": "once"}
+    assert (await server.owner.post("/v1/m/sessions/work-items", json=item, headers=key)).is_success
+    await cli("backup", tmp_path / "backup.zip", *place(server))
+    await erase(server, ADDRESS)
+    await server.stop()
+    await cli("restore", tmp_path / "backup.zip", "--replace", *place(server))
+    await server.restart()
+    assert await rows_holding(ADDRESS, server) == []
+
+
+@pytest.mark.one_database
 async def test_a_folder_that_cannot_know_says_so_each_time(cli, undone, tmp_path):
     for _ in range(2):
         restored = await cli("restore", undone[0], "--replace", "--data", tmp_path / "new")

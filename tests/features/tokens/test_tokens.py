@@ -1,3 +1,5 @@
+from hashlib import sha256
+
 import pytest
 
 from factbus.features.tokens.tenants import recover_owner
@@ -20,6 +22,15 @@ async def test_a_revoked_or_expired_token_is_refused(server, clock):
     await server.owner.ok("DELETE", f"/v1/tokens/{revoked.token_id}")
     clock.advance(seconds=61)
     assert [(await it.get("/v1/events")).status_code for it in (revoked, brief)] == [401, 401]
+
+
+async def test_another_services_spool_is_handed_over_only_once_its_token_has_expired(server, clock):
+    old = await server.caller("producer", name="billing", expires_in_seconds=60)
+    new = await server.caller("producer", name="search")
+    asked = {"fingerprints": [sha256(old.token.encode()).hexdigest()[:16]]}
+    assert await new.ok("POST", "/v1/tokens/predecessors", asked) == {"fingerprints": []}
+    clock.advance(seconds=61)
+    assert await new.ok("POST", "/v1/tokens/predecessors", asked) == asked
 
 
 async def test_a_token_holds_no_more_than_its_maker(server):

@@ -12,12 +12,13 @@ import msgspec
 import sqlalchemy as sa
 from msgspec import Struct
 
+from factbus.cli.evidence_files import replacing
 from factbus.clock import Clock
 from factbus.errors import FactbusError, InvalidError, NotFoundError
 from factbus.features.privacy.copies import scratch_folder
 from factbus.ledger.tables import heads, tenants
 from factbus.store.engines import Engines, postgres_engines, sqlite_engines
-from factbus.store.files import DATABASE_FILE, MASTER_KEY_FILE, move_durably
+from factbus.store.files import DATABASE_FILE, MASTER_KEY_FILE
 from factbus.store.migrations import migrate
 from factbus.store.tables import installation
 from factbus.store.transaction import Transaction
@@ -41,12 +42,8 @@ class Backup(Struct):
 
 def back_up(out: Path, *, data: Path, database: str | None, master_key: Path | None, advance: Advance) -> Backup:
     """Write one snapshot of the database, while servers go on using it. It needs room for a copy beside `out`."""
-    if not out.parent.is_dir():
-        raise InvalidError(f"There is no folder {out.parent}.", hint="Make it first.")
-    if out.exists() and not out.is_file():
-        raise InvalidError(f"{out} is not a file.", hint="Name the file to write, such as backup.zip.")
-    with scratch_folder(out.parent, data) as folder:
-        copy, draft, now = folder / DATABASE_FILE, folder / "backup.zip", Clock().now()
+    with replacing(out) as file, scratch_folder(out.parent, data) as folder:
+        copy, now = folder / DATABASE_FILE, Clock().now()
         with explained("The database could not be copied"):
             if database:
                 _copy_postgres(database, copy, advance)
@@ -61,13 +58,11 @@ def back_up(out: Path, *, data: Path, database: str | None, master_key: Path | N
                     {row.name: row.size for row in tx.rows(sizes)},
                     has_master_key=master_key is not None,
                 )
-        draft.touch(mode=0o600)
-        with ZipFile(draft, "w", ZIP_DEFLATED, compresslevel=1, strict_timestamps=False) as zipped:
+        with ZipFile(file, "w", ZIP_DEFLATED, compresslevel=1, strict_timestamps=False) as zipped:
             zipped.writestr(DESCRIPTION_FILE, msgspec.json.format(msgspec.json.encode(backup)))
             if master_key:
                 zipped.write(master_key, MASTER_KEY_FILE)
             zipped.write(copy, DATABASE_FILE)
-        move_durably(draft, out)
     return backup
 
 
