@@ -15,8 +15,7 @@ from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
 
-from factbus.connectors.providers import UNKNOWN as UNKNOWN
-from factbus.connectors.providers import provider_name, provider_of_model
+from factbus.connectors.providers import UNKNOWN, provider_name, provider_of_model
 from factbus.events.payloads import CostSample
 
 if TYPE_CHECKING:

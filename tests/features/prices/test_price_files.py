@@ -3,8 +3,8 @@
 import pytest
 
 from factbus.errors import InvalidError
+from factbus.features.prices.api import TenantPrice
 from factbus.features.prices.files import read_price_file
-from factbus.features.prices.rules import TenantPrice
 
 HEADER = "provider,model,since,input_usd,output_usd,discount_percent\n"
 PRICES = [

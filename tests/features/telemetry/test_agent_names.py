@@ -2,10 +2,10 @@
 
 import pytest
 import sqlalchemy as sa
-from tests.telemetry.test_counting import in_every_order
 
 from factbus.features.telemetry.calls.tables import span_links, waiting_edges
 from factbus.ledger.queries import scan
+from tests.features.telemetry.test_counting import in_every_order
 from tests.support.facts import eventually
 from tests.support.otlp import chat, send, span, standing, traces
 

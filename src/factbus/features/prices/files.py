@@ -11,7 +11,8 @@ import yaml
 
 from factbus.api.bodies import in_words
 from factbus.errors import InvalidError
-from factbus.features.prices.rules import MAX_PRICES, RATES, TenantPrice, check_prices
+from factbus.features.prices.api import MAX_PRICES, RATES, TenantPrice
+from factbus.features.prices.rules import check_prices
 from factbus.text import decode_text
 
 MAX_FILE_BYTES = 2**20

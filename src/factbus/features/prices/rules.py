@@ -10,41 +10,14 @@ from collections.abc import Sequence
 from datetime import UTC, date, datetime, time
 from decimal import ROUND_HALF_UP, Decimal
 from fnmatch import translate
-from typing import Annotated
 
-from msgspec import Meta, Struct
+from msgspec import Struct
 from msgspec.structs import replace
 
-from factbus.api.bodies import Body, shaped
 from factbus.errors import InvalidError
 from factbus.events.canonical import MAX_INTEGER
 from factbus.events.payloads import CostSample
-
-MAX_PRICES = 2000
-RATES = ("input_usd", "output_usd", "cache_read_usd", "cache_write_usd")
-
-_WORD = r"[^\s\x00-\x1f\x7f\u200b-\u200f\ufeff]+"
-NameGlob = Annotated[
-    str, shaped(rf"{_WORD}(?: {_WORD})*", "a name or glob with no invisible character or unusual space", max_length=200)
-]
-Rate = Annotated[float, Meta(ge=0, le=10**6, description="US dollars for a million tokens.")]
-
-
-class TenantPrice(Body, frozen=True, kw_only=True, omit_defaults=True):
-    """Either rates, or a discount on the list price."""
-
-    provider: NameGlob
-    model: NameGlob
-    since: Annotated[str, Meta(description="From this UTC day or zoned time.")] | None = None
-    input_usd: Rate | None = None
-    output_usd: Rate | None = None
-    cache_read_usd: Rate | None = None
-    cache_write_usd: Rate | None = None
-    discount_percent: Annotated[float, Meta(ge=0, le=100)] | None = None
-
-
-class TenantPrices(Body, frozen=True, kw_only=True):
-    prices: Annotated[list[TenantPrice], Meta(max_length=MAX_PRICES)]
+from factbus.features.prices.api import RATES, TenantPrice
 
 
 def check_prices(prices: Sequence[TenantPrice], places: Sequence[str]) -> None:

@@ -2,7 +2,7 @@
 
 import sqlalchemy as sa
 
-from factbus.features.prices.rules import TenantPrice
+from factbus.features.prices.api import TenantPrice
 from factbus.ledger.tenants import Tenant
 from factbus.store.columns import Document, Number, key, metadata, required
 from factbus.store.transaction import Transaction

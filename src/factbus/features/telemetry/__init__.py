@@ -1,1 +1,1 @@
-"""TODO: say in a line what this feature is."""
+"""Receiving OpenTelemetry, and counting each model call once however many reports of it arrive."""

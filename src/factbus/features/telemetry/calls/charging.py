@@ -9,15 +9,16 @@ from factbus.access.principal import Principal
 from factbus.events.masking import scrub
 from factbus.events.record import Draft
 from factbus.features.prices.rules import PriceList
-from factbus.features.prices.service import Prices
+from factbus.features.prices.service import PriceCache
 from factbus.features.telemetry.calls.corrections import COST, decode_sample, undoes_spend, with_payload
+from factbus.server.services import Services
 
 # These tokens are given to programs, and report for their user alone. A person's token may report for others.
 _REPORTING_ROLES = ("producer", "agent")
 
 
-async def prepare_charging(prices: Prices, principal: Principal) -> Callable[[Draft], Draft]:
-    return partial(_charged, principal, await prices.in_force(principal.tenant))
+async def prepare_charging(services: Services, principal: Principal) -> Callable[[Draft], Draft]:
+    return partial(_charged, principal, await services[PriceCache].get(principal.tenant))
 
 
 def _charged(principal: Principal, prices: PriceList, draft: Draft) -> Draft:

@@ -7,38 +7,24 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from factbus.access.principal import Principal
-from factbus.api.bodies import Body
 from factbus.connectors.pricing import priced
 from factbus.errors import InvalidError
 from factbus.events.payloads import CostSample
 from factbus.events.payloads.fields import Time
+from factbus.features.prices.api import REPRICE, RepricePeriod, RepriceResult
 from factbus.features.prices.rules import PriceList
-from factbus.features.prices.service import Prices
+from factbus.features.prices.service import PriceCache
 from factbus.features.telemetry.calls.corrections import COST, CostCorrections, CostEntry, read_entries, undoes_spend
 from factbus.features.telemetry.calls.reports import key_of
 from factbus.features.telemetry.calls.tables import find_reversed
 from factbus.ledger.change import Change
-from factbus.ledger.log import Ledger
 from factbus.ledger.queries import Selection, scan
+from factbus.operations.handlers import serves
+from factbus.server.services import Services
 from factbus.store.transaction import Transaction
 
 # A long period must not hold the tenant's head for long. If it fails halfway, running it again does the rest.
 SAMPLES_PER_COMMIT = 250
-
-
-class RepricePeriod(Body, frozen=True, kw_only=True):
-    since: Time
-    until: Time | None = None
-    dry_run: bool = False
-
-
-class RepriceResult(Struct):
-    """The samples whose cost changed, and their sums. `unreadable` ones have expired or been erased."""
-
-    repriced: int = 0
-    before_micro_usd: int = 0
-    after_micro_usd: int = 0
-    unreadable: int = 0
 
 
 class _PriceChange(Struct):
@@ -46,34 +32,30 @@ class _PriceChange(Struct):
     repriced: CostSample
 
 
-class Repricer:
-    def __init__(self, ledger: Ledger, prices: Prices) -> None:
-        self._ledger = ledger
-        self._prices = prices
-
-    async def reprice(self, principal: Principal, period: RepricePeriod) -> RepriceResult:
-        principal.require("finops:budget:write")
-        principal.require("ingest:admin", COST)
-        if period.until and period.until <= period.since:
-            raise InvalidError("until is not after since.", field="until", hint="Leave it out to reprice up to now.")
-        tenant, result = principal.tenant, RepriceResult()
-        prices, last = await self._prices.in_force(tenant), await self._ledger.size(tenant)
-        if not period.dry_run:
-            bounds = {name: time.isoformat() for name in ("since", "until") if (time := getattr(period, name))}
-            await self._ledger.change(
-                tenant, lambda change: change.record_admin("prices.applied", tenant.name, **bounds), by=principal.id
-            )
-        reached = 0
-        while reached < last:
-            find = partial(_find_changes, principal, prices, period, reached + 1, last)
-            changes, unreadable, reached = await self._ledger.store.read(find)
-            if changes and not period.dry_run:
-                changes = await self._ledger.change(tenant, partial(_record_changes, changes), by=principal.id)
-            result.repriced += len(changes)
-            result.before_micro_usd += sum(it.entry.sample.cost_micro_usd for it in changes)
-            result.after_micro_usd += sum(it.repriced.cost_micro_usd for it in changes)
-            result.unreadable += unreadable
-        return result
+@serves(REPRICE)
+async def reprice(services: Services, principal: Principal, period: RepricePeriod) -> RepriceResult:
+    """Apply the price list to past calls, through reversals. It also needs `ingest:admin`."""
+    principal.require("ingest:admin", COST)
+    if period.until and period.until <= period.since:
+        raise InvalidError("until is not after since.", field="until", hint="Leave it out to reprice up to now.")
+    tenant, result = principal.tenant, RepriceResult()
+    prices, last = await services[PriceCache].get(tenant), await services.ledger.size(tenant)
+    if not period.dry_run:
+        bounds = {name: time.isoformat() for name in ("since", "until") if (time := getattr(period, name))}
+        await services.ledger.change(
+            tenant, lambda change: change.record_admin("prices.applied", tenant.name, **bounds), by=principal.id
+        )
+    reached = 0
+    while reached < last:
+        find = partial(_find_changes, principal, prices, period, reached + 1, last)
+        changes, unreadable, reached = await services.store.read(find)
+        if changes and not period.dry_run:
+            changes = await services.ledger.change(tenant, partial(_record_changes, changes), by=principal.id)
+        result.repriced += len(changes)
+        result.before_micro_usd += sum(it.entry.sample.cost_micro_usd for it in changes)
+        result.after_micro_usd += sum(it.repriced.cost_micro_usd for it in changes)
+        result.unreadable += unreadable
+    return result
 
 
 def _find_changes(

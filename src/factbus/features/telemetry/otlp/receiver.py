@@ -9,13 +9,12 @@ import sqlalchemy as sa
 
 from factbus.access.principal import Principal
 from factbus.access.tables import tokens
-from factbus.api.queries import Page, PageRequest
+from factbus.access.tokens import hash_token
 from factbus.errors import FactbusError, ForbiddenError, TooLargeError, UnavailableError
 from factbus.features.telemetry.otlp.batch import Batch
 from factbus.features.telemetry.otlp.facts import Options
 from factbus.features.telemetry.otlp.protocol import MAX_EXPORT_BYTES, Signal
-from factbus.features.telemetry.otlp.tables import ExportRefusal, SkippedCount, count_skipped, list_skipped
-from factbus.features.tokens.service import hash_token
+from factbus.features.telemetry.otlp.tables import ExportRefusal, count_skipped
 from factbus.intake.body_limiter import BodyLimiter
 from factbus.intake.publishing import Intake
 from factbus.ledger.log import Ledger
@@ -83,7 +82,3 @@ class Receiver:
             rejected.update(error.message for error in refusals)
             rejected += batch.rejected
         return signal.answer(rejected, is_json=is_json)
-
-    async def skipped(self, principal: Principal, page: PageRequest) -> Page[SkippedCount]:
-        principal.require("audit:read")
-        return await self._ledger.store.read(lambda tx: list_skipped(tx, principal.tenant, page))

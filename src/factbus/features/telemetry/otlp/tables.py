@@ -1,14 +1,13 @@
-"""How much of each tenant's telemetry did not become events: its blind spots."""
+"""Counts of each tenant's telemetry that did not become events, by reason."""
 
 from collections.abc import Mapping
-from datetime import datetime
 from enum import Enum
 from typing import TypeVar
 
 import sqlalchemy as sa
-from msgspec import Struct
 
 from factbus.api.queries import Page, PageRequest
+from factbus.features.telemetry.api import SkippedCount
 from factbus.features.telemetry.otlp.facts import Skipped
 from factbus.ledger.tenants import Tenant
 from factbus.store.columns import Instant, Number, Text, key, metadata, required, to_micros
@@ -39,13 +38,6 @@ Reason = TypeVar("Reason", Skipped, ExportRefusal)
 
 _DESCRIPTIONS = {reason.name.lower(): reason.value for reason in (*Skipped, *ExportRefusal)}
 _HIDING_SPEND = [it.name.lower() for it in (*ExportRefusal, Skipped.UNREAD_USAGE, Skipped.MALFORMED, Skipped.FORBIDDEN)]
-
-
-class SkippedCount(Struct):
-    reason: str
-    description: str
-    count: int
-    last_seen: datetime
 
 
 def count_skipped(tx: Transaction, tenant: Tenant, skipped: Mapping[Reason, int]) -> None:

@@ -12,7 +12,8 @@ from collections.abc import Iterator
 from msgspec.structs import replace
 
 from factbus.connectors.coding_agents import CLAUDE_CODE, mcp_action
-from factbus.connectors.pricing import UNKNOWN, micro_usd, priced
+from factbus.connectors.pricing import micro_usd, priced
+from factbus.connectors.providers import UNKNOWN
 from factbus.features.telemetry.calls.reports import Trust
 from factbus.features.telemetry.otlp.facts import Call, Fact, Options, Skipped, code
 from factbus.features.telemetry.otlp.items import Attributes, Item, LogRecord, Point, Span

@@ -13,7 +13,8 @@ from collections.abc import Iterator
 from msgspec.structs import replace
 
 from factbus.connectors.coding_agents import CODEX, mcp_action
-from factbus.connectors.pricing import UNKNOWN, priced
+from factbus.connectors.pricing import priced
+from factbus.connectors.providers import UNKNOWN
 from factbus.events.payloads import RequestAccepted
 from factbus.features.telemetry.otlp.facts import Call, Fact, FallbackEvent, Options, Skipped, code, event, fact_id
 from factbus.features.telemetry.otlp.items import Item, LogRecord, Point, Span, member

@@ -13,7 +13,8 @@ from collections.abc import Iterator
 from msgspec.structs import replace
 
 from factbus.connectors.coding_agents import GEMINI, mcp_action
-from factbus.connectors.pricing import UNKNOWN, priced
+from factbus.connectors.pricing import priced
+from factbus.connectors.providers import UNKNOWN
 from factbus.events.payloads import CostSample
 from factbus.features.telemetry.calls.reports import SpanLink, key_of
 from factbus.features.telemetry.otlp.facts import (

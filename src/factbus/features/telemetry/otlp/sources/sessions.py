@@ -7,7 +7,7 @@ from typing import Literal
 from msgspec.structs import replace
 
 from factbus.connectors.coding_agents import CodingAgent, accesses_of
-from factbus.connectors.pricing import UNKNOWN
+from factbus.connectors.providers import UNKNOWN
 from factbus.events.event import Event
 from factbus.events.masking import excerpt
 from factbus.events.payloads import CostSample, EdgeObservation, FindingReport, evidence

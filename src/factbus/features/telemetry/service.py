@@ -1,54 +1,55 @@
-"""OTLP over HTTP."""
+"""OTLP over HTTP, and the counts of what was skipped."""
 
 import msgspec
-from litestar import Response, Router, get, post
+from litestar import Response
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTracePartialSuccess
 
+from factbus.access.principal import Principal
+from factbus.api.operation import JSON
 from factbus.api.queries import Page, PageRequest
 from factbus.errors import FactbusError, InvalidError
-from factbus.features.telemetry.otlp.protocol import LOGS, MAX_EXPORT_BYTES, METRICS, SIGNALS, TRACES, Signal
+from factbus.features.telemetry import api
+from factbus.features.telemetry.api import PROTOBUF
+from factbus.features.telemetry.otlp.protocol import LOGS, MAX_EXPORT_BYTES, METRICS, TRACES, Signal
 from factbus.features.telemetry.otlp.receiver import Receiver
-from factbus.features.telemetry.otlp.tables import SkippedCount
+from factbus.features.telemetry.otlp.tables import list_skipped
+from factbus.operations.handlers import reads, serves_http
 from factbus.server.http.bodies import large_body
 from factbus.server.http.errors import headers_of, status_of
-from factbus.server.http.parameters import Cursor, Limit
 from factbus.server.http.request import Request
-
-JSON = "application/json"
-PROTOBUF = "application/x-protobuf"
-EXPORT_PATHS = {f"/v1/{signal.name}" for signal in SIGNALS}
+from factbus.store.transaction import Transaction
 
 
 class UnknownEncodingError(InvalidError):
     hint = f"Send {PROTOBUF} or {JSON}."
 
 
-@post("/v1/traces", status_code=200, media_type=PROTOBUF)
-async def export_traces(request: Request) -> Response[bytes]:
+@serves_http(api.EXPORT_TRACES)
+async def export_traces(request: Request, principal: Principal) -> Response[bytes]:
     """An OTLP export of spans, in protobuf or JSON. The answer has the same encoding."""
-    return await _export(request, TRACES)
+    return await _export(request, principal, TRACES)
 
 
-@post("/v1/logs", status_code=200, media_type=PROTOBUF)
-async def export_logs(request: Request) -> Response[bytes]:
+@serves_http(api.EXPORT_LOGS)
+async def export_logs(request: Request, principal: Principal) -> Response[bytes]:
     """An OTLP export of log records, in protobuf or JSON. The answer has the same encoding."""
-    return await _export(request, LOGS)
+    return await _export(request, principal, LOGS)
 
 
-@post("/v1/metrics", status_code=200, media_type=PROTOBUF)
-async def export_metrics(request: Request) -> Response[bytes]:
+@serves_http(api.EXPORT_METRICS)
+async def export_metrics(request: Request, principal: Principal) -> Response[bytes]:
     """An OTLP export of metrics, in protobuf or JSON. The answer has the same encoding."""
-    return await _export(request, METRICS)
+    return await _export(request, principal, METRICS)
 
 
-@get("/v1/m/telemetry/skipped")
-async def list_skipped_telemetry(request: Request, limit: Limit = 100, cursor: Cursor = None) -> Page[SkippedCount]:
+@reads(api.LIST_SKIPPED)
+def list_skipped_telemetry(tx: Transaction, principal: Principal, page: PageRequest) -> Page[api.SkippedCount]:
     """How many spans, log records and data points did not become events, by reason."""
-    return await request.services[Receiver].skipped(request.principal, PageRequest(limit, cursor))
+    return list_skipped(tx, principal.tenant, page)
 
 
-async def _export(request: Request, signal: Signal) -> Response[bytes]:
-    receiver, principal, media_type = request.services[Receiver], request.principal, request.content_type[0].lower()
+async def _export(request: Request, principal: Principal, signal: Signal) -> Response[bytes]:
+    receiver, media_type = request.services[Receiver], request.content_type[0].lower()
     try:
         principal.require_role("ingest:write")
         if media_type not in (JSON, PROTOBUF):
@@ -69,8 +70,3 @@ def _refusal(error: FactbusError, media_type: str, status: int) -> Response[byte
     else:
         body = ExportTracePartialSuccess(error_message=str(error)).SerializeToString()
     return Response(body, status_code=status, media_type=media_type, headers=headers_of(error))
-
-
-ROUTES = [
-    Router("/", route_handlers=[export_traces, export_logs, export_metrics, list_skipped_telemetry], tags=["telemetry"])
-]
