@@ -6,7 +6,7 @@ from itertools import permutations
 import pytest
 import sqlalchemy as sa
 
-from factbus.features.telemetry.calls.forgetting import forget_old
+from factbus.features.telemetry.calls.expiry import delete_expired
 from factbus.features.telemetry.calls.tables import call_reports, call_tallies
 from tests.support.facts import an_event, eventually
 from tests.support.otlp import (
@@ -177,12 +177,12 @@ async def test_merge_state_names_nobody_and_is_forgotten_in_time(server, clock):
     await send(laptop, *exports)
     assert "dana" not in str(await store.read(kept))
     clock.advance(days=8)
-    await store.write(forget_old)
+    await store.write(delete_expired)
     assert list(map(len, await store.read(kept))) == [0, 1]
     await send(laptop, *exports)
     assert len(await server.owner.events(source="otel")) == 3
     clock.advance(days=91)
-    await store.write(forget_old)
+    await store.write(delete_expired)
     assert await store.read(kept) == [[], []]
 
 

@@ -22,7 +22,7 @@ from opentelemetry.sdk.trace.export import SimpleSpanProcessor
 
 from factbus.errors import InvalidError
 from factbus.features.telemetry.otlp.protocol import SIGNALS
-from factbus.features.telemetry.otlp.receiver import MAX_BYTES_IN_FLIGHT, Receiver
+from factbus.features.telemetry.otlp.receiver import MAX_BYTES_IN_FLIGHT, OtlpReceiver
 from tests.support.otlp import (
     SONNET,
     TRACE,
@@ -124,7 +124,7 @@ async def test_refusals_have_the_statuses_that_tell_an_exporter_whether_to_retry
         await owner.post("/v1/traces", content=b"", headers=PROTOBUF),
     ]
     assert [answer.status_code for answer in answers] == [400, 413, 415, 401, 403, 200]
-    with server.services[Receiver].budget.borrowing() as borrow:
+    with server.services[OtlpReceiver].body_limiter.borrowing() as borrow:
         borrow(MAX_BYTES_IN_FLIGHT)
         busy = await owner.post("/v1/traces", content=bytes(2**11), headers=PROTOBUF)
     assert (busy.status_code, busy.headers["retry-after"]) == (503, "1")

@@ -6,7 +6,7 @@ from contextlib import asynccontextmanager
 import grpc
 
 from factbus.errors import FactbusError
-from factbus.features.grpc.services import handlers
+from factbus.features.grpc.methods import handlers
 from factbus.features.telemetry.otlp.protocol import MAX_EXPORT_BYTES
 from factbus.server.services import Services
 from factbus.server.settings import Settings

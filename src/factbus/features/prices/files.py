@@ -1,4 +1,4 @@
-"""Reading a price list from YAML or JSON, or from CSV as a spreadsheet saves it."""
+"""CounterReading a price list from YAML or JSON, or from CSV as a spreadsheet saves it."""
 
 import csv
 import io

@@ -1,4 +1,4 @@
-"""Reading and replacing a tenant's price list."""
+"""CounterReading and replacing a tenant's price list."""
 
 from hashlib import sha256
 

@@ -11,7 +11,7 @@ from factbus.errors import FactbusError, InvalidError
 from factbus.features.telemetry import api
 from factbus.features.telemetry.api import PROTOBUF
 from factbus.features.telemetry.otlp.protocol import LOGS, MAX_EXPORT_BYTES, METRICS, TRACES, Signal
-from factbus.features.telemetry.otlp.receiver import Receiver
+from factbus.features.telemetry.otlp.receiver import OtlpReceiver
 from factbus.features.telemetry.otlp.tables import list_skipped
 from factbus.operations.handlers import reads, serves_http
 from factbus.server.http.bodies import large_body
@@ -49,12 +49,12 @@ def list_skipped_telemetry(tx: Transaction, principal: Principal, page: PageRequ
 
 
 async def _export(request: Request, principal: Principal, signal: Signal) -> Response[bytes]:
-    receiver, media_type = request.services[Receiver], request.content_type[0].lower()
+    receiver, media_type = request.services[OtlpReceiver], request.content_type[0].lower()
     try:
         principal.require_role("ingest:write")
         if media_type not in (JSON, PROTOBUF):
             raise UnknownEncodingError("This is no OTLP encoding.", field="Content-Type")
-        async with large_body(request, MAX_EXPORT_BYTES, receiver.budget) as body:
+        async with large_body(request, MAX_EXPORT_BYTES, receiver.body_limiter) as body:
             answer = await receiver.export(principal, signal, body, is_json=media_type == JSON)
     except FactbusError as error:
         await receiver.refused.count(principal.tenant.id, error)

@@ -1,7 +1,7 @@
 """Claude Code and Gemini CLI report usage twice: call by call in their logs, and as running totals in their metrics.
 
-The calls are always entered. Whatever the metrics have counted beyond them is entered as a remainder, which is taken
-back as the missing calls turn up. So either signal alone gives the total, both give it once, and a loss shows.
+The calls are always recorded. Whatever the metrics have counted beyond them is recorded as a remainder, which is
+reversed as the missing calls arrive. So either signal alone gives the total, both give it once, and a loss shows.
 """
 
 from collections import Counter, defaultdict
@@ -13,11 +13,10 @@ from msgspec.structs import replace
 
 from factbus.events.admission import built_in
 from factbus.events.payloads import CostSample, GapReported
-from factbus.features.telemetry.calls.corrections import CostCorrections, CostEntry, read_entries
-from factbus.features.telemetry.calls.matching import Claim, credibility
-from factbus.features.telemetry.calls.reporters import ReportingTokens
+from factbus.features.telemetry.calls.matching import TokenClaim, credibility
 from factbus.features.telemetry.calls.reports import key_of
-from factbus.features.telemetry.calls.tables import MEMORY_OF_TOTALS, Tallies
+from factbus.features.telemetry.calls.samples import CostCorrections, CostEntry, read_entries
+from factbus.features.telemetry.calls.tables import TOTALS_KEPT_FOR, ReportingTokens, RunningTotals
 
 REMAINDER_LABEL = {"counted_from": "metrics"}
 MAX_OPEN_REMAINDERS = 500
@@ -66,7 +65,7 @@ class Accounts:
         self._by = by
         self._changes: defaultdict[tuple[str, str], Account] = defaultdict(Account)  # by account and owner
 
-    def count(self, call: list[Claim], sign: int) -> None:
+    def count(self, call: list[TokenClaim], sign: int) -> None:
         """Count the call once for each owner who logged it."""
         logged = {
             (key, self._owner(report.token)): claim.best.sample
@@ -86,7 +85,7 @@ class Accounts:
             change.metered = _sum(change.metered, {rise.kind: rise.amount})
             latest[rise.account, self._owner(self._by or "")] = rise.like
         keys = [it for key, owner in self._changes for it in (key, key_of(key, owner))]
-        accounts = Tallies(self._corrections.tx, self._corrections.tenant, Account, keys)
+        accounts = RunningTotals(self._corrections.tx, self._corrections.tenant, Account, keys)
         for (shared_key, owner), change in self._changes.items():
             # A session's id is no secret, and calls that a stranger logged under it must not cancel its remainders.
             is_ours = accounts.setdefault(shared_key, Account()).owner in (None, owner)
@@ -97,15 +96,15 @@ class Accounts:
             account.logged = _sum(account.logged, change.logged)
             account.metered = _sum(account.metered, change.metered)
             if (gap := account.gap()) != Counter(account.entered):
-                self._close(key, account, gap, latest.get((shared_key, owner)))
-        accounts.save(memory=MEMORY_OF_TOTALS)
+                self._record_remainder(key, account, gap, latest.get((shared_key, owner)))
+        accounts.save(memory=TOTALS_KEPT_FOR)
 
     def _owner(self, token_id: str) -> str:
         """Tokens share an account if they have the same user or, with no user, the same agent and role."""
         token = self._tokens[token_id]
         return key_of(self._corrections.tenant.key, token.user or (token.agent, token.role))
 
-    def _close(self, key: str, account: Account, gap: Counter[str], like: CostEntry | None) -> None:
+    def _record_remainder(self, key: str, account: Account, gap: Counter[str], like: CostEntry | None) -> None:
         entered = Counter(account.entered)
         # A remainder that was entered before its cost arrived is replaced too, or it would stay unpriced.
         while account.open and (not entered <= gap or NANO_USD not in account.open[-1][1]):
@@ -118,7 +117,7 @@ class Accounts:
         if like and (rest := gap - entered):
             account.changes += 1
             sample = self._corrections.prices.apply(_remainder(like.sample, rest))
-            id = self._corrections.enter(sample, like=like, key=key_of(key, like.id, account.changes), by=self._by)
+            id = self._corrections.record(sample, like=like, key=key_of(key, like.id, account.changes), by=self._by)
             account.open = [*account.open, (id, dict(rest))][-MAX_OPEN_REMAINDERS:]
             entered += rest
         account.entered = dict(entered)

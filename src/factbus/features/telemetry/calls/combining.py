@@ -18,9 +18,9 @@ from msgspec.structs import replace
 from factbus.connectors.providers import UNKNOWN
 from factbus.events.payloads import CostSample
 from factbus.features.prices.rules import PriceList
-from factbus.features.telemetry.calls.matching import Claim, credibility
-from factbus.features.telemetry.calls.reporters import ReportingToken
+from factbus.features.telemetry.calls.matching import TokenClaim, credibility
 from factbus.features.telemetry.calls.reports import CallReport
+from factbus.features.telemetry.calls.tables import ReportingToken
 
 # These can name a person, so reports are stored without them, and they are read back from the log.
 ATTRIBUTION = ("actor", "session_ref", "labels", "workspace_ref", "api_key_ref")
@@ -29,14 +29,14 @@ LEAST_SHARE_OF_LIST_PRICE = 0.5
 _COST_FIELDS = ("cost_micro_usd", "unpriced", "price_source", "list_cost_micro_usd")
 
 
-def leading_first(call: list[Claim], tokens: Mapping[str, ReportingToken]) -> list[Claim]:
+def leading_first(call: list[TokenClaim], tokens: Mapping[str, ReportingToken]) -> list[TokenClaim]:
     """The token that reported first leads, but an `agent` token follows those of other roles."""
     if len(call) == 1:
         return call
     return sorted(call, key=lambda it: (tokens[it.best.token].role == "agent", min(r.arrival for r in it.reports)))
 
 
-def combined_usage(call: list[Claim], prices: PriceList) -> CostSample:
+def combined_usage(call: list[TokenClaim], prices: PriceList) -> CostSample:
     """The call's token counts and cost. The leading claim comes first."""
     claims = [_priced(claim, prices) for claim in call]
     if len(claims) == 1:
@@ -65,7 +65,7 @@ def combined_usage(call: list[Claim], prices: PriceList) -> CostSample:
 
 
 def attributed(
-    sample: CostSample, call: list[Claim], known: Sequence[CostSample], tokens: Mapping[str, ReportingToken]
+    sample: CostSample, call: list[TokenClaim], known: Sequence[CostSample], tokens: Mapping[str, ReportingToken]
 ) -> CostSample:
     """The sample with who made the call. Each field and each label comes from the first of `known` that has it."""
     fields: dict[str, Any] = {
@@ -80,7 +80,7 @@ def attributed(
     return replace(sample, agent_ref=agent, **fields)
 
 
-def _priced(claim: Claim, prices: PriceList) -> CallReport:
+def _priced(claim: TokenClaim, prices: PriceList) -> CallReport:
     """The claim's best report, at the cost that its token stated or else at today's prices."""
     if stated := [report.sample.cost_micro_usd for report in claim.measuring if report.states_cost]:
         return replace(claim.best, sample=_at_stated_cost(claim.best, max(stated)))

@@ -12,7 +12,7 @@ from factbus.connectors.providers import UNKNOWN
 from factbus.features.telemetry.calls.reports import ENDED_TOGETHER, CallReport, ReporterKind
 
 
-class Claim(NamedTuple):
+class TokenClaim(NamedTuple):
     """One token's reports of one call, the most believable first.
 
     `measuring` leaves out a span that only repeats the total of several calls inside it.
@@ -26,30 +26,30 @@ class Claim(NamedTuple):
         return self.reports[0]
 
 
-def families(reports: Sequence[CallReport]) -> list[list[CallReport]]:
+def related_groups(reports: Sequence[CallReport]) -> list[list[CallReport]]:
     """The reports in groups that have no bearing on one another."""
     groups, present = _Groups(), {report.key for report in reports}
-    looks = {report.look for report in reports}
+    match_keys = {report.match_key for report in reports}
     for report in reports:
         if report.ref:
             groups.join(report.key, report.ref)
         if report.parent in present:
             groups.join(report.key, report.parent)
-        if found := report.matching_keys() & looks:
-            for look in (report.look, *found):
-                groups.join(report.key, look)
+        if found := report.matching_keys() & match_keys:
+            for match_key in (report.match_key, *found):
+                groups.join(report.key, match_key)
     return groups.of(reports)
 
 
-def calls(family: Sequence[CallReport]) -> list[list[Claim]]:
+def calls(related: Sequence[CallReport]) -> list[list[TokenClaim]]:
     """The distinct calls, each as one claim for each token that reported it."""
     by_token = defaultdict(list)
-    for report in family:
+    for report in related:
         by_token[report.token].append(report)
     if len(by_token) <= 1:
-        return [[claim] for claim in _match(family)]
-    group_of = {report.key: index for index, group in enumerate(_match(family)) for report in group.reports}
-    found: defaultdict[int, list[list[Claim]]] = defaultdict(list)
+        return [[claim] for claim in _match(related)]
+    group_of = {report.key: index for index, group in enumerate(_match(related)) for report in group.reports}
+    found: defaultdict[int, list[list[TokenClaim]]] = defaultdict(list)
     claims = [claim for reports in by_token.values() for claim in _match(reports)]
     for claim in sorted(claims, key=lambda claim: (claim.best.sample.occurred_at, claim.best.key)):
         candidates = found[group_of[claim.best.key]]
@@ -60,7 +60,7 @@ def calls(family: Sequence[CallReport]) -> list[list[Claim]]:
     return [call for candidates in found.values() for call in candidates]
 
 
-def _are_one_call(one: Claim, other: Claim) -> bool:
+def _are_one_call(one: TokenClaim, other: TokenClaim) -> bool:
     """Whether they match with no third token's report as a bridge."""
     if one.best.token == other.best.token:
         return False
@@ -69,13 +69,13 @@ def _are_one_call(one: Claim, other: Claim) -> bool:
     return len(_match([*one.reports, *other.reports])) == 1
 
 
-def _match(family: Sequence[CallReport]) -> list[Claim]:
+def _match(related: Sequence[CallReport]) -> list[TokenClaim]:
     """The distinct calls that these reports tell of, if all of them are honest."""
     groups = _Groups()
     failures: Counter[tuple[str, str]] = Counter()
     inside: defaultdict[str | None, defaultdict[str, list[CallReport]]] = defaultdict(lambda: defaultdict(list))
-    family = sorted(family, key=lambda report: (report.sample.occurred_at, report.key))
-    for report in family:
+    related = sorted(related, key=lambda report: (report.sample.occurred_at, report.key))
+    for report in related:
         inside[report.parent][report.reporter].append(report)
         if report.ref and report.sample.call_ref:
             groups.join(report.key, report.ref)
@@ -84,7 +84,7 @@ def _match(family: Sequence[CallReport]) -> list[Claim]:
             failures[report.ref, report.reporter] += 1
 
     totals = set()
-    for outer in family:
+    for outer in related:
         # One reporter makes one span for a call, so only one of its spans in here can match the outer one.
         for inner in inside[outer.key].values():
             closest = max(inner, key=lambda report: _likeness(outer, report))
@@ -92,12 +92,12 @@ def _match(family: Sequence[CallReport]) -> list[Claim]:
                 totals.add(outer.key)
             if outer.key in totals or any(_likeness(outer, closest)):
                 groups.join(outer.key, closest.key)
-    for one, other in _lookalikes(groups.of(family)):
+    for one, other in _lookalikes(groups.of(related)):
         groups.join(one.key, other.key)
     claims = []
-    for call in groups.of(family):
+    for call in groups.of(related):
         call.sort(key=lambda report: (report.key not in totals, credibility(report)), reverse=True)
-        claims.append(Claim(call, [report for report in call if report.key not in totals] or call))
+        claims.append(TokenClaim(call, [report for report in call if report.key not in totals] or call))
     return claims
 
 
@@ -107,11 +107,11 @@ def _lookalikes(in_order: list[list[CallReport]]) -> Iterable[tuple[CallReport, 
         lambda: defaultdict(deque)
     )
     for call in in_order:
-        looks = [(report, report.look) for report in call if report.look]
-        if not looks:
+        match_keys = [(report, report.match_key) for report in call if report.match_key]
+        if not match_keys:
             continue
-        report, kinds = looks[0][0], frozenset(look.kind for _, look in looks)
-        queues = waiting[looks[0][1].key]
+        report, kinds = match_keys[0][0], frozenset(match_key.kind for _, match_key in match_keys)
+        queues = waiting[match_keys[0][1].key]
         for their_kinds, queue in queues.items():
             while queue and queue[0].sample.occurred_at < report.sample.occurred_at - ENDED_TOGETHER:
                 queue.popleft()

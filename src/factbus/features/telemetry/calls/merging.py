@@ -1,4 +1,12 @@
-"""Keeping one sample standing for each call, inside the transaction that appends the call's newest report."""
+"""Keeping one sample in the log for each model call. Every report goes through `merge`, however it arrived.
+
+It runs inside the transaction that appends the call's newest report:
+
+1. Reports take their agent's name from the spans above them (`agent_names`).
+2. They are grouped into calls, together with the stored reports that are linked to them (`matching`).
+3. Each call's reports give one sample (`combining`). If the log has a different one, that is reversed and replaced.
+4. What a coding agent's metrics count beyond its calls is recorded as a remainder (`accounts`).
+"""
 
 from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
@@ -8,21 +16,18 @@ from msgspec.structs import replace
 from factbus.events.payloads import CostSample
 from factbus.events.record import Draft
 from factbus.features.telemetry.calls.accounts import Accounts, MeteredRise
-from factbus.features.telemetry.calls.agent_names import acting_as
+from factbus.features.telemetry.calls.agent_names import AgentNames, acting_as, named, renamed_draft
 from factbus.features.telemetry.calls.combining import ATTRIBUTION, attributed, combined_usage, leading_first
-from factbus.features.telemetry.calls.corrections import (
-    COST,
+from factbus.features.telemetry.calls.matching import TokenClaim, calls, related_groups
+from factbus.features.telemetry.calls.reports import PUBLISHED, CallReport, key_of
+from factbus.features.telemetry.calls.samples import (
     CostCorrections,
     CostEntry,
-    MergedDraft,
-    decode_sample,
+    SampleDraft,
     read_entries,
-    undoes_spend,
+    with_sample,
 )
-from factbus.features.telemetry.calls.matching import Claim, calls, families
-from factbus.features.telemetry.calls.reporters import ReportingTokens
-from factbus.features.telemetry.calls.reports import PUBLISHED, CallReport, key_of, ref_of
-from factbus.features.telemetry.calls.tables import find_relatives, save_reports, save_reversed
+from factbus.features.telemetry.calls.tables import ReportingTokens, find_related, save_reports
 from factbus.ledger.tenants import Tenant
 from factbus.store.transaction import Transaction
 
@@ -43,7 +48,7 @@ class ArrivingReport(NamedTuple):
     """A report with the events that it would become. A published one enters the log whatever merging decides."""
 
     report: CallReport
-    draft: Draft
+    draft: SampleDraft
     evidence: Draft | None = None
 
     @property
@@ -52,28 +57,7 @@ class ArrivingReport(NamedTuple):
 
     @property
     def entry(self) -> CostEntry:
-        return CostEntry.of(self.draft, self.report.sample)
-
-
-def merge_published(tx: Transaction, tenant: Tenant, drafts: list[Draft]) -> list[Draft]:
-    """The ledger's step for samples that producers publish with a `CallRef` or a `Reverses`."""
-    samples = [
-        (draft, decode_sample(draft.payload))
-        for draft in drafts
-        if draft.type == COST
-        and (draft.payload.find(b'"CallRef"') >= 0 or draft.payload.find(b'"Reverses"') >= 0)
-        and not isinstance(draft, MergedDraft)
-    ]
-    withdrawn = dict.fromkeys(sample.reverses for _, sample in samples if sample.reverses)
-    save_reversed(tx, tenant, withdrawn)
-    arriving = [
-        ArrivingReport(
-            CallReport(key=key_of(draft.id), ref=ref, reporter=PUBLISHED, names_agent=True, sample=sample), draft
-        )
-        for draft, sample in samples
-        if (ref := ref_of(sample)) and not undoes_spend(sample) and draft.id not in withdrawn
-    ]
-    return merge(tx, tenant, arriving, by=arriving[0].draft.submitted_by) if arriving else []
+        return CostEntry.of(self.draft)
 
 
 def merge(
@@ -82,10 +66,13 @@ def merge(
     arriving: Sequence[ArrivingReport],
     *,
     by: str | None,
-    renamed: Sequence[CallReport] = (),
+    names: AgentNames | None = None,
     metered: Iterable[MeteredRise] = (),
 ) -> list[Draft]:
-    """The drafts that leave each call counted once. `renamed` are stored reports whose agent has become known."""
+    """The drafts to append, which leave each call counted once."""
+    renamed: list[CallReport] = []
+    if names:
+        arriving, renamed = [_with_agent(arrival, names) for arrival in arriving], names.renamed_reports()
     merger = _Merger(CostCorrections(tx, tenant), by)
     merger.merge(arriving, {report.key: report for report in renamed})
     merger.accounts.balance(metered)
@@ -99,28 +86,31 @@ class _Merger:
         self._tokens = ReportingTokens(self._tx, self._tenant)
         self.accounts = Accounts(corrections, self._tokens, by=by)
         self._arrived: dict[str, ArrivingReport] = {}
-        self._standing: dict[str, str] = {}  # by report, the id of the sample that counts its call
+        self._sample_ids: dict[str, str] = {}  # by report, the id of the sample that counts its call
         self._entries: dict[str, CostEntry] = {}
         self._kept: list[tuple[CallReport, str | None]] = []
 
     def merge(self, arriving: Sequence[ArrivingReport], renamed: Mapping[str, CallReport]) -> None:
-        stored = find_relatives(self._tx, self._tenant, [*(it.report for it in arriving), *renamed.values()])
+        """`renamed` are stored reports whose agent has become known."""
+        stored = find_related(self._tx, self._tenant, [*(it.report for it in arriving), *renamed.values()])
         successors = self.corrections.successors({id for _, id in stored if id})
-        self._standing = {report.key: now for report, id in stored if id and (now := successors[id])}
+        self._sample_ids = {report.key: now for report, id in stored if id and (now := successors[id])}
         self._take_new(arriving, {report.key: report for report, _ in stored})
         # The reports of a sample that an admin reversed no longer count, and sending them again adds nothing.
-        reports = [renamed.get(it.key, it) for it, id in stored if not id or it.key in self._standing]
+        reports = [renamed.get(it.key, it) for it, id in stored if not id or it.key in self._sample_ids]
         reports += [it.report for it in self._arrived.values()]
         changed = [
-            family for family in families(reports) if any(it.key in self._arrived or it.key in renamed for it in family)
+            group
+            for group in related_groups(reports)
+            if any(it.key in self._arrived or it.key in renamed for it in group)
         ]
-        ids = {id for family in changed for id in self._standing_ids(family)}
+        ids = {id for group in changed for id in self._sample_ids_of(group)}
         self._entries = read_entries(self._tx, self._tenant, ids)
         for key, arrival in self._arrived.items():
             if arrival.is_published:
-                self._standing[key], self._entries[arrival.draft.id] = arrival.draft.id, arrival.entry
-        for family in changed:
-            self._settle(family)
+                self._sample_ids[key], self._entries[arrival.draft.id] = arrival.draft.id, arrival.entry
+        for group in changed:
+            self._reconcile(group)
         save_reports(self._tx, self._tenant, self._kept)
 
     def _take_new(self, arriving: Sequence[ArrivingReport], stored: Mapping[str, CallReport]) -> None:
@@ -130,21 +120,23 @@ class _Merger:
                 report = replace(arrival.report, token=arrival.draft.submitted_by or "", arrival=position)
                 self._arrived[report.key] = arrival._replace(report=report)
 
-    def _settle(self, family: list[CallReport]) -> None:
-        """Make the samples that stand in the log agree with the calls that the family amounts to."""
-        unclaimed = dict.fromkeys(self._standing_ids(family))
-        for call in calls([report for report in family if report.key not in self._arrived]):
+    def _reconcile(self, group: list[CallReport]) -> None:
+        """Make the log's samples agree with the calls that these related reports describe."""
+        unclaimed = dict.fromkeys(self._sample_ids_of(group))
+        for call in calls([report for report in group if report.key not in self._arrived]):
             self.accounts.count(call, -1)
-        for call in calls(family):
+        for call in calls(group):
             self.accounts.count(call, +1)
-            sample_id = self._stand_for(leading_first(call, self._tokens), unclaimed)
-            self._kept += [(_impersonal(report), sample_id) for claim in call for report in self._to_keep(claim)]
+            sample_id = self._sample_for(leading_first(call, self._tokens), unclaimed)
+            self._kept += [
+                (_without_attribution(report), sample_id) for claim in call for report in self._to_keep(claim)
+            ]
         for id in unclaimed:
             if id in self._entries:
                 self.corrections.reverse(self._entries[id], by=self._by)
 
-    def _stand_for(self, call: list[Claim], unclaimed: dict[str, None]) -> str | None:
-        """The id of the sample that counts this call from now on. It is recorded if none that stands is right."""
+    def _sample_for(self, call: list[TokenClaim], unclaimed: dict[str, None]) -> str | None:
+        """The id of the sample that counts this call from now on. A new one is recorded if the log has no right one."""
         reports = [report for claim in call for report in claim.reports]
         arrived = [self._arrived[it.key] for claim in call for it in _named_first(claim) if it.key in self._arrived]
         is_new = len(arrived) == len(reports) and not any(it.is_published for it in arrived)
@@ -152,8 +144,8 @@ class _Merger:
             self.corrections.add(replace(evidence, context=arrived[0].draft.context))
         if not any(claim.best.is_billable for claim in call):
             return None
-        ids = self._standing_ids(sorted(reports, key=lambda it: it.key in self._arrived))  # the oldest stay if right
-        known = self._known(call, arrived)
+        ids = self._sample_ids_of(sorted(reports, key=lambda it: it.key in self._arrived))  # the oldest stay if right
+        known = self._attributing_entries(call, arrived)
         sample = reports[0].sample
         if len(reports) > 1:
             sample = combined_usage(call, self.corrections.prices)
@@ -174,16 +166,16 @@ class _Merger:
         if like.sample.agent_ref != sample.agent_ref:
             like = like._replace(context=acting_as(like.context, sample.agent_ref))
         key = key_of("merged", ids, sorted(report.key for report in reports))
-        return self.corrections.enter(sample, like=like, key=key, by=self._by)
+        return self.corrections.record(sample, like=like, key=key, by=self._by)
 
-    def _known(self, call: list[Claim], arrived: list[ArrivingReport]) -> list[CostEntry]:
+    def _attributing_entries(self, call: list[TokenClaim], arrived: list[ArrivingReport]) -> list[CostEntry]:
         """The entries that say who made the call, in the order in which they are believed."""
         stored = [report for claim in call for report in claim.reports if report.key not in self._arrived]
-        earlier = [self._entries[id] for id in self._standing_ids(stored) if id in self._entries]
+        earlier = [self._entries[id] for id in self._sample_ids_of(stored) if id in self._entries]
         leading = [it.entry for it in arrived if len(call) > 1 and it.report.token == call[0].best.token]
         return [*leading, *earlier, *(it.entry for it in arrived)]
 
-    def _is_right(self, entry: CostEntry, sample: CostSample, call: list[Claim], known: list[CostEntry]) -> bool:
+    def _is_right(self, entry: CostEntry, sample: CostSample, call: list[TokenClaim], known: list[CostEntry]) -> bool:
         if any((getattr(entry.sample, name) or None) != (getattr(sample, name) or None) for name in _WORTH_CORRECTING):
             return False
         if _is_repriceable(entry.sample) and not _is_repriceable(sample):
@@ -191,10 +183,10 @@ class _Merger:
         where = entry.source, entry.sample.occurred_at, entry.sample.provider_ref
         return len(call) == 1 or where == (known[0].source, sample.occurred_at, sample.provider_ref)
 
-    def _standing_ids(self, reports: Iterable[CallReport]) -> list[str]:
-        return list(dict.fromkeys(id for report in reports if (id := self._standing.get(report.key))))
+    def _sample_ids_of(self, reports: Iterable[CallReport]) -> list[str]:
+        return list(dict.fromkeys(id for report in reports if (id := self._sample_ids.get(report.key))))
 
-    def _to_keep(self, claim: Claim) -> list[CallReport]:
+    def _to_keep(self, claim: TokenClaim) -> list[CallReport]:
         costliest = max(claim.reports, key=lambda report: (report.states_cost, report.sample.cost_micro_usd))
         return [
             report
@@ -203,7 +195,16 @@ class _Merger:
         ]
 
 
-def _named_first(claim: Claim) -> list[CallReport]:
+def _with_agent(arrival: ArrivingReport, names: AgentNames) -> ArrivingReport:
+    report, draft, evidence = arrival
+    if report.names_agent or not (agent := names.nearest(report.parent)):
+        return arrival
+    report = named(report, agent)
+    draft = with_sample(replace(draft, context=acting_as(draft.context, agent)), report.sample)
+    return ArrivingReport(report, draft, evidence and renamed_draft(evidence, agent))
+
+
+def _named_first(claim: TokenClaim) -> list[CallReport]:
     return sorted(claim.reports, key=lambda report: not report.names_agent)
 
 
@@ -211,5 +212,5 @@ def _is_repriceable(sample: CostSample) -> bool:
     return sample.price_source in ("list", "tenant")
 
 
-def _impersonal(report: CallReport) -> CallReport:
+def _without_attribution(report: CallReport) -> CallReport:
     return replace(report, sample=replace(report.sample, **dict.fromkeys(ATTRIBUTION)))

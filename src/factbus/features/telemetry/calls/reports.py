@@ -5,7 +5,7 @@ from enum import IntEnum
 from hashlib import blake2b
 from typing import NamedTuple
 
-from msgspec import Struct
+from msgspec import Struct, field
 
 from factbus.connectors.providers import provider_name
 from factbus.events.payloads import CostSample
@@ -54,7 +54,7 @@ class CallReport(Struct, kw_only=True, omit_defaults=True):
     key: str
     parent: str | None = None
     ref: str | None = None
-    look: MatchKey | None = None
+    match_key: MatchKey | None = field(default=None, name="look")
     reporter: str
     trust: Trust = Trust.ORDINARY
     names_agent: bool = False
@@ -79,7 +79,7 @@ class CallReport(Struct, kw_only=True, omit_defaults=True):
 
     def matching_keys(self) -> set[MatchKey]:
         """The match keys that other reports of this call may have, in its own period or across a nearby boundary."""
-        if not (own := self.look):
+        if not (own := self.match_key):
             return set()
         periods = {own.period}
         if own.period is not None:

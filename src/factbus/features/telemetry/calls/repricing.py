@@ -14,8 +14,8 @@ from factbus.events.payloads.fields import Time
 from factbus.features.prices.api import REPRICE, RepricePeriod, RepriceResult
 from factbus.features.prices.rules import PriceList
 from factbus.features.prices.service import PriceCache
-from factbus.features.telemetry.calls.corrections import COST, CostCorrections, CostEntry, read_entries, undoes_spend
 from factbus.features.telemetry.calls.reports import key_of
+from factbus.features.telemetry.calls.samples import COST, CostCorrections, CostEntry, read_entries, undoes_spend
 from factbus.features.telemetry.calls.tables import find_reversed
 from factbus.ledger.change import Change
 from factbus.ledger.queries import Selection, scan
@@ -90,7 +90,7 @@ def _record_changes(changes: Sequence[_PriceChange], change: Change) -> list[_Pr
     standing = read_entries(change.tx, change.tenant, ids).keys() - find_reversed(change.tx, change.tenant, ids).keys()
     corrections, made = CostCorrections(change.tx, change.tenant), [it for it in changes if it.entry.id in standing]
     for it in made:
-        id = corrections.enter(it.repriced, like=it.entry, key=key_of("repriced", it.entry.id), by=change.token_id)
+        id = corrections.record(it.repriced, like=it.entry, key=key_of("repriced", it.entry.id), by=change.token_id)
         corrections.reverse(it.entry, by=change.token_id, replaced_by=id)
     if made:
         change.append(corrections.finish())

@@ -1,14 +1,15 @@
-"""What is remembered in order to count once."""
+"""What merging stores and reads: reports, running totals, spans' places in their traces, and reversals."""
 
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from datetime import timedelta
 from itertools import islice
-from typing import Generic, TypeVar
+from typing import Generic, NamedTuple, TypeVar
 
 import msgspec
 import sqlalchemy as sa
 
+from factbus.access.tables import tokens
 from factbus.events.record import Draft
 from factbus.features.telemetry.calls.reports import CallReport
 from factbus.ledger.tenants import Tenant
@@ -17,9 +18,9 @@ from factbus.store.transaction import Row, Transaction
 
 T = TypeVar("T")
 
-MEMORY = timedelta(days=7)
+KEPT_FOR = timedelta(days=7)
 # A running total that is forgotten while its laptop sleeps would be counted all over again.
-MEMORY_OF_TOTALS = timedelta(days=90)
+TOTALS_KEPT_FOR = timedelta(days=90)
 
 _KEYS_PER_QUERY = 1000
 
@@ -30,7 +31,7 @@ call_reports = sa.Table(
     key("key", Text),
     optional("parent", Text),
     optional("ref", Text),
-    optional("look", Text),
+    optional("look", Text),  # its match key
     required("twin", Document(CallReport)),
     optional("sample_id", Text),
     required("forget_at", Instant),
@@ -103,7 +104,7 @@ def save_reversed(tx: Transaction, tenant: Tenant, replacements: Mapping[str, st
     tx.insert_rows(reversed_samples, rows, on_conflict="DO NOTHING")
 
 
-def find_relatives(
+def find_related(
     tx: Transaction, tenant: Tenant, reports: Collection[CallReport]
 ) -> list[tuple[CallReport, str | None]]:
     """Every stored report that is linked to these, each with the id of the sample that stands for its call."""
@@ -114,7 +115,7 @@ def find_relatives(
             "key": {link for report in reports for link in (report.key, report.parent)},
             "parent": {report.key for report in reports},
             "ref": {report.ref for report in reports},
-            "look": {str(look) for report in reports for look in report.matching_keys()},
+            "look": {str(it) for report in reports for it in report.matching_keys()},
         }
         new: dict[str, tuple[CallReport, str | None]] = {}
         for column, links in wanted.items():
@@ -127,9 +128,18 @@ def find_relatives(
 
 
 def save_reports(tx: Transaction, tenant: Tenant, kept: Iterable[tuple[CallReport, str | None]]) -> None:
-    until = to_micros(tx.now + MEMORY)
+    until = to_micros(tx.now + KEPT_FOR)
     rows = [
-        (tenant.id, report.key, report.parent, report.ref, report.look and str(report.look), _text(report), id, until)
+        (
+            tenant.id,
+            report.key,
+            report.parent,
+            report.ref,
+            report.match_key and str(report.match_key),
+            _text(report),
+            id,
+            until,
+        )
         for report, id in kept
     ]
     update = "(tenant_id, key) DO UPDATE SET " + ", ".join(
@@ -138,7 +148,7 @@ def save_reports(tx: Transaction, tenant: Tenant, kept: Iterable[tuple[CallRepor
     tx.insert_rows(call_reports, rows, on_conflict=update)
 
 
-class Tallies(dict[str, T], Generic[T]):
+class RunningTotals(dict[str, T], Generic[T]):
     """Running totals of one shape. Those that were never saved are absent."""
 
     def __init__(self, tx: Transaction, tenant: Tenant, shape: type[T], keys: Iterable[str]) -> None:
@@ -156,3 +166,21 @@ class Tallies(dict[str, T], Generic[T]):
 
 def _text(value: object) -> str:
     return msgspec.json.encode(value).decode()
+
+
+class ReportingToken(NamedTuple):
+    role: str = ""
+    user: str | None = None
+    agent: str | None = None
+
+
+class ReportingTokens(dict[str, ReportingToken]):
+    """By id, read when first asked for. Reports that were stored without a token have the id ""."""
+
+    def __init__(self, tx: Transaction, tenant: Tenant) -> None:
+        self._tx, self._tenant = tx, tenant
+
+    def __missing__(self, id: str) -> ReportingToken:
+        query = sa.select(tokens.c.role, tokens.c.user, tokens.c.agent).filter_by(tenant_id=self._tenant.id, id=id)
+        self[id] = ReportingToken(*(self._tx.row(query) or ()))
+        return self[id]

@@ -1,4 +1,4 @@
-"""Some items of an export: mapped and admitted off the event loop, then recorded as one change."""
+"""Up to one commit's worth of an export: mapped and admitted off the event loop, then recorded as one change."""
 
 from collections import Counter
 from collections.abc import Iterable
@@ -14,29 +14,27 @@ from factbus.events.masking import scrub
 from factbus.events.payloads import MetricSample
 from factbus.events.record import Draft
 from factbus.features.telemetry.calls.accounts import MeteredRise
-from factbus.features.telemetry.calls.agent_names import EDGE, AgentNames, named, renamed_draft
-from factbus.features.telemetry.calls.corrections import CostEntry, decode_sample
+from factbus.features.telemetry.calls.agent_names import EDGE, AgentNames, hold_edges, renamed_draft, take_edges
 from factbus.features.telemetry.calls.merging import ArrivingReport, merge
 from factbus.features.telemetry.calls.reports import SpanLink, key_of, ref_of
-from factbus.features.telemetry.calls.tables import MEMORY, MEMORY_OF_TOTALS, Tallies
-from factbus.features.telemetry.calls.waiting_edges import hold_edges, take_edges
+from factbus.features.telemetry.calls.samples import CostEntry, SampleDraft, admit_sample, as_sample
+from factbus.features.telemetry.calls.tables import KEPT_FOR, TOTALS_KEPT_FOR, RunningTotals
 from factbus.features.telemetry.otlp.facts import (
     SOURCE,
-    Call,
+    CounterReading,
     Fact,
     FallbackEvent,
-    Options,
-    Reading,
-    Skipped,
+    MappingOptions,
+    ReportedCall,
+    SkipReason,
     ToolReport,
     UnnumberedCall,
     fact_id,
 )
 from factbus.features.telemetry.otlp.items import Item, UnusableItemError
 from factbus.features.telemetry.otlp.mapping import facts_of
-from factbus.features.telemetry.otlp.numbering import numbered
 from factbus.features.telemetry.otlp.tables import count_skipped
-from factbus.features.telemetry.otlp.tool_calls import shared_ids
+from factbus.features.telemetry.otlp.tool_calls import numbered, shared_ids
 from factbus.intake.door import Admission
 from factbus.ledger.change import Change
 from factbus.ledger.id_index import find_sealed
@@ -44,13 +42,13 @@ from factbus.ledger.id_index import find_sealed
 _MAX_AGENT_CHARS = 200
 
 
-class Level(Struct, array_like=True):
-    """The last that was read from a counter."""
+class CounterLevel(Struct, array_like=True):
+    """A counter's latest reading."""
 
     time_ns: int = 0
     value: int = 0
 
-    def rise_to(self, reading: Reading) -> int:
+    def rise_to(self, reading: CounterReading) -> int:
         """By how much the counter has grown. A reading that was overtaken on its way adds nothing."""
         if reading.time_ns < self.time_ns or (reading.time_ns == self.time_ns and reading.value < self.value):
             return 0
@@ -60,16 +58,16 @@ class Level(Struct, array_like=True):
         return rise
 
 
-class Batch:
-    def __init__(self, items: Iterable[Item], options: Options, admission: Admission) -> None:
+class ExportBatch:
+    def __init__(self, items: Iterable[Item], options: MappingOptions, admission: Admission) -> None:
         self.rejected: Counter[str] = Counter()
         self._admission = admission
-        self._skipped: Counter[Skipped] = Counter()
+        self._skipped: Counter[SkipReason] = Counter()
         self._links: list[SpanLink] = []
         self._drafts: list[tuple[str | None, Draft]] = []  # each with the key of its span
         self._tools: list[ToolReport] = []
         self._reports: list[ArrivingReport] = []
-        self._readings: list[tuple[Reading, CostEntry | None]] = []
+        self._readings: list[tuple[CounterReading, CostEntry | None]] = []
         self._fallbacks: list[tuple[str, Draft]] = []
         self._unnumbered: list[tuple[UnnumberedCall, list[Draft]]] = []
         for item in items:
@@ -78,11 +76,9 @@ class Batch:
     def record(self, change: Change) -> None:
         tx, tenant = change.tx, change.tenant
         names = AgentNames(tx, tenant, change.token_id or "", self._links, (it.report.parent for it in self._reports))
-        agents = names.newly_known()
         metered, rises = self._rises(change)
-        reports = [_with_agent(arrival, names) for arrival in self._reports]
-        costs = merge(tx, tenant, reports, by=change.token_id, renamed=names.renamed_reports(agents), metered=metered)
-        others, waiting = take_edges(change, agents), []
+        costs = merge(tx, tenant, self._reports, by=change.token_id, names=names, metered=metered)
+        others, waiting = take_edges(change, names.newly_known), []
         ids = shared_ids(change, self._tools)
         for span, own in self._drafts:
             if (id := ids.get(own.id, own.id)) is None:
@@ -101,11 +97,11 @@ class Batch:
             change.append(drafts)
         count_skipped(tx, tenant, self._skipped)
 
-    def _take(self, item: Item, options: Options) -> None:
+    def _take(self, item: Item, options: MappingOptions) -> None:
         try:
             facts = list(facts_of(item, options))
         except UnusableItemError as error:
-            self._reject(Skipped.MALFORMED, str(error))
+            self._reject(SkipReason.MALFORMED, str(error))
             return
         # A span that names its agent has given its own events that name already.
         span = next((fact.key for fact in facts if isinstance(fact, SpanLink) and not fact.agent), None)
@@ -117,12 +113,12 @@ class Batch:
                 refusal = error
         if refusal:
             self._reject(
-                Skipped.FORBIDDEN if isinstance(refusal, ForbiddenError) else Skipped.MALFORMED, refusal.message
+                SkipReason.FORBIDDEN if isinstance(refusal, ForbiddenError) else SkipReason.MALFORMED, refusal.message
             )
 
     def _take_fact(self, fact: Fact, span: str | None) -> None:
         match fact:
-            case Skipped():
+            case SkipReason():
                 self._skipped[fact] += 1
             case SpanLink():
                 self._links.append(fact._replace(agent=fact.agent and scrub(fact.agent)[:_MAX_AGENT_CHARS]))
@@ -130,37 +126,39 @@ class Batch:
                 self._tools.append(fact)
             case Event():
                 self._drafts.append((span, self._admit(fact)))
-            case Call(report, cost, evidence):
-                draft = self._admit(cost)
-                admitted = decode_sample(draft.payload)
-                report = replace(report, sample=admitted, ref=ref_of(admitted) or report.ref)
-                may_tell = self._admission.principal.may("ingest:write", evidence.type, SOURCE)
-                self._reports.append(ArrivingReport(report, draft, self._admit(evidence) if may_tell else None))
+            case ReportedCall(report, cost, evidence):
+                draft = self._admit_sample(cost)
+                report = replace(report, sample=draft.sample, ref=ref_of(draft.sample) or report.ref)
+                may_publish = self._admission.principal.may("ingest:write", evidence.type, SOURCE)
+                self._reports.append(ArrivingReport(report, draft, self._admit(evidence) if may_publish else None))
             case FallbackEvent():
                 self._fallbacks.append((fact.unless, self._admit(fact.event)))
             case UnnumberedCall():
                 self._unnumbered.append((fact, [self._admit(event) for event in fact.events]))
-            case Reading():
+            case CounterReading():
                 if fact.metric:
                     self._admit(Event.of(fact.metric, source=SOURCE))  # now, so that it cannot fail in the transaction
-                like = self._admit(fact.spend.like) if fact.spend else None
-                self._readings.append((fact, CostEntry.of(like, decode_sample(like.payload)) if like else None))
+                like = CostEntry.of(self._admit_sample(fact.spend.like)) if fact.spend else None
+                self._readings.append((fact, like))
 
     def _admit(self, event: Event) -> Draft:
         return self._admission.admit(event, admit_event)
 
-    def _reject(self, reason: Skipped, detail: str) -> None:
+    def _admit_sample(self, event: Event) -> SampleDraft:
+        return as_sample(self._admission.admit(event, admit_sample))
+
+    def _reject(self, reason: SkipReason, detail: str) -> None:
         self._skipped[reason] += 1
         self.rejected[detail] += 1
 
     def _rises(self, change: Change) -> tuple[list[MeteredRise], list[tuple[str, MetricSample]]]:
         """How far the counters have grown: as spend, and as metric samples with their keys."""
         metered, samples = [], []
-        for cumulative, memory in ((True, MEMORY_OF_TOTALS), (False, MEMORY)):
+        for cumulative, memory in ((True, TOTALS_KEPT_FOR), (False, KEPT_FOR)):
             readings = [(reading, like) for reading, like in self._readings if reading.cumulative == cumulative]
-            levels = Tallies(change.tx, change.tenant, Level, (reading.series for reading, _ in readings))
+            levels = RunningTotals(change.tx, change.tenant, CounterLevel, (reading.series for reading, _ in readings))
             for reading, like in readings:
-                if rise := levels.setdefault(reading.series, Level()).rise_to(reading):
+                if rise := levels.setdefault(reading.series, CounterLevel()).rise_to(reading):
                     if (spend := reading.spend) and like:
                         metered.append(MeteredRise(spend.account, spend.kind, spend.sign * rise, like))
                     if reading.metric:
@@ -171,21 +169,12 @@ class Batch:
     def _metric_drafts(self, change: Change, rises: list[tuple[str, MetricSample]]) -> list[Draft]:
         """Consumers keep one sample per name, subject, time and dimensions, so those that would clash are spaced."""
         slots = [key_of(it.name, it.subject_ref, it.occurred_at, it.dimensions) for _, it in rises]
-        taken = Tallies(change.tx, change.tenant, int, slots)
+        taken = RunningTotals(change.tx, change.tenant, int, slots)
         drafts = []
         for slot, (key, sample) in zip(slots, rises, strict=True):
             spaced = replace(sample, occurred_at=sample.occurred_at + timedelta(microseconds=taken.get(slot, 0)))
             taken[slot] = taken.get(slot, 0) + 1
             event = Event.of(spaced, id=fact_id(sample.occurred_at, key), source=SOURCE)
             drafts.append(admit_event(event, self._admission.sender))
-        taken.save(memory=MEMORY)
+        taken.save(memory=KEPT_FOR)
         return drafts
-
-
-def _with_agent(arrival: ArrivingReport, names: AgentNames) -> ArrivingReport:
-    report, draft, evidence = arrival
-    if report.names_agent or not (agent := names.nearest(report.parent)):
-        return arrival
-    return ArrivingReport(
-        named(report, agent), renamed_draft(draft, agent), evidence and renamed_draft(evidence, agent)
-    )

@@ -1,11 +1,10 @@
 """What mapping an item yields, and what every mapping needs to know."""
 
 import re
-from collections.abc import Iterator
 from dataclasses import dataclass
 from datetime import datetime
 from enum import Enum
-from typing import NamedTuple, Protocol
+from typing import NamedTuple
 
 from factbus.connectors.coding_agents import CodingAgent
 from factbus.events.event import Event
@@ -14,7 +13,7 @@ from factbus.events.payloads.evidence import Model, ModelCalled
 from factbus.events.payloads.fields import Payload
 from factbus.events.record import Actor, Context
 from factbus.features.telemetry.calls.reports import CallReport, SpanLink
-from factbus.features.telemetry.otlp.items import Attributes, Item, Value
+from factbus.features.telemetry.otlp.items import Attributes, Value
 from factbus.ids import derived_id
 
 SOURCE = "otel"
@@ -22,7 +21,7 @@ SOURCE = "otel"
 _CODE = re.compile(r"[A-Za-z0-9_.:/-]{1,128}")
 
 
-class Skipped(Enum):
+class SkipReason(Enum):
     """Why something that arrived is not in the log."""
 
     MALFORMED = "A time, an id or a number was unusable. The exporter was told which."
@@ -38,15 +37,15 @@ class Skipped(Enum):
     NO_REQUEST_ID = "A Claude Code span that cannot be matched with its log event, which is counted instead."
 
 
-class Call(NamedTuple):
+class ReportedCall(NamedTuple):
     """A report of a model call: its cost if it turns out to be believed, and its evidence if it is the first."""
 
-    twin: CallReport
+    report: CallReport
     cost: Event
     evidence: Event
 
 
-class Spend(NamedTuple):
+class MeteredSpend(NamedTuple):
     """`like` is an empty cost sample that says who used which model, and when. A `sign` of -1 subtracts."""
 
     account: str
@@ -55,7 +54,7 @@ class Spend(NamedTuple):
     sign: int = 1
 
 
-class Reading(NamedTuple):
+class CounterReading(NamedTuple):
     """A counter's value so far. `metric` is for its increase, and `spend` for what that adds to an account."""
 
     series: str
@@ -63,7 +62,7 @@ class Reading(NamedTuple):
     time_ns: int
     value: int
     metric: MetricSample | None
-    spend: Spend | None
+    spend: MeteredSpend | None
 
 
 class UnnumberedCall(NamedTuple):
@@ -94,11 +93,11 @@ class FallbackEvent(NamedTuple):
     unless: str
 
 
-Fact = Event | FallbackEvent | Call | ToolReport | UnnumberedCall | Reading | SpanLink | Skipped
+Fact = Event | FallbackEvent | ReportedCall | ToolReport | UnnumberedCall | CounterReading | SpanLink | SkipReason
 
 
 @dataclass(frozen=True)
-class Options:
+class MappingOptions:
     """`user` is the person that the sender's token names."""
 
     user: str | None = None
@@ -111,15 +110,6 @@ class Options:
 
     def labels(self, attributes: Attributes) -> dict[str, str] | None:
         return {name: text for name in self.label_attributes if (text := attributes.text(name))} or None
-
-
-class TelemetrySource(Protocol):
-    """A module that reads everything which one program sends."""
-
-    def claims(self, item: Item) -> bool:
-        """Whether the item came from this program."""
-
-    def facts_of(self, item: Item, options: Options) -> Iterator[Fact]: ...
 
 
 def fact_id(time: datetime, key: str) -> str:
@@ -147,19 +137,21 @@ def code(value: Value) -> str | None:
     return str(value) if isinstance(value, str | int) and _CODE.fullmatch(str(value)) else None
 
 
-def model_call(twin: CallReport, context: Context, *, duration_ms: int | None, error_type: str | None = None) -> Call:
-    sample, time = twin.sample, twin.sample.occurred_at
+def model_call(
+    report: CallReport, context: Context, *, duration_ms: int | None, error_type: str | None = None
+) -> ReportedCall:
+    sample, time = report.sample, report.sample.occurred_at
     evidence = ModelCalled(
         model=Model(name=sample.model_ref, provider=sample.provider_ref),
         call_ref=sample.call_ref,
-        input_tokens=sample.input_tokens if any(twin.usage) else None,
-        output_tokens=sample.output_tokens if any(twin.usage) else None,
-        outcome="failed" if twin.failed else "succeeded",
+        input_tokens=sample.input_tokens if any(report.usage) else None,
+        output_tokens=sample.output_tokens if any(report.usage) else None,
+        outcome="failed" if report.failed else "succeeded",
         error_type=error_type,
         duration_ms=duration_ms,
     )
-    return Call(
-        twin,
-        event("cost.sampled", sample, fact_id(time, twin.key), time, context),
-        event("model.called", evidence, fact_id(time, twin.key[::-1]), time, context),
+    return ReportedCall(
+        report,
+        event("cost.sampled", sample, fact_id(time, report.key), time, context),
+        event("model.called", evidence, fact_id(time, report.key[::-1]), time, context),
     )

@@ -1,4 +1,4 @@
-"""Reading OTLP's JSON encoding, whose ids are hex: protobuf's own JSON parser would take them for base64."""
+"""CounterReading OTLP's JSON encoding, whose ids are hex: protobuf's own JSON parser would take them for base64."""
 
 import json
 from collections.abc import Iterator
@@ -7,7 +7,7 @@ from typing import Any
 import msgspec
 from msgspec import Struct, field
 
-from factbus.features.telemetry.otlp.items import CLIENT, SERVER, Attributes, LogRecord, Point, Span, Value
+from factbus.features.telemetry.otlp.items import CLIENT, SERVER, Attributes, LogRecord, OtlpSpan, Point, Value
 
 _KINDS = {"SPAN_KIND_SERVER": SERVER, "SPAN_KIND_CLIENT": CLIENT}
 _ERROR = (2, "STATUS_CODE_ERROR")
@@ -113,12 +113,12 @@ class _Export(_Message):
     resource_metrics: list[_Group] = []
 
 
-def spans(body: bytes) -> Iterator[Span]:
+def spans(body: bytes) -> Iterator[OtlpSpan]:
     for group in _parse(body).resource_spans:
         resource = _values(group.resource.attributes)
         for scoped in group.scope_spans:
             for span in scoped.spans:
-                yield Span(
+                yield OtlpSpan(
                     scope=scoped.scope.name,
                     name=span.name,
                     kind=span.kind if isinstance(span.kind, int) else _KINDS.get(span.kind, 0),

@@ -1,4 +1,4 @@
-"""Reading OTLP's protobuf encoding."""
+"""CounterReading OTLP's protobuf encoding."""
 
 from collections.abc import Iterable, Iterator
 
@@ -9,15 +9,15 @@ from opentelemetry.proto.common.v1.common_pb2 import AnyValue, KeyValue
 from opentelemetry.proto.metrics.v1.metrics_pb2 import AGGREGATION_TEMPORALITY_CUMULATIVE, Metric
 from opentelemetry.proto.trace.v1.trace_pb2 import Status
 
-from factbus.features.telemetry.otlp.items import Attributes, LogRecord, Point, Span, Value
+from factbus.features.telemetry.otlp.items import Attributes, LogRecord, OtlpSpan, Point, Value
 
 
-def spans(body: bytes) -> Iterator[Span]:
+def spans(body: bytes) -> Iterator[OtlpSpan]:
     for group in ExportTraceServiceRequest.FromString(body).resource_spans:
         resource = _values(group.resource.attributes)
         for scoped in group.scope_spans:
             for span in scoped.spans:
-                yield Span(
+                yield OtlpSpan(
                     scope=scoped.scope.name,
                     name=span.name,
                     kind=span.kind,

@@ -77,7 +77,7 @@ class Attributes(Struct, frozen=True):
         return None if amount is None else round(amount)
 
 
-class Span(Struct, kw_only=True):
+class OtlpSpan(Struct, kw_only=True):
     """Ids are lower-case hex, and empty where there is none."""
 
     scope: str
@@ -113,7 +113,7 @@ class Point(Struct, kw_only=True):
     attributes: Attributes
 
 
-Item = Span | LogRecord | Point
+Item = OtlpSpan | LogRecord | Point
 
 
 def as_amount(value: Value, name: str, *, most: int = MAX_AMOUNT) -> Decimal:

@@ -12,7 +12,7 @@ from factbus.events.payloads import ObservedText
 from factbus.events.payloads.evidence import Tool, ToolProposed
 from factbus.events.record import Context
 from factbus.features.telemetry.calls.reports import key_of
-from factbus.features.telemetry.otlp.facts import Fact, Options, Skipped, code, event, run_context, session_of
+from factbus.features.telemetry.otlp.facts import Fact, MappingOptions, SkipReason, code, event, run_context, session_of
 from factbus.features.telemetry.otlp.items import Attributes, LogRecord, Value, as_time, member, members
 from factbus.features.telemetry.otlp.usage import names_usage
 
@@ -52,7 +52,7 @@ def tool_excerpts(attributes: Attributes, tool: str, key: str, time: datetime, c
         yield from observed(surface, content, attributes, key_of(key, surface), time, context, resource=tool)
 
 
-def map_message_log(record: LogRecord, options: Options) -> Iterator[Fact]:
+def map_message_log(record: LogRecord, options: MappingOptions) -> Iterator[Fact]:
     """The older `gen_ai` conventions send each message as a log record."""
     attributes = record.attributes
     surface = _SURFACE_OF_LOG.get(record.name or attributes.text("event.name") or "")
@@ -88,18 +88,18 @@ def observed(
 
 def proposal(name: Value, id: Value, time: datetime, context: Context) -> Iterator[Event]:
     if (tool := code(name)) and (operation := code(id)):
-        # CallReport spans can be in different traces, but a short id such as `call_0` is unique only within one.
+        # Two reports of a call can be in different traces, but a short id such as `call_0` is unique only within one.
         key = key_of(tool, operation, context.execution_id if len(operation) < _UNIQUE_ID_CHARS else None)
         proposed = ToolProposed(tool=Tool(name=tool), operation_id=operation)
         yield event("tool.proposed", proposed, f"otel:proposal:{key}", time, context)
 
 
-def _why_skipped(record: LogRecord) -> Skipped:
+def _why_skipped(record: LogRecord) -> SkipReason:
     if not (names_usage(record.attributes.own) or (isinstance(record.body, dict) and names_usage(record.body))):
-        return Skipped.OTHER_LOG
+        return SkipReason.OTHER_LOG
     # The conventions have this event repeat the span in which it was made.
     is_details = (record.name or record.attributes.text("event.name")) == "gen_ai.client.inference.operation.details"
-    return Skipped.REPEATED_USAGE if is_details and record.trace_id.strip("0") else Skipped.UNREAD_USAGE
+    return SkipReason.REPEATED_USAGE if is_details and record.trace_id.strip("0") else SkipReason.UNREAD_USAGE
 
 
 def _strings(value: Value, name: str = "", depth: int = 0) -> Iterator[str]:

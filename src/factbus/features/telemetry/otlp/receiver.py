@@ -11,8 +11,8 @@ from factbus.access.principal import Principal
 from factbus.access.tables import tokens
 from factbus.access.tokens import hash_token
 from factbus.errors import FactbusError, ForbiddenError, TooLargeError, UnavailableError
-from factbus.features.telemetry.otlp.batch import Batch
-from factbus.features.telemetry.otlp.facts import Options
+from factbus.features.telemetry.otlp.batch import ExportBatch
+from factbus.features.telemetry.otlp.facts import MappingOptions
 from factbus.features.telemetry.otlp.protocol import MAX_EXPORT_BYTES, Signal
 from factbus.features.telemetry.otlp.tables import ExportRefusal, count_skipped
 from factbus.intake.body_limiter import BodyLimiter
@@ -61,9 +61,9 @@ class RefusedExports:
                     self._unsaved[tenant_id] += counts
 
 
-class Receiver:
-    def __init__(self, ledger: Ledger, intake: Intake, options: Options) -> None:
-        self.budget = BodyLimiter(MAX_BYTES_IN_FLIGHT)
+class OtlpReceiver:
+    def __init__(self, ledger: Ledger, intake: Intake, options: MappingOptions) -> None:
+        self.body_limiter = BodyLimiter(MAX_BYTES_IN_FLIGHT)
         self.refused = RefusedExports(ledger)
         self._ledger = ledger
         self._door = intake.door
@@ -76,7 +76,7 @@ class Receiver:
         items = await asyncio.to_thread(signal.decode, body, is_json=is_json)
         rejected: Counter[str] = Counter()
         for start in range(0, len(items), ITEMS_PER_COMMIT):
-            batch = await asyncio.to_thread(Batch, items[start : start + ITEMS_PER_COMMIT], options, admission)
+            batch = await asyncio.to_thread(ExportBatch, items[start : start + ITEMS_PER_COMMIT], options, admission)
             refusals = await self._door.change(principal, batch.record)
             self._door.count(["rejected"] * batch.rejected.total())
             rejected.update(error.message for error in refusals)

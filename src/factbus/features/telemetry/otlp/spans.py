@@ -11,13 +11,22 @@ from factbus.events.masking import scrub
 from factbus.events.payloads import CostSample, EdgeObservation
 from factbus.events.payloads.evidence import Tool, ToolCompleted, ToolFailed
 from factbus.events.record import Context
-from factbus.features.telemetry.calls.reports import CallReport, MatchKey, ReporterKind, SpanLink, Trust, key_of, ref_of
+from factbus.features.telemetry.calls.reports import (
+    MATCH_PERIOD_SECONDS,
+    CallReport,
+    MatchKey,
+    ReporterKind,
+    SpanLink,
+    Trust,
+    key_of,
+    ref_of,
+)
 from factbus.features.telemetry.otlp import messages
 from factbus.features.telemetry.otlp.facts import (
     SOURCE,
     Fact,
-    Options,
-    Skipped,
+    MappingOptions,
+    SkipReason,
     ToolReport,
     code,
     event,
@@ -26,19 +35,34 @@ from factbus.features.telemetry.otlp.facts import (
     run_context,
     session_of,
 )
-from factbus.features.telemetry.otlp.items import Span, UnusableItemError, as_time
+from factbus.features.telemetry.otlp.items import OtlpSpan, UnusableItemError, as_time
+from factbus.features.telemetry.otlp.sources.bedrock import BedrockSpan
 from factbus.features.telemetry.otlp.sources.gen_ai import GenAiSpan, SpanRole
-from factbus.features.telemetry.otlp.sources.libraries import read_span
+from factbus.features.telemetry.otlp.sources.google_adk import GoogleAdkSpan
+from factbus.features.telemetry.otlp.sources.litellm import LiteLlmSpan
+from factbus.features.telemetry.otlp.sources.openinference import LangChainSpan, OpenAiAgentsSpan, OpenInferenceSpan
+from factbus.features.telemetry.otlp.sources.strands import StrandsSpan
+from factbus.features.telemetry.otlp.sources.vercel_ai import VercelAiSpan
 from factbus.features.telemetry.otlp.usage import TokenUsage, names_usage
 
+# The first that claims a span reads it. All but the last depart from the `gen_ai` conventions.
+_LIBRARIES = (
+    LiteLlmSpan,
+    VercelAiSpan,
+    StrandsSpan,
+    GoogleAdkSpan,
+    BedrockSpan,
+    LangChainSpan,
+    OpenAiAgentsSpan,
+    OpenInferenceSpan,
+    GenAiSpan,
+)
 _TRUST = {"com.anthropic.sdk": Trust.FIRST_HAND, "opentelemetry.instrumentation.anthropic": Trust.MISCOUNTS}
 _IDS = re.compile(r"(?!0{32})[0-9a-f]{32} (?!0{16})[0-9a-f]{16}")
-# Bounds how many reports are compared: those of the same period, and of its neighbours.
-_MATCH_PERIOD_NS = 10 * 10**9
 
 
-def map_span(span: Span, options: Options) -> Iterator[Fact]:
-    reading = read_span(span)
+def map_span(span: OtlpSpan, options: MappingOptions) -> Iterator[Fact]:
+    reading = next(library for library in _LIBRARIES if library.claims(span))(span)
     role, agent = reading.role(), reading.agent()
     if _has_ids(span):
         yield SpanLink(key=span_key(span), parent=_parent_key(span), agent=agent)
@@ -48,22 +72,22 @@ def map_span(span: Span, options: Options) -> Iterator[Fact]:
         case SpanRole.TOOL:
             yield from _tool_call(reading, agent, options)
         case SpanRole.AGENT:
-            yield Skipped.AGENT_SPAN
+            yield SkipReason.AGENT_SPAN
         case SpanRole.REPEAT:
-            yield Skipped.REPEATED_USAGE
+            yield SkipReason.REPEATED_USAGE
         case SpanRole.OTHER:
-            yield Skipped.UNREAD_USAGE if names_usage(span.attributes.own) else Skipped.OTHER_SPAN
+            yield SkipReason.UNREAD_USAGE if names_usage(span.attributes.own) else SkipReason.OTHER_SPAN
         case SpanRole.FREE:
-            yield Skipped.OTHER_SPAN
+            yield SkipReason.OTHER_SPAN
 
 
-def span_key(span: Span) -> str:
+def span_key(span: OtlpSpan) -> str:
     if not _has_ids(span):
         raise UnusableItemError("a trace id is not 16 bytes, or a span id is not 8 (in JSON, both are hex)")
     return key_of(span.trace_id, span.span_id)
 
 
-def _model_call(reading: GenAiSpan, agent: str | None, options: Options) -> Iterator[Fact]:
+def _model_call(reading: GenAiSpan, agent: str | None, options: MappingOptions) -> Iterator[Fact]:
     span, attributes, key = reading.span, reading.attributes, span_key(reading.span)
     usage, failed = reading.usage(), reading.has_failed()
     sample = _with_cost(_sample(reading, usage, agent, options), usage, reading)
@@ -71,7 +95,7 @@ def _model_call(reading: GenAiSpan, agent: str | None, options: Options) -> Iter
         key=key,
         parent=_parent_key(span),
         ref=ref_of(sample) or (_failure_ref(reading) if failed and not sample.input_tokens else None),
-        look=_match_key(reading, sample),
+        match_key=_match_key(reading, sample),
         reporter=key_of(span.scope)[:8],
         trust=next((trust for scope, trust in _TRUST.items() if span.scope.startswith(scope)), Trust.ORDINARY),
         names_agent=agent is not None,
@@ -81,14 +105,14 @@ def _model_call(reading: GenAiSpan, agent: str | None, options: Options) -> Iter
     context = _context(span, agent)
     yield model_call(report, context, duration_ms=_duration_ms(span), error_type=code(attributes.get("error.type")))
     if usage.unexplained or (not (failed or any(report.usage)) and names_usage(reading.unread_attributes())):
-        yield Skipped.UNREAD_USAGE
+        yield SkipReason.UNREAD_USAGE
     for name, id in reading.proposals():
         yield from messages.proposal(name, id, sample.occurred_at, context)
     if options.observe_text:
         yield from messages.excerpts(attributes, sample.call_ref or key, sample.occurred_at, context)
 
 
-def _sample(reading: GenAiSpan, usage: TokenUsage, agent: str | None, options: Options) -> CostSample:
+def _sample(reading: GenAiSpan, usage: TokenUsage, agent: str | None, options: MappingOptions) -> CostSample:
     span, attributes = reading.span, reading.attributes
     return CostSample(
         provider_ref=reading.provider(),
@@ -125,7 +149,7 @@ def _with_cost(sample: CostSample, usage: TokenUsage, reading: GenAiSpan) -> Cos
     return replace(sample, cost_micro_usd=micro_usd(dollars), price_source="stated")
 
 
-def _tool_call(reading: GenAiSpan, agent: str | None, options: Options) -> Iterator[Fact]:
+def _tool_call(reading: GenAiSpan, agent: str | None, options: MappingOptions) -> Iterator[Fact]:
     span, attributes, key = reading.span, reading.attributes, span_key(reading.span)
     time, duration_ms, context = as_time(span.end_ns or span.start_ns), _duration_ms(span), _context(span, agent)
     tool, operation = Tool(name=reading.tool()), reading.tool_call_id() or span.span_id
@@ -165,7 +189,7 @@ def _failure_ref(reading: GenAiSpan) -> str:
 
 
 def _match_key(reading: GenAiSpan, sample: CostSample) -> MatchKey | None:
-    """A framework's spans, and OpenInference's with outputs hidden, can lack an id and be outside their twins."""
+    """A framework's span, or OpenInference's with outputs hidden, can lack an id and lie outside the client's span."""
     span = reading.span
     if span.scope.endswith(".langchain"):
         kind = ReporterKind.FRAMEWORK
@@ -178,28 +202,28 @@ def _match_key(reading: GenAiSpan, sample: CostSample) -> MatchKey | None:
     else:
         return None
     key = key_of("look", _process(span), sample.input_tokens, sample.output_tokens)
-    return MatchKey(key, kind, span.end_ns // _MATCH_PERIOD_NS) if sample.input_tokens else None
+    return MatchKey(key, kind, span.end_ns // (MATCH_PERIOD_SECONDS * 10**9)) if sample.input_tokens else None
 
 
-def _has_ids(span: Span) -> bool:
+def _has_ids(span: OtlpSpan) -> bool:
     return _IDS.fullmatch(f"{span.trace_id} {span.span_id}") is not None
 
 
-def _parent_key(span: Span) -> str | None:
+def _parent_key(span: OtlpSpan) -> str | None:
     return key_of(span.trace_id, span.parent_id) if span.parent_id else None
 
 
-def _process(span: Span) -> str | None:
+def _process(span: OtlpSpan) -> str | None:
     return span.attributes.text("service.instance.id", "service.name")
 
 
-def _service(span: Span) -> str:
+def _service(span: OtlpSpan) -> str:
     return span.attributes.text("service.name") or UNKNOWN
 
 
-def _context(span: Span, agent: str | None) -> Context:
+def _context(span: OtlpSpan, agent: str | None) -> Context:
     return run_context(span.attributes, span.trace_id, agent or _service(span))
 
 
-def _duration_ms(span: Span) -> int | None:
+def _duration_ms(span: OtlpSpan) -> int | None:
     return round((span.end_ns - span.start_ns) / 1e6) if 0 < span.start_ns <= span.end_ns else None

@@ -8,7 +8,7 @@ import sqlalchemy as sa
 
 from factbus.api.queries import Page, PageRequest
 from factbus.features.telemetry.api import SkippedCount
-from factbus.features.telemetry.otlp.facts import Skipped
+from factbus.features.telemetry.otlp.facts import SkipReason
 from factbus.ledger.tenants import Tenant
 from factbus.store.columns import Instant, Number, Text, key, metadata, required, to_micros
 from factbus.store.paging import read_page
@@ -34,10 +34,12 @@ class ExportRefusal(Enum):
     REFUSED_TOKEN = "An export came with a token that has expired or been revoked."
 
 
-Reason = TypeVar("Reason", Skipped, ExportRefusal)
+Reason = TypeVar("Reason", SkipReason, ExportRefusal)
 
-_DESCRIPTIONS = {reason.name.lower(): reason.value for reason in (*Skipped, *ExportRefusal)}
-_HIDING_SPEND = [it.name.lower() for it in (*ExportRefusal, Skipped.UNREAD_USAGE, Skipped.MALFORMED, Skipped.FORBIDDEN)]
+_DESCRIPTIONS = {reason.name.lower(): reason.value for reason in (*SkipReason, *ExportRefusal)}
+_HIDING_SPEND = [
+    it.name.lower() for it in (*ExportRefusal, SkipReason.UNREAD_USAGE, SkipReason.MALFORMED, SkipReason.FORBIDDEN)
+]
 
 
 def count_skipped(tx: Transaction, tenant: Tenant, skipped: Mapping[Reason, int]) -> None:

@@ -3,7 +3,7 @@
 Both pass on Bedrock's own counts, in which input leaves out what was read from the cache or written to it.
 """
 
-from factbus.features.telemetry.otlp.items import Span
+from factbus.features.telemetry.otlp.items import OtlpSpan
 from factbus.features.telemetry.otlp.sources.gen_ai import GenAiSpan
 
 _SCOPES = ("opentelemetry.instrumentation.botocore", "opentelemetry.instrumentation.bedrock")
@@ -11,7 +11,7 @@ _SCOPES = ("opentelemetry.instrumentation.botocore", "opentelemetry.instrumentat
 
 class BedrockSpan(GenAiSpan):
     @staticmethod
-    def claims(span: Span) -> bool:
+    def claims(span: OtlpSpan) -> bool:
         return span.scope.startswith(_SCOPES)
 
     def provider(self) -> str:

@@ -16,8 +16,17 @@ from factbus.connectors.coding_agents import CODEX, mcp_action
 from factbus.connectors.pricing import priced
 from factbus.connectors.providers import UNKNOWN
 from factbus.events.payloads import RequestAccepted
-from factbus.features.telemetry.otlp.facts import Call, Fact, FallbackEvent, Options, Skipped, code, event, fact_id
-from factbus.features.telemetry.otlp.items import Item, LogRecord, Point, Span, member
+from factbus.features.telemetry.otlp.facts import (
+    Fact,
+    FallbackEvent,
+    MappingOptions,
+    ReportedCall,
+    SkipReason,
+    code,
+    event,
+    fact_id,
+)
+from factbus.features.telemetry.otlp.items import Item, LogRecord, OtlpSpan, Point, member
 from factbus.features.telemetry.otlp.sources.sessions import LoggedToolCall, SessionItem, is_false
 
 _PREFIX = "codex."
@@ -34,28 +43,28 @@ def claims(item: Item) -> bool:
     match item:
         case LogRecord():
             return _event_name(item).startswith(_PREFIX)
-        case Span():
+        case OtlpSpan():
             return str(item.attributes.own.get("code.module.name")).startswith("codex_")
         case Point():
             return item.name.startswith(_PREFIX)
 
 
-def facts_of(item: Item, options: Options) -> Iterator[Fact]:
+def facts_of(item: Item, options: MappingOptions) -> Iterator[Fact]:
     match item:
         case LogRecord():
             yield from _map_event(item, options)
-        case Span():
+        case OtlpSpan():
             has_usage = "gen_ai.usage.input_tokens" in item.attributes.own
-            yield Skipped.REPEATED_USAGE if has_usage else Skipped.OTHER_SPAN
+            yield SkipReason.REPEATED_USAGE if has_usage else SkipReason.OTHER_SPAN
         case Point():
-            yield Skipped.REPEATED_METRIC if "token_usage" in item.name else Skipped.OTHER_METRIC
+            yield SkipReason.REPEATED_METRIC if "token_usage" in item.name else SkipReason.OTHER_METRIC
 
 
 def _event_name(record: LogRecord) -> str:
     return str(record.attributes.own.get("event.name") or record.name)
 
 
-def _map_event(record: LogRecord, options: Options) -> Iterator[Fact]:
+def _map_event(record: LogRecord, options: MappingOptions) -> Iterator[Fact]:
     name, attributes = _event_name(record), record.attributes
     item = SessionItem(CODEX, name, record.time_ns, attributes, options)
     match name.removeprefix(_PREFIX):
@@ -73,10 +82,10 @@ def _map_event(record: LogRecord, options: Options) -> Iterator[Fact]:
             yield from _result(item)
             yield from item.excerpts("tool_args", attributes.get("arguments"), attributes.text("tool_name"))
         case _:
-            yield Skipped.OTHER_LOG
+            yield SkipReason.OTHER_LOG
 
 
-def _model_call(item: SessionItem) -> Call:
+def _model_call(item: SessionItem) -> ReportedCall:
     attributes = item.attributes
     sample = replace(
         item.empty_sample(_PROVIDER),

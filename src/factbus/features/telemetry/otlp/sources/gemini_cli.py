@@ -18,12 +18,12 @@ from factbus.connectors.providers import UNKNOWN
 from factbus.events.payloads import CostSample
 from factbus.features.telemetry.calls.reports import SpanLink, key_of
 from factbus.features.telemetry.otlp.facts import (
-    Call,
+    CounterReading,
     Fact,
-    Options,
-    Reading,
-    Skipped,
-    Spend,
+    MappingOptions,
+    MeteredSpend,
+    ReportedCall,
+    SkipReason,
     UnnumberedCall,
     code,
     event,
@@ -51,18 +51,18 @@ def claims(item: Item) -> bool:
     return item.scope == _SCOPE or str(item.attributes.own.get("event.name")).startswith(_PREFIX)
 
 
-def facts_of(item: Item, options: Options) -> Iterator[Fact]:
+def facts_of(item: Item, options: MappingOptions) -> Iterator[Fact]:
     if isinstance(item, Point):
         yield from _map_point(item, options)
     elif "gen_ai.usage.input_tokens" in item.attributes.own:
-        yield Skipped.REPEATED_USAGE
+        yield SkipReason.REPEATED_USAGE
     elif isinstance(item, LogRecord):
         yield from _map_event(item, options)
     else:
-        yield Skipped.OTHER_SPAN
+        yield SkipReason.OTHER_SPAN
 
 
-def _map_event(record: LogRecord, options: Options) -> Iterator[Fact]:
+def _map_event(record: LogRecord, options: MappingOptions) -> Iterator[Fact]:
     attributes = record.attributes
     name = attributes.text("event.name") or record.name
     item = SessionItem(GEMINI, name, record.time_ns, attributes, options)
@@ -81,12 +81,12 @@ def _map_event(record: LogRecord, options: Options) -> Iterator[Fact]:
         case "agent.start" | "agent.finish":
             yield SpanLink(key_of(GEMINI.name, attributes.text("agent_id")), None, attributes.text("agent_name"))
         case "hook_call":
-            yield from list(_hook_faults(item)) or [Skipped.OTHER_LOG]
+            yield from list(_hook_faults(item)) or [SkipReason.OTHER_LOG]
         case _:
-            yield Skipped.OTHER_LOG
+            yield SkipReason.OTHER_LOG
 
 
-def _model_call(item: SessionItem) -> Call:
+def _model_call(item: SessionItem) -> ReportedCall:
     def tokens(kind: str) -> int:
         return item.attributes.count(f"{kind}_token_count") or 0
 
@@ -108,18 +108,18 @@ def _account_of(sample: CostSample) -> str:
     return key_of(GEMINI.name, sample.session_ref, sample.model_ref)
 
 
-def _map_point(point: Point, options: Options) -> Iterator[Fact]:
+def _map_point(point: Point, options: MappingOptions) -> Iterator[Fact]:
     kinds = _ACCOUNT_KINDS.get(point.attributes.text("type") or "")
     if point.name != f"{_PREFIX}token.usage" or point.value is None or not kinds:
-        yield Skipped.OTHER_METRIC
+        yield SkipReason.OTHER_METRIC
         return
     item = SessionItem(GEMINI, point.name, point.time_ns, point.attributes, options)
     sample, value = item.empty_sample(_PROVIDER), round(as_amount(point.value, "a point's value"))
     for kind, sign in kinds.items():
         series = key_of(series_of(point, item.session), kind)
         like = event("cost.sampled", sample, series, item.time, item.context)
-        yield Reading(
-            series, point.cumulative, point.time_ns, value, None, Spend(_account_of(sample), kind, like, sign)
+        yield CounterReading(
+            series, point.cumulative, point.time_ns, value, None, MeteredSpend(_account_of(sample), kind, like, sign)
         )
 
 
@@ -137,7 +137,7 @@ def _tool_call(item: SessionItem) -> Iterator[Fact]:
         action = mcp_action(server, tool.removeprefix(f"mcp_{server}_").removeprefix(f"{server}__")) if server else tool
         events = [call.completed(), *call.edges(action, arguments if isinstance(arguments, dict) else {})]
         if arguments is None and not server:
-            yield Skipped.NO_TOOL_DETAILS
+            yield SkipReason.NO_TOOL_DETAILS
     yield UnnumberedCall(GEMINI, item.session or "", tool, item.key, events)
 
 

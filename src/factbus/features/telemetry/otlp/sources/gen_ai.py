@@ -16,7 +16,7 @@ from enum import Enum, auto
 from factbus.connectors.pricing import MEDIA
 from factbus.connectors.providers import UNKNOWN, provider_name, provider_of_model
 from factbus.features.telemetry.otlp.facts import code
-from factbus.features.telemetry.otlp.items import CLIENT, Span, Value, member, members, one_line
+from factbus.features.telemetry.otlp.items import CLIENT, OtlpSpan, Value, member, members, one_line
 from factbus.features.telemetry.otlp.usage import TokenUsage
 
 
@@ -106,11 +106,11 @@ class GenAiSpan:
     TOOL: AttributeNames = ("gen_ai.tool.name", "tool.name", "traceloop.entity.name")
     TOOL_CALL_ID: AttributeNames = ("gen_ai.tool.call.id", "tool.id")
 
-    def __init__(self, span: Span) -> None:
+    def __init__(self, span: OtlpSpan) -> None:
         self.span, self.attributes = span, span.attributes
 
     @staticmethod
-    def claims(span: Span) -> bool:
+    def claims(span: OtlpSpan) -> bool:
         """Whether the span came from this class's library."""
         return True
 

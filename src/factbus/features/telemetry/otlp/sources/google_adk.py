@@ -7,7 +7,7 @@
 - Tools that ran in parallel each have a span, and one more span stands for all of them.
 """
 
-from factbus.features.telemetry.otlp.items import Span
+from factbus.features.telemetry.otlp.items import OtlpSpan
 from factbus.features.telemetry.otlp.sources.gen_ai import GenAiSpan, SpanRole
 from factbus.features.telemetry.otlp.usage import TokenUsage
 
@@ -18,7 +18,7 @@ class GoogleAdkSpan(GenAiSpan):
     IS_FRAMEWORK = True
 
     @staticmethod
-    def claims(span: Span) -> bool:
+    def claims(span: OtlpSpan) -> bool:
         return span.scope == _KIT
 
     def role(self) -> SpanRole:

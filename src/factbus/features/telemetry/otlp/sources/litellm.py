@@ -12,7 +12,7 @@ from collections.abc import Iterator
 from decimal import Decimal
 
 from factbus.connectors.pricing import MEDIA
-from factbus.features.telemetry.otlp.items import Attributes, Span, Value
+from factbus.features.telemetry.otlp.items import Attributes, OtlpSpan, Value
 from factbus.features.telemetry.otlp.sources.gen_ai import GenAiSpan, SpanRole
 from factbus.features.telemetry.otlp.usage import TokenUsage
 
@@ -24,7 +24,7 @@ class LiteLlmSpan(GenAiSpan):
     DOLLARS = ("gen_ai.cost.total_cost", "litellm.cost.total", *GenAiSpan.DOLLARS)
 
     @staticmethod
-    def claims(span: Span) -> bool:
+    def claims(span: OtlpSpan) -> bool:
         return span.scope == "litellm" or "litellm.call_id" in span.attributes.own
 
     def role(self) -> SpanRole:

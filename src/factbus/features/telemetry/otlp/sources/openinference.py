@@ -10,7 +10,7 @@ from functools import cached_property
 
 from factbus.connectors.providers import UNKNOWN, provider_of_model
 from factbus.features.telemetry.otlp.facts import code
-from factbus.features.telemetry.otlp.items import Attributes, Span, Value, member, members, one_line
+from factbus.features.telemetry.otlp.items import Attributes, OtlpSpan, Value, member, members, one_line
 from factbus.features.telemetry.otlp.sources.gen_ai import GenAiSpan, SpanRole
 from factbus.features.telemetry.otlp.usage import TokenUsage
 
@@ -27,7 +27,7 @@ class OpenInferenceSpan(GenAiSpan):
     AGENT = (*GenAiSpan.AGENT, "agent.name")
 
     @staticmethod
-    def claims(span: Span) -> bool:
+    def claims(span: OtlpSpan) -> bool:
         return _KIND in span.attributes.own or span.scope.startswith("openinference.")
 
     def role(self) -> SpanRole:
@@ -77,7 +77,7 @@ class OpenAiAgentsSpan(OpenInferenceSpan):
     AGENT = (*OpenInferenceSpan.AGENT, "graph.node.id")
 
     @staticmethod
-    def claims(span: Span) -> bool:
+    def claims(span: OtlpSpan) -> bool:
         return span.scope == "openinference.instrumentation.openai_agents"
 
     def role(self) -> SpanRole:
@@ -108,7 +108,7 @@ class LangChainSpan(OpenInferenceSpan):
     """Any step with "agent" in its name is given the kind `AGENT`, even a tool or a model call."""
 
     @staticmethod
-    def claims(span: Span) -> bool:
+    def claims(span: OtlpSpan) -> bool:
         return span.scope in (
             "openinference.instrumentation.langchain",
             "@arizeai/openinference-instrumentation-langchain",

@@ -14,7 +14,15 @@ from factbus.events.payloads import CostSample, EdgeObservation, FindingReport, 
 from factbus.events.payloads.fields import Payload
 from factbus.events.record import Actor
 from factbus.features.telemetry.calls.reports import CallReport, Trust, key_of, ref_of
-from factbus.features.telemetry.otlp.facts import SOURCE, Call, Options, event, fact_id, model_call, run_context
+from factbus.features.telemetry.otlp.facts import (
+    SOURCE,
+    MappingOptions,
+    ReportedCall,
+    event,
+    fact_id,
+    model_call,
+    run_context,
+)
 from factbus.features.telemetry.otlp.items import Attributes, Point, Value, as_time, one_line
 from factbus.features.telemetry.otlp.messages import Surface, observed
 
@@ -27,7 +35,9 @@ _HOOK_FAULTS: dict[HookFault, str] = {"hook_failed": "failed", "hook_timed_out":
 class SessionItem:
     """A log record, span or point from a coding agent. `key` is the same whenever the item is sent again."""
 
-    def __init__(self, agent: CodingAgent, name: str, time_ns: int, attributes: Attributes, options: Options) -> None:
+    def __init__(
+        self, agent: CodingAgent, name: str, time_ns: int, attributes: Attributes, options: MappingOptions
+    ) -> None:
         self.agent, self.attributes, self.options = agent, attributes, options
         self.time = as_time(time_ns)
         # Not `gen_ai.conversation.id`, where a subagent puts its own id.
@@ -62,7 +72,7 @@ class SessionItem:
         trust: Trust = Trust.FIRST_HAND,
         failed: bool = False,
         error_type: str | None = None,
-    ) -> Call:
+    ) -> ReportedCall:
         """`accounts` are the agent's running totals that include the call. `named_by` is a `SpanLink`'s key."""
         report = CallReport(
             key=self.key,

@@ -5,7 +5,7 @@
 - Only the agent's own span names the agent.
 """
 
-from factbus.features.telemetry.otlp.items import Span
+from factbus.features.telemetry.otlp.items import OtlpSpan
 from factbus.features.telemetry.otlp.sources.gen_ai import GenAiSpan
 
 
@@ -13,7 +13,7 @@ class StrandsSpan(GenAiSpan):
     IS_FRAMEWORK = True
 
     @staticmethod
-    def claims(span: Span) -> bool:
+    def claims(span: OtlpSpan) -> bool:
         return "strands-agents" in (span.attributes.get("gen_ai.system"), span.attributes.get("gen_ai.provider.name"))
 
     def has_failed(self) -> bool:

@@ -14,7 +14,7 @@ from collections.abc import Iterator
 from functools import cached_property
 
 from factbus.connectors.pricing import MEDIA
-from factbus.features.telemetry.otlp.items import Attributes, Span, Value, member, members
+from factbus.features.telemetry.otlp.items import Attributes, OtlpSpan, Value, member, members
 from factbus.features.telemetry.otlp.sources.gen_ai import GenAiSpan, SpanRole
 from factbus.features.telemetry.otlp.usage import TokenUsage
 
@@ -34,7 +34,7 @@ class VercelAiSpan(GenAiSpan):
     TOOL_CALL_ID = ("ai.toolCall.id",)
 
     @staticmethod
-    def claims(span: Span) -> bool:
+    def claims(span: OtlpSpan) -> bool:
         return "ai.operationId" in span.attributes.own and "gen_ai.operation.name" not in span.attributes.own
 
     def role(self) -> SpanRole:

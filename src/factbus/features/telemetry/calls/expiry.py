@@ -7,7 +7,7 @@ import sqlalchemy as sa
 
 from factbus.events.mentions import Mentions
 from factbus.events.record import Record
-from factbus.features.telemetry.calls.tables import MEMORY, call_reports, call_tallies, span_links
+from factbus.features.telemetry.calls.tables import KEPT_FOR, call_reports, call_tallies, span_links
 from factbus.ledger.change import Change
 from factbus.ledger.tenants import Tenant
 from factbus.ledger.tree import read_head
@@ -17,17 +17,17 @@ from factbus.store.transaction import Transaction
 _ROWS_AT_ONCE = 5000
 
 
-def forget_old(tx: Transaction) -> int:
+def delete_expired(tx: Transaction) -> int:
     """Delete some of the rows whose time is up, and say how many."""
-    forgotten = 0
+    deleted = 0
     for table in (call_reports, call_tallies, span_links):
         old = sa.select(*table.primary_key).where(table.c.forget_at < tx.now)
         some = old.limit(_ROWS_AT_ONCE).with_for_update(skip_locked=True)
-        forgotten += tx.execute(sa.delete(table).where(sa.tuple_(*table.primary_key).in_(some))).rowcount
-    return forgotten
+        deleted += tx.execute(sa.delete(table).where(sa.tuple_(*table.primary_key).in_(some))).rowcount
+    return deleted
 
 
-def forget_person(change: Change, subject: str) -> None:
+def erase_from_reports(change: Change, subject: str) -> None:
     """Reports keep no actor, but an agent, a workspace or a model can be named after its owner."""
     mentions, ours = Mentions(subject), call_reports.c.tenant_id == change.tenant.id
     near = may_mention([call_reports.c.twin], subject)
@@ -54,7 +54,7 @@ class ExpiringReports:
     def apply(self, tx: Transaction, tenant: Tenant, records: list[Record]) -> None:
         read_head(tx, tenant, lock=True)  # appends write these rows too
         for table in (call_reports, span_links):
-            expired = table.c.forget_at <= tx.now - self._retention + MEMORY
+            expired = table.c.forget_at <= tx.now - self._retention + KEPT_FOR
             tx.execute(sa.delete(table).where(table.c.tenant_id == tenant.id, expired))
 
     def reset(self, tx: Transaction, tenant: Tenant) -> None:

@@ -1,4 +1,4 @@
-"""The cost samples that one transaction records and reverses, so that the log's sum stays right."""
+"""Cost samples as drafts and in the log, and the corrections that keep the log's sum right."""
 
 from collections.abc import Collection
 from functools import cached_property
@@ -7,10 +7,10 @@ from typing import NamedTuple
 import msgspec
 from msgspec.structs import asdict, replace
 
-from factbus.events.admission import built_in
+from factbus.events.admission import Sender, admit_json, built_in
 from factbus.events.canonical import canonical
+from factbus.events.event import Event
 from factbus.events.payloads import CostSample
-from factbus.events.payloads.fields import Payload
 from factbus.events.record import Context, Draft, Record, Redaction
 from factbus.features.prices.rules import PriceList
 from factbus.features.prices.tables import read_prices
@@ -24,11 +24,14 @@ from factbus.store.transaction import Transaction
 
 COST = "cost.sampled"
 
-decode_sample = msgspec.json.Decoder(CostSample).decode
+_decode_sample = msgspec.json.Decoder(CostSample).decode
 
 
-class MergedDraft(Draft, kw_only=True, gc=False):
-    """A draft that has been through merging, and is not to be taken for one more report."""
+class SampleDraft(Draft, kw_only=True, gc=False):
+    """A cost sample's draft. `sample` is its payload, and `is_merged` keeps it from being taken for a new report."""
+
+    sample: CostSample
+    is_merged: bool = False
 
 
 class CostEntry(NamedTuple):
@@ -41,8 +44,8 @@ class CostEntry(NamedTuple):
     redaction: Redaction | None
 
     @classmethod
-    def of(cls, draft: Draft, sample: CostSample) -> "CostEntry":
-        return cls(draft.id, sample, draft.source.service, draft.context, draft.redaction)
+    def of(cls, draft: SampleDraft) -> "CostEntry":
+        return cls(draft.id, draft.sample, draft.source.service, draft.context, draft.redaction)
 
     @classmethod
     def sealed(cls, record: Record) -> "CostEntry | None":
@@ -50,7 +53,7 @@ class CostEntry(NamedTuple):
         if record.type != COST or not record.payload:
             return None
         header = record.header
-        return cls(header.event_id, decode_sample(record.payload), record.source, header.context, header.redaction)
+        return cls(header.event_id, _decode_sample(record.payload), record.source, header.context, header.redaction)
 
 
 def read_entries(tx: Transaction, tenant: Tenant, ids: Collection[str]) -> dict[str, CostEntry]:
@@ -61,9 +64,24 @@ def read_entries(tx: Transaction, tenant: Tenant, ids: Collection[str]) -> dict[
     return {entry.id: entry for entry in map(CostEntry.sealed, records_at(tx, tenant, seqs).values()) if entry}
 
 
-def with_payload(draft: Draft, payload: Payload) -> Draft:
+def admit_sample(event: Event, sender: Sender) -> SampleDraft:
+    """Admit a sample that a mapper made. It is read back from the draft only if masking changed it."""
+    draft = admit_json(msgspec.to_builtins(event), sender)
+    if draft.redaction or not isinstance(event.payload, CostSample):
+        return as_sample(draft)
+    return SampleDraft(**asdict(draft), sample=event.payload)
+
+
+def as_sample(draft: Draft) -> SampleDraft:
+    """A `cost.sampled` draft with its payload as a value. A published one is decoded here, once."""
+    if isinstance(draft, SampleDraft):
+        return draft
+    return SampleDraft(**asdict(draft), sample=_decode_sample(draft.payload))
+
+
+def with_sample(draft: SampleDraft, sample: CostSample) -> SampleDraft:
     """The id and the fingerprint stay, so that a resend is a duplicate whatever the server has learnt since."""
-    return replace(draft, payload=canonical(msgspec.to_builtins(payload)))
+    return replace(draft, sample=sample, payload=canonical(msgspec.to_builtins(sample)))
 
 
 def negated(sample: CostSample, id: str) -> CostSample:
@@ -76,6 +94,8 @@ def undoes_spend(sample: CostSample) -> bool:
 
 
 class CostCorrections:
+    """The samples that one transaction records and reverses."""
+
     def __init__(self, tx: Transaction, tenant: Tenant) -> None:
         self.tx = tx
         self.tenant = tenant
@@ -98,7 +118,7 @@ class CostCorrections:
         self._additions.append(draft)
         return draft.id
 
-    def enter(self, sample: CostSample, *, like: CostEntry, key: str, by: str | None) -> str:
+    def record(self, sample: CostSample, *, like: CostEntry, key: str, by: str | None) -> str:
         return self.add(self._draft(sample, like, key, by))
 
     def reverse(self, entry: CostEntry, *, by: str | None, replaced_by: str | None = None) -> None:
@@ -108,9 +128,10 @@ class CostCorrections:
     def finish(self) -> list[Draft]:
         """The drafts to append. Reversals come first, so that a reader's running total never overshoots."""
         save_reversed(self.tx, self.tenant, self._reversed)
-        return [MergedDraft(**asdict(draft)) for draft in (*self._reversals, *self._additions)]
+        drafts = *self._reversals, *self._additions
+        return [replace(it, is_merged=True) if isinstance(it, SampleDraft) else it for it in drafts]
 
-    def _draft(self, sample: CostSample, like: CostEntry, key: str, by: str | None) -> Draft:
+    def _draft(self, sample: CostSample, like: CostEntry, key: str, by: str | None) -> SampleDraft:
         # A producer that could predict this id could take it first, and a reversal would lose its replacement.
         id = derived_id(sample.occurred_at, bytes.fromhex(key_of(self.tenant.key, key)))
         draft = built_in(
@@ -124,4 +145,4 @@ class CostCorrections:
             key=self.tenant.key,
         )
         draft.redaction = like.redaction
-        return draft
+        return SampleDraft(**asdict(draft), sample=sample)
