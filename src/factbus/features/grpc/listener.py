@@ -7,7 +7,7 @@ import grpc
 
 from factbus.errors import FactbusError
 from factbus.features.grpc.methods import handlers
-from factbus.features.telemetry.otlp.protocol import MAX_EXPORT_BYTES
+from factbus.features.telemetry.otlp.limits import MAX_EXPORT_BYTES
 from factbus.server.services import Services
 from factbus.server.settings import Settings
 

@@ -19,7 +19,7 @@ from factbus.errors import (
     UnavailableError,
 )
 from factbus.events.catalog import LIVE_TYPES, read_permission
-from factbus.features.events.reader import EventReader
+from factbus.features.events.reading import follow_events
 from factbus.features.grpc import connector_pb2 as wire
 from factbus.features.grpc.translation import admit_envelope, admit_message, message_of, parse, require_live
 from factbus.features.telemetry.otlp.protocol import SIGNALS, Signal
@@ -103,9 +103,7 @@ async def _subscribe(services: Services, principal: Principal, request: bytes, c
         principal.require(read_permission(types[0]))
     next_seq = await services.ledger.size(principal.tenant) + 1
     await context.send_initial_metadata(())
-    async with aclosing(
-        services[EventReader].follow(principal, Selection(types=tuple(types)), from_seq=next_seq)
-    ) as pages:
+    async with aclosing(follow_events(services, principal, Selection(types=tuple(types)), from_seq=next_seq)) as pages:
         async for page in pages:
             for record in page.records:
                 await context.write(message_of(record).SerializeToString())

@@ -16,6 +16,7 @@ from factbus.events.limits import read_json
 from factbus.events.payloads import CostSample, EdgeObservation, FindingReport, MetricSample, Observation
 from factbus.events.record import Draft, Record
 from factbus.features.grpc import connector_pb2 as wire
+from factbus.features.telemetry.otlp import from_protobuf
 
 M = TypeVar("M", bound=Message)
 
@@ -32,7 +33,7 @@ _fields = cache(msgspec.structs.fields)
 
 def parse(kind: type[M], data: bytes) -> M:
     try:
-        return kind.FromString(data)
+        return from_protobuf.parse(kind, data)
     except DecodeError:
         raise InvalidError(f"The message is no {kind.__name__}.", hint="Build it from connector.proto.") from None
 

@@ -6,11 +6,11 @@ from factbus.features.telemetry import api, service
 from factbus.features.telemetry.calls import repricing
 from factbus.features.telemetry.calls.agent_names import erase_from_waiting_edges, record_overdue_edges
 from factbus.features.telemetry.calls.expiry import ExpiringReports, delete_expired, erase_from_reports
-from factbus.features.telemetry.calls.intake import ReversalCheck, prepare_charging
-from factbus.features.telemetry.calls.merging import merge_published
+from factbus.features.telemetry.calls.intake import ReversalCheck, merge_published, prepare_charging
 from factbus.features.telemetry.calls.tables import KEPT_FOR
 from factbus.features.telemetry.otlp.facts import MappingOptions
 from factbus.features.telemetry.otlp.receiver import OtlpReceiver
+from factbus.features.telemetry.otlp.tables import uncounted_usage
 from factbus.server.feature import Feature
 from factbus.server.services import Services
 from factbus.store.leased_tasks import LeasedTask
@@ -25,6 +25,7 @@ async def start(services: Services) -> None:
     receiver = services.provide(OtlpReceiver(services.ledger, services.intake, options))
     for export in (api.EXPORT_TRACES, api.EXPORT_LOGS, api.EXPORT_METRICS):
         services.on_bad_token[export.path] = receiver.refused.count_bad_token
+    services.uncounted_usage.append(uncounted_usage)
     services.intake.completers.append(partial(prepare_charging, services))
     services.intake.checks.append(ReversalCheck())
     services.ledger.steps.append(merge_published)

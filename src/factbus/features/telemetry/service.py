@@ -10,7 +10,8 @@ from factbus.api.queries import Page, PageRequest
 from factbus.errors import FactbusError, InvalidError
 from factbus.features.telemetry import api
 from factbus.features.telemetry.api import PROTOBUF
-from factbus.features.telemetry.otlp.protocol import LOGS, MAX_EXPORT_BYTES, METRICS, TRACES, Signal
+from factbus.features.telemetry.otlp.limits import MAX_EXPORT_BYTES
+from factbus.features.telemetry.otlp.protocol import LOGS, METRICS, TRACES, Signal
 from factbus.features.telemetry.otlp.receiver import OtlpReceiver
 from factbus.features.telemetry.otlp.tables import list_skipped
 from factbus.operations.handlers import reads, serves_http

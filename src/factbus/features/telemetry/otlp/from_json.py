@@ -1,32 +1,35 @@
 """CounterReading OTLP's JSON encoding, whose ids are hex: protobuf's own JSON parser would take them for base64."""
 
 import json
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import msgspec
-from msgspec import Struct, field
+from msgspec import Struct
 
 from factbus.features.telemetry.otlp.items import CLIENT, SERVER, Attributes, LogRecord, OtlpSpan, Point, Value
+from factbus.features.telemetry.otlp.limits import check_counts, check_json
 
 _KINDS = {"SPAN_KIND_SERVER": SERVER, "SPAN_KIND_CLIENT": CLIENT}
 _ERROR = (2, "STATUS_CODE_ERROR")
 _CUMULATIVE = (2, "AGGREGATION_TEMPORALITY_CUMULATIVE")
+_ITEM_LISTS = frozenset(("spans", "logRecords", "dataPoints"))
+_EMPTY: dict[str, Any] = {}  # shared, as an export may hold millions
 
 
-class _Message(Struct, rename="camel"):
-    pass
+class _Message(Struct, rename="camel", frozen=True, gc=False):
+    """Defaults are shared, so that an empty message takes little memory."""
 
 
-class _Array(_Message):
-    values: list["_AnyValue"] = []
+class _Array(_Message, frozen=True):
+    values: Sequence["_AnyValue"] = ()
 
 
-class _Pairs(_Message):
-    values: list["_Pair"] = []
+class _Pairs(_Message, frozen=True):
+    values: Sequence["_Pair"] = ()
 
 
-class _AnyValue(_Message):
+class _AnyValue(_Message, frozen=True):
     string_value: str | None = None
     int_value: int | None = None
     double_value: float | None = None
@@ -35,20 +38,20 @@ class _AnyValue(_Message):
     kvlist_value: _Pairs | None = None
 
 
-class _Pair(_Message):
+class _Pair(_Message, frozen=True):
     key: str = ""
     value: _AnyValue | None = None
 
 
-class _Attributed(_Message):
-    attributes: list[_Pair] = []
+class _Attributed(_Message, frozen=True):
+    attributes: Sequence[_Pair] = ()
 
 
-class _Status(_Message):
+class _Status(_Message, frozen=True):
     code: int | str = 0
 
 
-class _Span(_Attributed):
+class _Span(_Attributed, frozen=True):
     name: str = ""
     kind: int | str = 0
     trace_id: str = ""
@@ -56,10 +59,10 @@ class _Span(_Attributed):
     parent_span_id: str = ""
     start_time_unix_nano: int = 0
     end_time_unix_nano: int = 0
-    status: _Status = field(default_factory=_Status)
+    status: _Status = _Status()
 
 
-class _LogRecord(_Attributed):
+class _LogRecord(_Attributed, frozen=True):
     event_name: str = ""
     trace_id: str = ""
     time_unix_nano: int = 0
@@ -67,19 +70,19 @@ class _LogRecord(_Attributed):
     body: _AnyValue | None = None
 
 
-class _Point(_Attributed):
+class _Point(_Attributed, frozen=True):
     start_time_unix_nano: int = 0
     time_unix_nano: int = 0
     as_int: int | None = None
     as_double: float | None = None
 
 
-class _Data(_Message):
-    data_points: list[_Point] = []
+class _Data(_Message, frozen=True):
+    data_points: Sequence[_Point] = ()
     aggregation_temporality: int | str = 0
 
 
-class _Metric(_Message):
+class _Metric(_Message, frozen=True):
     name: str = ""
     unit: str = ""
     sum: _Data | None = None
@@ -89,28 +92,28 @@ class _Metric(_Message):
     summary: _Data | None = None
 
 
-class _Scope(_Message):
+class _Scope(_Message, frozen=True):
     name: str = ""
 
 
-class _Scoped(_Message):
-    scope: _Scope = field(default_factory=_Scope)
-    spans: list[_Span] = []
-    log_records: list[_LogRecord] = []
-    metrics: list[_Metric] = []
+class _Scoped(_Message, frozen=True):
+    scope: _Scope = _Scope()
+    spans: Sequence[_Span] = ()
+    log_records: Sequence[_LogRecord] = ()
+    metrics: Sequence[_Metric] = ()
 
 
-class _Group(_Message):
-    resource: _Attributed = field(default_factory=_Attributed)
-    scope_spans: list[_Scoped] = []
-    scope_logs: list[_Scoped] = []
-    scope_metrics: list[_Scoped] = []
+class _Group(_Message, frozen=True):
+    resource: _Attributed = _Attributed()
+    scope_spans: Sequence[_Scoped] = ()
+    scope_logs: Sequence[_Scoped] = ()
+    scope_metrics: Sequence[_Scoped] = ()
 
 
-class _Export(_Message):
-    resource_spans: list[_Group] = []
-    resource_logs: list[_Group] = []
-    resource_metrics: list[_Group] = []
+class _Export(_Message, frozen=True):
+    resource_spans: Sequence[_Group] = ()
+    resource_logs: Sequence[_Group] = ()
+    resource_metrics: Sequence[_Group] = ()
 
 
 def spans(body: bytes) -> Iterator[OtlpSpan]:
@@ -171,16 +174,22 @@ def _points_of(metric: _Metric, resource: dict[str, Value]) -> Iterator[Point]:
 
 
 def _parse(body: bytes) -> _Export:
+    check_json(body)
+    items = 0
+
+    def read_object(members: dict[str, Any]) -> dict[str, Any]:
+        nonlocal items
+        if not _ITEM_LISTS.isdisjoint(members):
+            items += sum(len(it) for it in map(members.get, _ITEM_LISTS) if isinstance(it, list))
+            check_counts(items=items)
+        return {name: value for name, value in members.items() if value is not None} or _EMPTY
+
     # msgspec's parser would refuse a whole export for one lone surrogate, in a prompt that we do not even read.
-    document = json.loads(body, object_hook=_without_nulls)
+    document = json.loads(body.decode("utf-8-sig", "surrogatepass"), object_hook=read_object)
     return msgspec.convert(document, _Export, strict=False)
 
 
-def _without_nulls(members: dict[str, Any]) -> dict[str, Any]:
-    return {name: value for name, value in members.items() if value is not None}
-
-
-def _values(pairs: list[_Pair]) -> dict[str, Value]:
+def _values(pairs: Sequence[_Pair]) -> dict[str, Value]:
     return {pair.key: _value(pair.value) for pair in pairs}
 
 

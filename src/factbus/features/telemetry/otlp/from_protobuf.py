@@ -1,7 +1,9 @@
 """CounterReading OTLP's protobuf encoding."""
 
 from collections.abc import Iterable, Iterator
+from typing import TypeVar
 
+from google.protobuf.message import Message
 from opentelemetry.proto.collector.logs.v1.logs_service_pb2 import ExportLogsServiceRequest
 from opentelemetry.proto.collector.metrics.v1.metrics_service_pb2 import ExportMetricsServiceRequest
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
@@ -10,10 +12,18 @@ from opentelemetry.proto.metrics.v1.metrics_pb2 import AGGREGATION_TEMPORALITY_C
 from opentelemetry.proto.trace.v1.trace_pb2 import Status
 
 from factbus.features.telemetry.otlp.items import Attributes, LogRecord, OtlpSpan, Point, Value
+from factbus.features.telemetry.otlp.limits import check_protobuf
+
+Parsed = TypeVar("Parsed", bound=Message)
+
+
+def parse(kind: type[Parsed], body: bytes) -> Parsed:
+    check_protobuf(body, kind)
+    return kind.FromString(body)
 
 
 def spans(body: bytes) -> Iterator[OtlpSpan]:
-    for group in ExportTraceServiceRequest.FromString(body).resource_spans:
+    for group in parse(ExportTraceServiceRequest, body).resource_spans:
         resource = _values(group.resource.attributes)
         for scoped in group.scope_spans:
             for span in scoped.spans:
@@ -32,7 +42,7 @@ def spans(body: bytes) -> Iterator[OtlpSpan]:
 
 
 def log_records(body: bytes) -> Iterator[LogRecord]:
-    for group in ExportLogsServiceRequest.FromString(body).resource_logs:
+    for group in parse(ExportLogsServiceRequest, body).resource_logs:
         resource = _values(group.resource.attributes)
         for scoped in group.scope_logs:
             for record in scoped.log_records:
@@ -47,7 +57,7 @@ def log_records(body: bytes) -> Iterator[LogRecord]:
 
 
 def points(body: bytes) -> Iterator[Point]:
-    for group in ExportMetricsServiceRequest.FromString(body).resource_metrics:
+    for group in parse(ExportMetricsServiceRequest, body).resource_metrics:
         resource = _values(group.resource.attributes)
         for scoped in group.scope_metrics:
             for metric in scoped.metrics:

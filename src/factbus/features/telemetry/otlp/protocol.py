@@ -4,7 +4,6 @@ import json
 from collections import Counter
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from itertools import islice
 
 import msgspec
 from google.protobuf.json_format import MessageToJson
@@ -13,12 +12,9 @@ from opentelemetry.proto.collector.logs.v1.logs_service_pb2 import ExportLogsSer
 from opentelemetry.proto.collector.metrics.v1.metrics_service_pb2 import ExportMetricsServiceResponse
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceResponse
 
-from factbus.errors import InvalidError, TooLargeError
+from factbus.errors import InvalidError
 from factbus.features.telemetry.otlp import from_json, from_protobuf
 from factbus.features.telemetry.otlp.items import Item
-
-MAX_EXPORT_BYTES = 64 * 2**20  # after decompression, as the specification recommends
-MAX_ITEMS = 250_000
 
 
 @dataclass(frozen=True)
@@ -33,15 +29,12 @@ class Signal:
     def decode(self, body: bytes, *, is_json: bool) -> list[Item]:
         read = self.read_json if is_json else self.read_protobuf
         try:
-            items = list(islice(read(body), MAX_ITEMS + 1))
+            return list(read(body))
         except (DecodeError, ValueError, RecursionError) as error:
             raise InvalidError(
                 f"The body is not an OTLP {self.name} export in {'JSON' if is_json else 'protobuf'}{_where(error)}.",
                 hint="Check that Content-Type and Content-Encoding match what is sent.",
             ) from None
-        if len(items) > MAX_ITEMS:
-            raise TooLargeError(f"The export has over {MAX_ITEMS:,} items.", hint="Lower the exporter's batch size.")
-        return items
 
     def answer(self, rejected: Counter[str], *, is_json: bool) -> bytes:
         """Success, which is partial when items were rejected: the exporter logs the reasons and does not retry."""

@@ -13,7 +13,8 @@ from factbus.access.tokens import hash_token
 from factbus.errors import FactbusError, ForbiddenError, TooLargeError, UnavailableError
 from factbus.features.telemetry.otlp.batch import ExportBatch
 from factbus.features.telemetry.otlp.facts import MappingOptions
-from factbus.features.telemetry.otlp.protocol import MAX_EXPORT_BYTES, Signal
+from factbus.features.telemetry.otlp.limits import MAX_EXPORT_BYTES
+from factbus.features.telemetry.otlp.protocol import Signal
 from factbus.features.telemetry.otlp.tables import ExportRefusal, count_skipped
 from factbus.intake.body_limiter import BodyLimiter
 from factbus.intake.publishing import Intake
