@@ -6,8 +6,7 @@ from datetime import UTC, datetime
 
 from factbus.connectors.importers import Options
 from factbus.connectors.importers.files import find_files
-from factbus.connectors.importers.kinds import kinds, load
-from factbus.connectors.importers.run import Run
+from factbus.connectors.importers.run import ImportRun, known_importers, load_importer
 from factbus.errors import InvalidError
 from factbus.events.admission import Sender, admit
 
@@ -33,10 +32,10 @@ class Destination:
         return {"status": "duplicate" if known else "accepted"}
 
     def run(self, kind, **options):
-        return Run(load(kinds()[kind]), Options(**options), self.send, lambda problem: None)
+        return ImportRun(load_importer(known_importers()[kind]), Options(**options), self.send, lambda problem: None)
 
     def take(self, kind, *paths, **options):
-        files = list(find_files(paths, load(kinds()[kind]).file_patterns))
+        files = list(find_files(paths, load_importer(known_importers()[kind]).file_patterns))
         run = self.run(kind, paths=files, **options)
         run.import_files(files)
         return run.tally

@@ -13,10 +13,9 @@ from factbus.client.connection import AsyncConnection, BlockingConnection, Targe
 from factbus.client.following import Reader
 from factbus.client.http import Http
 from factbus.client.modes import Async, BlockingScope, Mode, Sync, call, stream
-from factbus.client.sender import Sender
+from factbus.client.sender import SpoolSender
 from factbus.client.sending import Receipt, send
-from factbus.client.spool import Backlogged, Refused, Spool
-from factbus.client.stranded import default_spool
+from factbus.client.spool import Backlogged, Refused, Spool, default_spool
 from factbus.client.wire import Publishable, repeatable, stamped
 from factbus.events.event import Event, decode_event
 from factbus.events.payloads import ExternalReference
@@ -54,7 +53,7 @@ class BaseClient(Api[Mode]):
         self.messages = Messages(connection, self._mode)
         self.work = Work(connection, self._mode)
         self.workflows = Workflows(connection, self._mode)
-        self._sender = Sender(Spool(spool) if spool else default_spool(target.token, "spools"), target)
+        self._sender = SpoolSender(Spool(spool) if spool else default_spool(target.token, "spools"), target)
         self._sender.resume(with_stranded=not spool)
 
     @call

@@ -1,6 +1,5 @@
 """Where the server is, and the only I/O that differs between a blocking client and an awaitable one."""
 
-import asyncio
 import os
 import ssl
 import time
@@ -160,9 +159,13 @@ class AsyncConnection(Connection):
             await response.aclose()
 
     async def sleep(self, seconds: float) -> None:
+        import asyncio  # here, so that the hook does not pay for importing it
+
         await asyncio.sleep(seconds)
 
     async def offload(self, work: Callable[[], T]) -> T:
+        import asyncio
+
         return await asyncio.to_thread(work)
 
     async def close(self) -> None:

@@ -34,13 +34,13 @@ class Reader(Api[Mode]):
     async def follow(
         self, from_seq: int, cursor: str | os.PathLike[str] | None, filters: Mapping[str, object]
     ) -> AsyncGenerator[dict[str, Any], None]:
-        bookmark = _Bookmark(cursor, from_seq)
+        position = _CursorFile(cursor, from_seq)
         while True:
-            page = await self._next_page(bookmark.next_seq, filters)
+            page = await self._next_page(position.next_seq, filters)
             for item in page["items"]:
                 yield item
-                bookmark.move(item["Seq"] + 1)
-            bookmark.move(page["next_seq"])
+                position.move(item["Seq"] + 1)
+            position.move(page["next_seq"])
 
     async def _next_page(self, from_seq: int, filters: Mapping[str, object]) -> Any:
         """An outage is waited out. A refusal, such as of a revoked token, is raised."""
@@ -57,7 +57,7 @@ class Reader(Api[Mode]):
                 await self._connection.sleep(pause)
 
 
-class _Bookmark:
+class _CursorFile:
     """The next position to read, kept in a file if one is named."""
 
     def __init__(self, path: str | os.PathLike[str] | None, from_seq: int) -> None:

@@ -22,19 +22,19 @@ _Job = tuple[Callable[[], Any], SimpleQueue[tuple[Any, BaseException | None]]]
 _jobs_by_process: dict[int, SimpleQueue[_Job]] = {}  # a forked child has no worker yet
 
 
-class Doorbell:
-    """An event that a signal handler may ring, unlike `threading.Event`. A wait uses up the ring."""
+class Wakeup:
+    """An event that a signal handler may set, unlike `threading.Event`. A wait clears it."""
 
     def __init__(self) -> None:
-        self._rings: SimpleQueue[bool] = SimpleQueue()
+        self._pending: SimpleQueue[bool] = SimpleQueue()
 
-    def ring(self) -> None:
-        if self._rings.empty():
-            self._rings.put(True)
+    def set(self) -> None:
+        if self._pending.empty():
+            self._pending.put(True)
 
     def wait(self, seconds: float) -> bool:
         try:
-            return self._rings.get(timeout=seconds)
+            return self._pending.get(timeout=seconds)
         except Empty:
             return False
 

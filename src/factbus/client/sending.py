@@ -66,7 +66,7 @@ async def _send_batch(http: Http[Async], batch: Sequence[bytes]) -> list[Receipt
     return msgspec.convert(answer["results"], list[Receipt])
 
 
-class Backlog(Protocol):
+class EventBacklog(Protocol):
     """Events that wait on the producer's side, each under a number."""
 
     def oldest(self, limit: int) -> Mapping[int, bytes]: ...
@@ -74,7 +74,7 @@ class Backlog(Protocol):
     def settle(self, stored: Sequence[int], refused: Mapping[int, Problem]) -> None: ...
 
 
-async def forward(backlog: Backlog, http: Http[Async], *, harmless: frozenset[str] = frozenset()) -> list[Receipt]:
+async def forward(backlog: EventBacklog, http: Http[Async], *, harmless: frozenset[str] = frozenset()) -> list[Receipt]:
     """Send the oldest batch, and settle it only after the answer. A `harmless` refusal counts as stored."""
     events = backlog.oldest(BATCH_EVENTS)
     receipts = dict(zip(events, await send(http, events.values()), strict=True))

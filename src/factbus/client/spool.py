@@ -1,22 +1,30 @@
-"""The file in which emitted events wait for the server. Threads and processes may share it."""
+"""The file in which emitted events wait for the server. Threads and processes may share it.
+
+Each token has a default spool. When a token is replaced, its successor takes over the events that it left.
+"""
 
 import fcntl
 import os
 import sqlite3
 import threading
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import closing, contextmanager, suppress
+from hashlib import sha256
 from pathlib import Path
 from typing import Any
 from weakref import WeakSet
 
 import msgspec
+import platformdirs
 
+from factbus.client.http import Http
+from factbus.client.modes import Async
 from factbus.client.off_main import off_main_thread
-from factbus.client.sending import Problem
+from factbus.client.sending import BATCH_EVENTS, Problem
 from factbus.errors import FactbusError
 
 FORMAT_VERSION = 1
+_ASKED_AT_ONCE = 100
 _APPLICATION_ID = int.from_bytes(b"FBSP")
 _SCHEMA = f"""
     PRAGMA auto_vacuum = FULL;
@@ -108,20 +116,20 @@ class Spool:
 
     @off_main_thread
     def close(self) -> None:
-        """Let go of the file. The next use opens it again."""
+        """Close the file. The next use opens it again."""
         self._close()
 
     def _close(self) -> None:
         with _in_use:
             if self._database:
-                with self._alone():
+                with self._file_lock():
                     self._database.close()
                 self._database = None
 
     @contextmanager
     def _transaction(self) -> Iterator[sqlite3.Connection]:
         try:
-            with _in_use, self._alone():
+            with _in_use, self._file_lock():
                 self._database = self._database or self._open()
                 with self._database:
                     yield self._database
@@ -129,7 +137,7 @@ class Spool:
             raise SpoolError(f"The spool {self.path} cannot be used: {error}.") from error
 
     @contextmanager
-    def _alone(self) -> Iterator[None]:
+    def _file_lock(self) -> Iterator[None]:
         # SQLite before 3.51.3 can corrupt a WAL that two processes write and checkpoint at once.
         if not self._database:
             self.path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
@@ -157,12 +165,40 @@ class Spool:
         return database
 
 
+def default_spool(token: str, folder: str) -> Spool:
+    """One for each token, since whoever opens a spool sends all of it under their own."""
+    return Spool(platformdirs.user_state_path("factbus") / folder / f"{sha256(token.encode()).hexdigest()[:16]}.db")
+
+
+def other_backlogs(own: Spool) -> dict[str, Path]:
+    """The default spools beside this one in which events wait, by their token's fingerprint."""
+    found = {}
+    for path in sorted(own.path.parent.glob("[0-9a-f]" * 16 + ".db")):
+        with suppress(SpoolError), closing(Spool(path)) as other:
+            if path != own.path and other.span():
+                found[path.stem] = path
+    return found
+
+
+async def take_over(own: Spool, others: dict[str, Path], http: Http[Async]) -> None:
+    """Move in the events of those tokens that, as the server says, belong to this one's tenant and agent."""
+    names = list(others)
+    for start in range(0, len(names), _ASKED_AT_ONCE):
+        asked = {"fingerprints": names[start : start + _ASKED_AT_ONCE]}
+        for name in (await http.post("/v1/tokens/predecessors", asked, repeatable=True))["fingerprints"]:
+            with closing(Spool(others[name])) as other:
+                # A crash between the two steps sends an event twice, and its id makes that harmless.
+                while events := other.oldest(BATCH_EVENTS):
+                    own.add(events.values())
+                    other.settle(list(events), {})
+
+
 _spools: WeakSet[Spool] = WeakSet()
 _in_use = threading.RLock()
 
 
 def _before_fork() -> None:
-    """A SQLite connection that crosses a fork believes that it holds locks which it does not."""
+    """A SQLite connection that crosses a fork would act as if it held the parent's locks."""
     _in_use.acquire()
     for spool in list(_spools):
         spool._close()

@@ -1,4 +1,4 @@
-"""From what a caller hands us to the JSON that the server takes, with an id wherever a resend needs one."""
+"""Encoding a caller's event as the JSON that the server takes, with an id wherever a resend needs one."""
 
 import json
 from collections.abc import Mapping

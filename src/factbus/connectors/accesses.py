@@ -1,11 +1,11 @@
-"""What a source says was touched, before it is known by whom and when."""
+"""A resource that was read or written, without who did it or when."""
 
 from typing import Literal, NamedTuple
 
-Mode = Literal["read", "write", "readwrite", "unknown"]
+AccessMode = Literal["read", "write", "readwrite", "unknown"]
 
 
-class Access(NamedTuple):
+class ResourceAccess(NamedTuple):
     resource_kind: str
     resource: str
-    mode: Mode
+    mode: AccessMode

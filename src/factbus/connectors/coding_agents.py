@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from hashlib import sha256
 from urllib.parse import urlsplit
 
-from factbus.connectors.accesses import Access
+from factbus.connectors.accesses import ResourceAccess
 from factbus.tooluse.calls import script_of
 from factbus.tooluse.tools import command_of, in_folder, paths_of, purpose_of, texts_of, urls_of
 
@@ -45,23 +45,25 @@ def mcp_action(server: str, tool: str) -> str:
     return f"mcp__{server}__{tool}"
 
 
-def accesses_of(tool: str, tool_input: Mapping[str, object], folder: str | None = None) -> list[Access]:
+def accesses_of(tool: str, tool_input: Mapping[str, object], folder: str | None = None) -> list[ResourceAccess]:
     """The resources that a call touched, each once. `folder` is the agent's working folder, if it is known."""
     if tool.startswith("mcp__"):
-        return [Access("mcp.tool", tool.removeprefix("mcp__").replace("__", "/", 1), "unknown")]
+        return [ResourceAccess("mcp.tool", tool.removeprefix("mcp__").replace("__", "/", 1), "unknown")]
     paths = [in_folder(path, folder) for path in paths_of(tool, tool_input)]
     match purpose_of(tool):
         case "shell" if command_of(tool_input):
-            found = [Access("shell.command", name, "unknown") for name in script_of(tool, tool_input).programs()]
+            found = [
+                ResourceAccess("shell.command", name, "unknown") for name in script_of(tool, tool_input).programs()
+            ]
         case "read":
-            found = [Access("file", path, "read") for path in paths]
+            found = [ResourceAccess("file", path, "read") for path in paths]
         case "search" | "list":
             paths += [in_folder(path, folder) for path in texts_of(tool_input, "include") if tool == "read_many_files"]
-            found = [Access("file", path, "read") for path in paths or [folder or ""]]
+            found = [ResourceAccess("file", path, "read") for path in paths or [folder or ""]]
         case "write" | "patch":
-            found = [Access("file", path, "write") for path in paths]
+            found = [ResourceAccess("file", path, "write") for path in paths]
         case "fetch":
-            found = [Access("http.api", _host(url), "read") for url in urls_of(tool, tool_input)]
+            found = [ResourceAccess("http.api", _host(url), "read") for url in urls_of(tool, tool_input)]
         case _:
             found = []
     return [access for access in dict.fromkeys(found) if access.resource]

@@ -1,6 +1,6 @@
 """The hook inputs of Claude Code, Codex and Gemini CLI: each tool call as evidence, and as edges once it has run.
 
-Content is left behind.
+Content is not recorded.
 """
 
 from collections.abc import Iterator

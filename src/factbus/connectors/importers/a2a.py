@@ -1,4 +1,4 @@
-"""A2A tasks, in protocol 1.0 and 0.3: who gave work to which agent. Messages and artifacts are left behind."""
+"""A2A tasks, in protocol 1.0 and 0.3: who gave work to which agent. Messages and artifacts are not recorded."""
 
 from collections.abc import Iterator
 from datetime import UTC, datetime
@@ -8,7 +8,7 @@ from typing import Any
 import msgspec
 from msgspec import Struct
 
-from factbus.connectors.importers.companions import name_beside
+from factbus.connectors.importers.files import name_beside
 from factbus.connectors.importers.importer import Importer, Options, Skipped, event_id
 from factbus.errors import InvalidError
 from factbus.events.event import Event
@@ -16,8 +16,8 @@ from factbus.events.payloads import EdgeObservation, Tool, ToolFailed, ToolRejec
 from factbus.events.record import Context
 
 SOURCE = "a2a"
-_UNDER_WAY = {"submitted", "working", "unknown", "unspecified"}
-_MAX_UNDER_WAY = 10_000
+_UNFINISHED = {"submitted", "working", "unknown", "unspecified"}
+_MAX_UNFINISHED = 10_000
 
 
 class _Status(Struct):
@@ -52,7 +52,7 @@ class A2aTasks(Importer):
         super().__init__(path, options)
         self._agent: str | None = None
         # A stream reports a task before anyone knows whether it will be rejected.
-        self._under_way: dict[str, Event] = {}
+        self._unfinished: dict[str, Event] = {}
 
     def convert(self, record: dict[str, Any]) -> Iterator[Event | Skipped]:
         if name := _card_name(record):
@@ -65,19 +65,19 @@ class A2aTasks(Importer):
                 yield from self._advance(task)
 
     def finish(self) -> Iterator[Event]:
-        yield from self._under_way.values()
+        yield from self._unfinished.values()
 
     def _advance(self, task: _Task) -> Iterator[Event]:
         if not task.key:
             raise InvalidError("The task has no id.")
         event = self._event(task, self.options.server or self._agent or self._agent_beside())
-        self._under_way.pop(task.key, None)
-        if task.state not in _UNDER_WAY:
+        self._unfinished.pop(task.key, None)
+        if task.state not in _UNFINISHED:
             yield event
             return
-        self._under_way[task.key] = event
-        if len(self._under_way) > _MAX_UNDER_WAY:
-            yield self._under_way.pop(next(iter(self._under_way)))
+        self._unfinished[task.key] = event
+        if len(self._unfinished) > _MAX_UNFINISHED:
+            yield self._unfinished.pop(next(iter(self._unfinished)))
 
     def _event(self, task: _Task, agent: str) -> Event:
         session, caller = task.context_id or task.key, self.options.origin

@@ -1,4 +1,4 @@
-"""AWS CloudTrail: which principal called which service about which resource. Object keys are left behind."""
+"""AWS CloudTrail: which principal called which service about which resource. Object keys are not recorded."""
 
 import re
 from collections.abc import Iterator
@@ -8,7 +8,7 @@ from urllib.parse import unquote
 import msgspec
 from msgspec import Struct, field
 
-from factbus.connectors.accesses import Access, Mode
+from factbus.connectors.accesses import AccessMode, ResourceAccess
 from factbus.connectors.importers.importer import Importer, Skipped, event_id, finding
 from factbus.events.event import Event
 from factbus.events.payloads import EdgeObservation
@@ -152,19 +152,19 @@ def _origin(identity: _Identity) -> tuple[str | None, bool]:
     return identity.identity_provider or identity.account_id, False
 
 
-def _touched(call: _Call) -> list[Access]:
-    mode: Mode = "unknown" if call.read_only is None else "read" if call.read_only else "write"
+def _touched(call: _Call) -> list[ResourceAccess]:
+    mode: AccessMode = "unknown" if call.read_only is None else "read" if call.read_only else "write"
     if call.service.startswith("bedrock") and (model := call.parameter("modelId")):
-        return [Access("bedrock.model", model, mode)]
+        return [ResourceAccess("bedrock.model", model, mode)]
     if call.service.startswith("s3") and (buckets := _buckets(call, mode)):
         return buckets
     listed = (
-        Access((each.type or "aws.resource").removeprefix("AWS::").replace("::", ".").lower(), each.arn, mode)
+        ResourceAccess((each.type or "aws.resource").removeprefix("AWS::").replace("::", ".").lower(), each.arn, mode)
         for each in call.resources or ()
         if each.arn and not _BUCKET_OF_OBJECT.match(each.arn)
     )
-    found = dict.fromkeys(listed) or dict.fromkeys(Access(*each, mode) for each in _named(call) or _arns(call))
-    return list(found) or [Access("aws.service", call.event_source, mode)]
+    found = dict.fromkeys(listed) or dict.fromkeys(ResourceAccess(*each, mode) for each in _named(call) or _arns(call))
+    return list(found) or [ResourceAccess("aws.service", call.event_source, mode)]
 
 
 def _named(call: _Call) -> list[tuple[str, str]]:
@@ -201,7 +201,7 @@ def _at(value: object, path: list[str]) -> list[str]:
     return []
 
 
-def _buckets(call: _Call, mode: Mode) -> list[Access]:
+def _buckets(call: _Call, mode: AccessMode) -> list[ResourceAccess]:
     resources = [(each.type or "", each.arn) for each in call.resources or () if each.arn]
     listed = [arn for kind, arn in resources if kind.endswith("Bucket")]
     holding = [bucket[0] for _, arn in resources if (bucket := _BUCKET_OF_OBJECT.match(arn))]
@@ -212,8 +212,8 @@ def _buckets(call: _Call, mode: Mode) -> list[Access]:
     name = call.parameter("bucketName")
     targets = listed or ([arn_of(name)] if name else holding)
     if not (copied := unquote(call.parameter("x-amz-copy-source") or "").lstrip("/")):
-        return [Access("s3.bucket", arn, mode) for arn in dict.fromkeys(targets)]
+        return [ResourceAccess("s3.bucket", arn, mode) for arn in dict.fromkeys(targets)]
     through = _BUCKET_OF_OBJECT.match(copied)
     source = through[0] if through else arn_of(copied.partition("/")[0])
     target = next((arn for arn in targets if arn != source), arn_of(name) if name else source)
-    return [Access("s3.bucket", target, "write"), Access("s3.bucket", source, "read")]
+    return [ResourceAccess("s3.bucket", target, "write"), ResourceAccess("s3.bucket", source, "read")]

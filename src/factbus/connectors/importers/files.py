@@ -4,16 +4,22 @@ import codecs
 import gzip
 import sys
 import zlib
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import closing, suppress
+from functools import lru_cache
 from io import BufferedIOBase
+from os.path import commonprefix
 from pathlib import Path
-from typing import cast
+from typing import Any, cast
 
+from factbus.connectors.importers.framing import JsonObjects
 from factbus.errors import InvalidError
 
 STDIN = Path("-")
 _PIECE_BYTES = 2**18
 _HEAD_BYTES = 1024
+
+NameIn = Callable[[dict[str, Any]], str | None]
 
 
 def find_files(paths: Iterable[Path], patterns: Iterable[str]) -> Iterator[Path]:
@@ -88,3 +94,35 @@ class Tail:
             if self._offset:
                 self._file.seek(self._offset)
         return self._file
+
+
+def name_beside(path: Path, candidates: Iterable[Path], name_in: NameIn) -> str | None:
+    """A server's name from another file than its replies, such as an agent card or a handshake.
+
+    The candidate whose path is most like this one wins. None if there is none, or if two with different names tie.
+    """
+    names: dict[int, set[str]] = {}
+    for other in candidates:
+        belongs_elsewhere = _server_prefix(path) and _server_prefix(other) not in ("", _server_prefix(path))
+        if other not in (path, STDIN) and not belongs_elsewhere and (name := _first_name(other, name_in)):
+            likeness = len(commonprefix([str(path.absolute()), str(other.absolute())]))  # noqa: RUF071
+            names.setdefault(likeness, set()).add(name)
+    closest = names[max(names)] if names else set()
+    return closest.pop() if len(closest) == 1 else None
+
+
+def _server_prefix(path: Path) -> str:
+    """`git`, for `git.initialize.json`."""
+    parts = path.name.removesuffix(".gz").split(".")
+    return parts[0] if len(parts) > 2 else ""
+
+
+@lru_cache(maxsize=2**16)
+def _first_name(path: Path, name_in: NameIn) -> str | None:
+    if not path.is_file():  # reading a pipe here would use it up
+        return None
+    with suppress(InvalidError), closing(Tail(path)) as tail:
+        for _, record in JsonObjects().feed(next(tail.read(), ""), last=True):
+            if isinstance(record, dict) and (name := name_in(record)):
+                return name
+    return None

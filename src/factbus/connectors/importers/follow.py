@@ -6,7 +6,7 @@ from itertools import islice
 from pathlib import Path
 
 from factbus.connectors.importers.files import find_files
-from factbus.connectors.importers.run import Reading, Run
+from factbus.connectors.importers.run import FileImport, ImportRun
 
 MAX_OPEN_FILES = 128
 # A writer goes on using a renamed file until it is told to open the new one.
@@ -15,13 +15,13 @@ POLLS_AFTER_ROTATION = 60
 
 @dataclass
 class _Followed:
-    reading: Reading
+    file: FileImport
     version: tuple[int, int] | None = None  # size and time of change, when last read
     polls_gone: int = 0
 
 
 class Follower:
-    def __init__(self, run: Run, paths: Sequence[Path]) -> None:
+    def __init__(self, run: ImportRun, paths: Sequence[Path]) -> None:
         self._run = run
         self._paths = paths
         self._files: dict[tuple[int, int], _Followed] = {}  # least recently changed first
@@ -32,8 +32,8 @@ class Follower:
         for inode in self._files.keys() - present.keys():
             self._drain(inode)
         for inode, (path, version) in present.items():
-            followed = self._files.get(inode) or _Followed(Reading(self._run, path))
-            followed.reading.tail.path, followed.polls_gone = path, 0
+            followed = self._files.get(inode) or _Followed(FileImport(self._run, path))
+            followed.file.tail.path, followed.polls_gone = path, 0
             if followed.version != version:
                 self._files.pop(inode, None)
                 self._files[inode] = followed
@@ -42,7 +42,7 @@ class Follower:
 
     def stop(self) -> None:
         for followed in self._files.values():
-            followed.reading.end(whole=False)
+            followed.file.end(whole=False)
         self._files.clear()
         self._run.flush()
 
@@ -57,25 +57,25 @@ class Follower:
         return present
 
     def _read(self, followed: _Followed, version: tuple[int, int]) -> None:
-        reading = followed.reading
+        file = followed.file
         # A gzip file that has changed was still being written, so its earlier failure is no news.
-        if followed.version and (reading.tail.is_compressed or reading.tail.was_rewritten()):
-            reading.failure = None
-            reading.end(whole=False)
-            reading = followed.reading = Reading(self._run, reading.tail.path)
+        if followed.version and (file.tail.is_compressed or file.tail.was_rewritten()):
+            file.failure = None
+            file.end(whole=False)
+            file = followed.file = FileImport(self._run, file.tail.path)
         followed.version = version
-        reading.advance()
-        if reading.tail.is_compressed:
-            reading.tail.close()
+        file.advance()
+        if file.tail.is_compressed:
+            file.tail.close()
         else:
-            reading.report_failure()
+            file.report_failure()
         for idle in islice(reversed(self._files.values()), MAX_OPEN_FILES, MAX_OPEN_FILES + 1):
-            idle.reading.tail.close()
+            idle.file.tail.close()
 
     def _drain(self, inode: tuple[int, int]) -> None:
         followed = self._files[inode]
         followed.polls_gone += 1
-        if is_open := followed.reading.tail.is_open:
-            followed.reading.advance()
+        if is_open := followed.file.tail.is_open:
+            followed.file.advance()
         if not is_open or followed.polls_gone >= POLLS_AFTER_ROTATION:
-            self._files.pop(inode).reading.end()
+            self._files.pop(inode).file.end()

@@ -23,6 +23,8 @@ _Name = Annotated[str, Meta(min_length=1, max_length=2048)]
 
 
 class _Grant(Struct, frozen=True, order=True, forbid_unknown_fields=True, kw_only=True):
+    """Its repr is hashed into event ids and revisions, so renaming it or a field would import every grant again."""
+
     origin_kind: Literal["agent", "identity", "session"] = "identity"
     origin: _Name
     resource_kind: _Name

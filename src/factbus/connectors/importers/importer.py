@@ -1,4 +1,4 @@
-"""What an importer is, and the events that all of them make."""
+"""What an importer is, and what all importers use to make events."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping, Sequence
@@ -74,7 +74,7 @@ def event_id(*key: object, time: datetime | None = None) -> str:
 def finding(
     id: str, *, source: str, kind: str, identity: str, title: str, time: datetime, labels: Mapping[str, str] = {}
 ) -> Event:
-    """Something that an identity did which must not pass for an access, nor go unnoticed."""
+    """A finding about something that an identity did and that is not an access, such as a denied call."""
     title = excerpt(title + "".join(f" ({name} {value})" for name, value in labels.items()), 500)
     report = FindingReport(
         kind=kind,

@@ -1,4 +1,4 @@
-"""MCP tool listings: what a server says that its tools do. A listing is a claim, never an access."""
+"""MCP tool listings: what a server says that its tools do. A listing is never counted as an access."""
 
 from collections.abc import Iterator
 from datetime import UTC, datetime
@@ -8,7 +8,7 @@ from typing import Annotated, Any, Literal
 import msgspec
 from msgspec import Meta, Struct
 
-from factbus.connectors.importers.companions import name_beside
+from factbus.connectors.importers.files import name_beside
 from factbus.connectors.importers.importer import Importer, Skipped, event_id
 from factbus.errors import InvalidError
 from factbus.events.event import Event

@@ -8,7 +8,7 @@ from datetime import datetime
 from pathlib import Path
 from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 
-from factbus.connectors.accesses import Mode
+from factbus.connectors.accesses import AccessMode
 from factbus.connectors.importers.hosted_postgres import LogOrJson
 from factbus.connectors.importers.importer import Importer, Options, Skipped, event_id, finding
 from factbus.connectors.importers.postgres_log import Entry, csv_fields, read_time
@@ -18,7 +18,7 @@ from factbus.events.masking import excerpt
 from factbus.events.payloads import EdgeObservation
 
 SOURCE = "pgaudit"
-MODES: dict[str, Mode] = {
+MODES: dict[str, AccessMode] = {
     "READ": "read",
     "WRITE": "write",
     "DDL": "write",

@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Callable, Iterable
 from functools import partial
+from importlib.metadata import EntryPoint, entry_points
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +12,7 @@ from msgspec import Struct, field
 
 from factbus.connectors.importers.files import STDIN, Tail
 from factbus.connectors.importers.importer import Importer, Options, Skipped, masked
-from factbus.errors import InvalidError
+from factbus.errors import FactbusError, InvalidError
 from factbus.events.event import Event
 from factbus.events.masking import excerpt
 from factbus.text import NotUtf8Error
@@ -20,8 +21,35 @@ BATCH_EVENTS = 1000
 BATCH_BYTES = 4 * 2**20
 MAX_PROBLEMS_KEPT = 100
 
+GROUP = "factbus.importers"
+_BUILT_IN = {
+    "pgaudit": "pgaudit:PgAudit",
+    "cloudtrail": "cloudtrail:CloudTrail",
+    "tetragon": "tetragon:Tetragon",
+    "mcp": "mcp:McpListings",
+    "a2a": "a2a:A2aTasks",
+    "claude-hooks": "claude_hooks:ClaudeHooks",
+    "grants": "grants:Grants",
+}
+
 # Publishes events, and returns the server's result for each.
 Send = Callable[[list[bytes]], list[dict[str, Any]]]
+
+
+def known_importers() -> dict[str, EntryPoint]:
+    """The importers by name: ours, and those that installed packages offer."""
+    ours = {name: EntryPoint(name, f"{__package__}.{target}", GROUP) for name, target in _BUILT_IN.items()}
+    return ours | {entry.name: entry for entry in entry_points(group=GROUP) if entry.name not in ours}
+
+
+def load_importer(entry: EntryPoint) -> type[Importer]:
+    try:
+        importer = entry.load()
+    except Exception as error:
+        raise FactbusError(f"The importer `{entry.name}` ({entry.value}) cannot be loaded: {error}.") from error
+    if not (isinstance(importer, type) and issubclass(importer, Importer)):
+        raise FactbusError(f"The importer `{entry.name}` ({entry.value}) is not a subclass of Importer.")
+    return importer
 
 
 class Position(Struct, frozen=True):
@@ -36,7 +64,7 @@ class Position(Struct, frozen=True):
         return f"{self.file}, line {self.line}" + (f", record {self.record}" if shares_its_line else "")
 
 
-class Problem(Position, frozen=True, kw_only=True):
+class ImportProblem(Position, frozen=True, kw_only=True):
     message: str
 
 
@@ -51,14 +79,14 @@ class Tally(Struct):
     skipped: Counter[str] = field(default_factory=Counter)
     malformed: int = 0
     rejected: int = 0
-    problems: list[Problem] = []
+    problems: list[ImportProblem] = []
 
 
-class Run:
-    """Gathers events into batches, and counts. `report` hears of each problem as it is found."""
+class ImportRun:
+    """Gathers events into batches, and counts. `report` is called with each problem as it is found."""
 
     def __init__(
-        self, importer: type[Importer], options: Options, send: Send, report: Callable[[Problem], None]
+        self, importer: type[Importer], options: Options, send: Send, report: Callable[[ImportProblem], None]
     ) -> None:
         self.importer = importer
         self.options = options
@@ -70,9 +98,9 @@ class Run:
 
     def import_files(self, paths: Iterable[Path]) -> None:
         for path in paths:
-            reading = Reading(self, path)
-            reading.advance()
-            reading.end()
+            file = FileImport(self, path)
+            file.advance()
+            file.end()
         self.flush()
 
     def take(self, convert: Callable[[], Iterable[Event | Skipped | InvalidError]], position: Position) -> None:
@@ -124,16 +152,16 @@ class Run:
             self.flush()
 
     def _problem(self, message: str, position: Position) -> None:
-        problem = Problem(position.file, position.line, position.record, message=excerpt(message, 500))
+        problem = ImportProblem(position.file, position.line, position.record, message=excerpt(message, 500))
         if len(self.tally.problems) < MAX_PROBLEMS_KEPT:
             self.tally.problems.append(problem)
         self._report(problem)
 
 
-class Reading:
-    """One file on its way through its importer."""
+class FileImport:
+    """The import of one file."""
 
-    def __init__(self, run: Run, path: Path) -> None:
+    def __init__(self, run: ImportRun, path: Path) -> None:
         self.tail = Tail(path)
         self.failure: InvalidError | None = None
         self._run = run

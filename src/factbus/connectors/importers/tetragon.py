@@ -1,4 +1,4 @@
-"""Tetragon: the files, addresses and programs that a workload touched, as the kernel saw. Arguments are left behind."""
+"""Tetragon: the files, addresses and programs that a workload touched, as the kernel saw. Arguments are not recorded."""
 
 import posixpath
 import re
@@ -10,7 +10,7 @@ from typing import Any, Literal
 import msgspec
 from msgspec import Struct, field
 
-from factbus.connectors.accesses import Access, Mode
+from factbus.connectors.accesses import AccessMode, ResourceAccess
 from factbus.connectors.importers.importer import Importer, Skipped, event_id, finding
 from factbus.events.event import Event
 from factbus.events.payloads import EdgeObservation
@@ -126,7 +126,9 @@ class Tetragon(Importer):
             return
         process, time = probe.process, report.time
         function = probe.function_name or probe.event or "exec"
-        found = [Access("process.binary", process.binary, "unknown")] if report.process_exec else _touched(probe)
+        found = (
+            [ResourceAccess("process.binary", process.binary, "unknown")] if report.process_exec else _touched(probe)
+        )
         touched = [touch for touch in dict.fromkeys(found) if touch.resource]
         pod = process.pod
         origin = f"{pod.namespace}/{pod.workload or pod.name}" if pod else f"{report.node_name}:{process.binary}"
@@ -156,19 +158,19 @@ class Tetragon(Importer):
                 yield Event.of(edge, id=event_id(SOURCE, (*key, *touch), False, time=time), source=SOURCE)
 
 
-def _touched(probe: _Probe) -> list[Access]:
+def _touched(probe: _Probe) -> list[ResourceAccess]:
     if probe.operation in _CONNECTS:
         return list(_endpoints(probe.args))[:1]
     paths = _resolved_paths(probe) or _paths_in_strings(probe)
-    return [Access("file", path, _file_mode(probe)) for path in paths]
+    return [ResourceAccess("file", path, _file_mode(probe)) for path in paths]
 
 
-def _endpoints(arguments: list[_Argument]) -> Iterator[Access]:
+def _endpoints(arguments: list[_Argument]) -> Iterator[ResourceAccess]:
     for argument in arguments:
         socket, address = argument.sock_arg or _Socket(), argument.sockaddr_arg or _Address()
         host, port = (socket.daddr, socket.dport) if socket.dport else (address.addr, address.port)
         if host:
-            yield Access("net.endpoint", f"[{host}]:{port}" if ":" in host else f"{host}:{port}", "unknown")
+            yield ResourceAccess("net.endpoint", f"[{host}]:{port}" if ":" in host else f"{host}:{port}", "unknown")
 
 
 def _resolved_paths(probe: _Probe) -> list[str]:
@@ -197,7 +199,7 @@ def _paths_in_strings(probe: _Probe) -> list[str]:
     return paths if operation.startswith("rename") else paths[-1:] if "link" in operation else paths[:1]
 
 
-def _file_mode(probe: _Probe) -> Mode:
+def _file_mode(probe: _Probe) -> AccessMode:
     operation = probe.operation
     reads = bool(_READS.fullmatch(operation))
     writes = any(pattern.fullmatch(operation) for pattern in (_CHANGES_A_FOLDER, _CHANGES_A_FILE, _WRITES))

@@ -6,7 +6,7 @@ from typing import Any
 
 from factbus.connectors.importers.grants import Grants
 from factbus.connectors.importers.importer import Options
-from factbus.connectors.importers.run import Run
+from factbus.connectors.importers.run import ImportRun
 from factbus.demo.stage import Stage
 
 ROLE = "invoice_reviewer"
@@ -41,6 +41,6 @@ def _import_grants(stage: Stage, path: Path) -> int:
     def send(batch: list[bytes]) -> list[dict[str, Any]]:
         return list(stage.owner.http.post("/v1/events", b"[%b]" % b",".join(batch))["results"])
 
-    run = Run(Grants, Options(), send, lambda problem: stage.warn(problem.message))
+    run = ImportRun(Grants, Options(), send, lambda problem: stage.warn(problem.message))
     run.import_files([path])
     return run.tally.imported

@@ -1,1 +1,1 @@
-"""TODO: say in a line what this feature is."""
+"""Coding agents: the settings that connect them, and the hook that records and gates their tool calls."""

@@ -1,1 +1,1 @@
-"""TODO: say in a line what this feature is."""
+"""The command that runs the importers in `factbus.connectors.importers`."""

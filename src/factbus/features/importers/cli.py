@@ -23,8 +23,7 @@ from factbus.client.sending import send
 from factbus.connectors.importers.files import STDIN, find_files
 from factbus.connectors.importers.follow import Follower
 from factbus.connectors.importers.importer import Importer, Options
-from factbus.connectors.importers.kinds import kinds, load
-from factbus.connectors.importers.run import Problem, Run, Tally
+from factbus.connectors.importers.run import ImportProblem, ImportRun, Tally, known_importers, load_importer
 from factbus.errors import InvalidError, NotFoundError, UnavailableError
 
 POLL_SECONDS = 0.5
@@ -92,7 +91,7 @@ def import_(
             advance(len(results))
             return results
 
-        run = Run(importer, options, publish, _reporter())
+        run = ImportRun(importer, options, publish, _reporter())
         if follow:
             _follow(Follower(run, paths), give_up)
         else:
@@ -105,10 +104,10 @@ def import_(
 
 
 def _importer(kind: str) -> type[Importer]:
-    known = kinds()
+    known = known_importers()
     if kind not in known:
         raise UsageError(f"There is no importer `{kind}`.", hint=f"Choose from {', '.join(known)}.")
-    return load(known[kind])
+    return load_importer(known[kind])
 
 
 def _files(paths: tuple[Path, ...], importer: type[Importer], *, may_be_none: bool) -> list[Path]:
@@ -165,11 +164,11 @@ def _follow(follower: Follower, give_up: threading.Event) -> None:
     follower.stop()
 
 
-def _reporter() -> Callable[[Problem], None]:
+def _reporter() -> Callable[[ImportProblem], None]:
     """Shows each problem, but not thousands alike, as a wrong --prefix would give."""
     seen: Counter[tuple[str, str]] = Counter()
 
-    def report(problem: Problem) -> None:
+    def report(problem: ImportProblem) -> None:
         seen[key := (problem.file, problem.message)] += 1
         if seen[key] <= MAX_ALIKE_SHOWN:
             say(f"{problem}: {problem.message}", err=True)

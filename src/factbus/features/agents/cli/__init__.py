@@ -1,1 +1,1 @@
-"""Its commands."""
+"""`factbus connect` and `factbus hook`."""

@@ -26,14 +26,13 @@ from factbus.client.connection import BlockingConnection, Target
 from factbus.client.http import Http
 from factbus.client.modes import Async, finish
 from factbus.client.sending import BATCH_EVENTS, forward, send
-from factbus.client.spool import Spool, SpoolError
-from factbus.client.stranded import default_spool, other_backlogs, take_over
+from factbus.client.spool import Spool, SpoolError, default_spool, other_backlogs, take_over
 from factbus.connectors.coding_agents import CLAUDE_CODE, CODEX, CODING_AGENTS, GEMINI, CodingAgent
 from factbus.connectors.hooks import HookedCall, HookStep, ToolHook, read_tool_hook
 from factbus.connectors.importers.importer import masked
 from factbus.errors import FactbusError, InvalidError
 from factbus.events.event import Event
-from factbus.features.agents.cli import gemini_calls
+from factbus.features.agents import gemini_calls
 from factbus.ids import new_id
 from factbus.text import decode_text
 
@@ -64,7 +63,7 @@ def app(argv: list[str]) -> int:
         return 0
     words = [part for word in argv for part in word.split("=", 1)]
     if "--gate" not in words:
-        _attempt(lambda: _record_only(_agent_of(words), sys.stdin.buffer.read()))
+        _report_errors(lambda: _record_only(_agent_of(words), sys.stdin.buffer.read()))
         return 0
     # The agent runs the tool after any exit status but 2, so every failure from here on ends in 2.
     with stopping_as_interrupt():
@@ -82,9 +81,9 @@ def _agent_of(words: list[str]) -> CodingAgent:
     if name not in CODING_AGENTS:
         raise InvalidError(f"--agent takes one of {', '.join(CODING_AGENTS)}.")
     if set(words) - {"--gate", "--json", "--agent", name}:
-        _complain("An option is not known, and was ignored. `factbus hook --help` lists them.")
+        _warn("An option is not known, and was ignored. `factbus hook --help` lists them.")
     if name == CODEX.name:
-        from factbus.features.agents.cli.codex_config import hook_environment
+        from factbus.features.agents.codex_config import hook_environment
 
         os.environ.update(hook_environment())
     return CODING_AGENTS[name]
@@ -97,26 +96,26 @@ def _record_only(agent: CodingAgent, hook_input: bytes) -> None:
             call, key = _identify(agent, hook, hook.step)
             events += call.events(datetime.now(UTC), key)
     except InvalidError as error:
-        _complain(f"The hook's input was not recorded: {error}")
+        _warn(f"The hook's input was not recorded: {error}")
     _record(events)
 
 
 def _record_and_gate(agent: CodingAgent, hook_input: bytes) -> None:
     hook = _read(agent, hook_input)
     if hook is None or hook.step != "proposed":
-        _attempt(lambda: _record_only(agent, hook_input))
+        _report_errors(lambda: _record_only(agent, hook_input))
         return
-    from factbus.features.agents.cli import gate
+    from factbus.features.agents import gate
 
     hook.session_id, hook.tool_use_id = hook.session_id or new_id(), hook.tool_use_id or new_id()
     call, _ = _identify(agent, hook, "proposed")
-    _attempt(lambda: _record(call.events(datetime.now(UTC))))
+    _report_errors(lambda: _record(call.events(datetime.now(UTC))))
     try:
-        gate.clear(call)
+        gate.check_call(call)
     except BaseException as error:
         reason_code, approval_id = gate.cause_of(error)
         _, key = _identify(agent, hook, "rejected")
-        _attempt(lambda: _record([call.rejection(reason_code, approval_id, datetime.now(UTC), key)]))
+        _report_errors(lambda: _record([call.rejection(reason_code, approval_id, datetime.now(UTC), key)]))
         raise
 
 
@@ -141,7 +140,7 @@ def _identify(agent: CodingAgent, hook: ToolHook, step: HookStep) -> tuple[Hooke
     try:
         return gemini_calls.identify(hook, step)
     except (OSError, sqlite3.Error) as error:
-        _complain(f"Calls cannot be numbered, so telemetry may count this one again: {error}.")
+        _warn(f"Calls cannot be numbered, so telemetry may count this one again: {error}.")
         return HookedCall(agent, hook, str(hook.session_id), hook.tool_use_id or new_id()), None
 
 
@@ -153,10 +152,10 @@ def _record(events: Iterable[Event]) -> None:
     try:
         spool.add(bodies)
     except SpoolError as error:
-        _complain(str(error))
-        _briefly(lambda: finish(send(http, bodies)))
+        _warn(str(error))
+        _run_with_deadline(lambda: finish(send(http, bodies)))
     else:
-        _briefly(lambda: _send_waiting(spool, http))
+        _run_with_deadline(lambda: _send_waiting(spool, http))
 
 
 def _send_waiting(spool: Spool, http: Http[Async]) -> None:
@@ -166,18 +165,18 @@ def _send_waiting(spool: Spool, http: Http[Async]) -> None:
         pass
 
 
-def _briefly(work: Callable[[], object]) -> None:
-    """A socket's timeout bounds neither a name lookup nor an answer that trickles in, so the deadline is a thread's."""
-    thread = threading.Thread(target=_attempt, args=(work,), daemon=True)
+def _run_with_deadline(work: Callable[[], object]) -> None:
+    """Wait for a thread, because a socket's timeout covers neither a name lookup nor an answer that comes slowly."""
+    thread = threading.Thread(target=_report_errors, args=(work,), daemon=True)
     thread.start()
     thread.join(SEND_SECONDS)
 
 
-def _attempt(work: Callable[[], object]) -> None:
+def _report_errors(work: Callable[[], object]) -> None:
     try:
         work()
     except Exception as error:
-        _complain(_explained(error))
+        _warn(_explained(error))
 
 
 def _explained(error: BaseException) -> str:
@@ -186,5 +185,5 @@ def _explained(error: BaseException) -> str:
     return str(error) if isinstance(error, FactbusError) else f"Unexpected {type(error).__name__}."
 
 
-def _complain(text: str) -> None:
+def _warn(text: str) -> None:
     print(f"factbus hook: {printable(text)}", file=sys.stderr)

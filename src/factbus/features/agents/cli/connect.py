@@ -15,18 +15,18 @@ from factbus.cli.operator import connect, operator_target
 from factbus.cli.options import Csv, Json, Label, labels, new_app
 from factbus.cli.output import note, print_json, say, show_table
 from factbus.connectors.coding_agents import CLAUDE_CODE, CODEX, CODING_AGENTS, GEMINI, CodingAgent
-from factbus.features.agents.cli.connect.checking import check_setup
-from factbus.features.agents.cli.connect.installed import read_settings, settings_path
-from factbus.features.agents.cli.connect.settings import (
+from factbus.features.agents.installed_settings import read_settings, settings_path
+from factbus.features.agents.settings import (
+    AgentSettings,
     Destination,
     HookCommand,
-    Settings,
     claude_code_settings,
     codex_settings,
     codex_toml,
     gemini_settings,
     this_program,
 )
+from factbus.features.agents.setup_checks import check_setup
 
 app = new_app("connect")
 
@@ -51,25 +51,25 @@ class AgentOptions:
     json: Json = False
 
 
-_Options = Annotated[AgentOptions, Parameter(name="*")]
+_AgentOptions = Annotated[AgentOptions, Parameter(name="*")]
 _DEFAULTS = AgentOptions()
 
 
 @app.command
-def claude_code(*, options: _Options = _DEFAULTS) -> None:
+def claude_code(*, options: _AgentOptions = _DEFAULTS) -> None:
     """Make a token for Claude Code, and print the settings that connect it."""
     _connect_agent(CLAUDE_CODE, options, claude_code_settings, "Merge this into ~/.claude/settings.json.")
 
 
 @app.command
-def codex(*, options: _Options = _DEFAULTS) -> None:
+def codex(*, options: _AgentOptions = _DEFAULTS) -> None:
     """Make a token for Codex, and print the settings that connect it."""
     where = "Add this to the end of ~/.codex/config.toml. Then trust the hooks with /hooks in Codex, or it skips them."
     _connect_agent(CODEX, options, codex_settings, where)
 
 
 @app.command
-def gemini(*, options: _Options = _DEFAULTS) -> None:
+def gemini(*, options: _AgentOptions = _DEFAULTS) -> None:
     """Make a token for Gemini CLI, and print the settings that connect it."""
     _connect_agent(GEMINI, options, gemini_settings, "Merge this into ~/.gemini/settings.json.")
 
@@ -145,7 +145,7 @@ def status(*, json: Json = False, csv: Csv = False) -> None:
 
 
 def _connect_agent(
-    agent: CodingAgent, options: AgentOptions, build: Callable[[Destination, HookCommand], Settings], where: str
+    agent: CodingAgent, options: AgentOptions, build: Callable[[Destination, HookCommand], AgentSettings], where: str
 ) -> None:
     if options.hook_path and not (options.hook_path.startswith("/") or options.hook_path[1:2] == ":"):
         raise UsageError("--hook-path is a full path, such as /usr/local/bin/factbus.")

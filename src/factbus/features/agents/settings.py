@@ -10,13 +10,13 @@ from pathlib import Path
 from typing import Any
 
 from factbus.connectors.coding_agents import CLAUDE_CODE, CODEX, GEMINI, CodingAgent
-from factbus.features.agents.cli.codex_config import LOGS_PATH
+from factbus.features.agents.codex_config import LOGS_PATH
 
 HOOK_TIMEOUT_SECONDS = 10
 GATE_TIMEOUT_SECONDS = 600
 TEMPORALITY = "OTEL_EXPORTER_OTLP_METRICS_TEMPORALITY_PREFERENCE"
 
-Settings = dict[str, Any]
+AgentSettings = dict[str, Any]
 
 
 @dataclass(frozen=True)
@@ -48,10 +48,10 @@ class HookCommand:
     program: list[str]
     gate: bool
 
-    def entries(self, agent: CodingAgent, *, per_second: int = 1, **fields: object) -> Settings:
+    def entries(self, agent: CodingAgent, *, per_second: int = 1, **fields: object) -> AgentSettings:
         """The agent's `hooks` setting. `per_second` is the unit of its timeouts, and `fields` go in each hook."""
 
-        def entry(gate: bool) -> list[Settings]:
+        def entry(gate: bool) -> list[AgentSettings]:
             which = [] if agent is CLAUDE_CODE else ["--agent", agent.name]
             command = shlex.join([*self.program, "hook", *which, *(["--gate"] if gate else [])])
             timeout = per_second * (GATE_TIMEOUT_SECONDS if gate else HOOK_TIMEOUT_SECONDS)
@@ -71,7 +71,7 @@ def this_program() -> list[str]:
     return [Path(script).as_posix()] if script else [Path(sys.executable).as_posix(), "-P", "-m", "factbus"]
 
 
-def claude_code_settings(destination: Destination, hook: HookCommand) -> Settings:
+def claude_code_settings(destination: Destination, hook: HookCommand) -> AgentSettings:
     env = {
         "CLAUDE_CODE_ENABLE_TELEMETRY": "1",
         "OTEL_LOGS_EXPORTER": "otlp",
@@ -89,9 +89,9 @@ def claude_code_settings(destination: Destination, hook: HookCommand) -> Setting
     return {"env": env, "hooks": hook.entries(CLAUDE_CODE)}
 
 
-def codex_settings(destination: Destination, hook: HookCommand) -> Settings:
-    """Logs alone: its metrics name no session, and one turn makes over a thousand spans."""
-    exporter: Settings = {
+def codex_settings(destination: Destination, hook: HookCommand) -> AgentSettings:
+    """Export only logs: its metrics name no session, and one turn makes over a thousand spans."""
+    exporter: AgentSettings = {
         "endpoint": destination.url + LOGS_PATH,
         "protocol": "binary",
         "headers": {"Authorization": f"Bearer {destination.token}"},
@@ -101,8 +101,8 @@ def codex_settings(destination: Destination, hook: HookCommand) -> Settings:
     return {"otel": {"log_user_prompt": False, "exporter": {"otlp-http": exporter}}, "hooks": hook.entries(CODEX)}
 
 
-def gemini_settings(destination: Destination, hook: HookCommand) -> Settings:
-    """Its metrics are cumulative as they are."""
+def gemini_settings(destination: Destination, hook: HookCommand) -> AgentSettings:
+    """Gemini CLI's metrics are always cumulative, so no temporality is set."""
     telemetry = {
         "enabled": True,
         "target": "local",
@@ -114,7 +114,7 @@ def gemini_settings(destination: Destination, hook: HookCommand) -> Settings:
     return {"telemetry": telemetry, "hooks": hook.entries(GEMINI, per_second=1000, env=destination.hook_env())}
 
 
-def codex_toml(settings: Settings) -> str:
+def codex_toml(settings: AgentSettings) -> str:
     """Each hook is an entry of an array of tables, so that the text can be appended to a file that has others."""
     tables = [("[otel]", settings["otel"])]
     tables += [(f"[[hooks.{name}]]", entry) for name, entries in settings["hooks"].items() for entry in entries]

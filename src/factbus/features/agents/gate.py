@@ -41,19 +41,19 @@ WITHDRAW_SECONDS = 2
 SUBJECT_KIND = "tool"
 
 
-def clear(call: HookedCall) -> None:
+def check_call(call: HookedCall) -> None:
     """Return if the call may go on, and raise if not. A request that is no longer waited for is withdrawn."""
     if not isinstance(call.hook.tool_input, dict):
         raise InvalidError("The hook's `tool_input` is not an object.")
     target = Target.find(timeout_seconds=5, retry_seconds=0)
     request: Future[Approval] = Future()
     try:
-        _within(LIMIT_SECONDS, lambda: _ask_if_needed(call, target, request))
+        _call_with_deadline(LIMIT_SECONDS, lambda: _ask_if_needed(call, target, request))
     except (KeyboardInterrupt, UnreachableError):
         # Cancelling fails once the request is on its way, and stops it otherwise.
         with suppress(FactbusError, TimeoutError):
             if not request.cancel():
-                _within(WITHDRAW_SECONDS, lambda: _approvals(target).cancel(request.result().id))
+                _call_with_deadline(WITHDRAW_SECONDS, lambda: _approvals(target).cancel(request.result().id))
         raise
 
 
@@ -105,7 +105,7 @@ def _approvals(target: Target) -> Approvals[Sync]:
 
 
 def _tell_user(text: str) -> None:
-    """On the terminal too, since the agents show a hook's standard error only once it has ended."""
+    """Write to the terminal too, since the agents show a hook's standard error only once it has ended."""
     with suppress(OSError):
         print(printable(text), file=sys.stderr, flush=True)
         if not sys.stderr.isatty():
@@ -113,13 +113,13 @@ def _tell_user(text: str) -> None:
 
 
 def _rules(target: Target) -> list[ApprovalRule]:
-    """Asked for at every call, so that a new policy applies at once. The last answer serves while none comes."""
+    """Fetched at every call, so that a new policy applies at once. The cache is used while the server is down."""
     name = sha256(f"{target.url} {target.token}".encode()).hexdigest()[:16]
     cache = platformdirs.user_state_path("factbus") / "hook" / f"{name}.rules-v1.json"
     seconds = RULES_SECONDS if cache.exists() else FIRST_RULES_SECONDS
     connection = BlockingConnection(replace(target, timeout_seconds=seconds))
     try:
-        rules = _within(seconds, lambda: finish(call_operation(connection, LIST_RULES))).items
+        rules = _call_with_deadline(seconds, lambda: finish(call_operation(connection, LIST_RULES))).items
     except (UnauthenticatedError, ForbiddenError):
         raise  # A revoked token would otherwise run on its last rules for ever.
     except FactbusError as error:
@@ -128,11 +128,11 @@ def _rules(target: Target) -> list[ApprovalRule]:
         except (OSError, msgspec.DecodeError):
             raise UnreachableError(f"The approval rules are not known yet. {error.message}") from None
     with suppress(OSError):
-        _keep(cache, msgspec.json.encode(rules))
+        _write_cache(cache, msgspec.json.encode(rules))
     return rules
 
 
-def _keep(cache: Path, rules: bytes) -> None:
+def _write_cache(cache: Path, rules: bytes) -> None:
     if cache.exists() and cache.read_bytes() == rules:
         return
     cache.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
@@ -142,8 +142,8 @@ def _keep(cache: Path, rules: bytes) -> None:
     draft.replace(cache)
 
 
-def _within(seconds: float, work: Callable[[], T]) -> T:
-    """On a thread that is left behind if it overruns: a socket's timeout bounds neither a lookup nor a trickle."""
+def _call_with_deadline(seconds: float, work: Callable[[], T]) -> T:
+    """Use a thread, abandoned if it overruns. A socket's timeout covers neither a name lookup nor a slow answer."""
     outcome: Future[T] = Future()
 
     def run() -> None:

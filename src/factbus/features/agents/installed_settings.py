@@ -15,8 +15,8 @@ from msgspec import Struct, field
 
 from factbus.connectors.coding_agents import CLAUDE_CODE, CODEX, GEMINI, CodingAgent
 from factbus.errors import InvalidError, NotFoundError
-from factbus.features.agents.cli.codex_config import codex_home, exporter_environment
-from factbus.features.agents.cli.connect.settings import TEMPORALITY, Destination, Settings
+from factbus.features.agents.codex_config import codex_home, exporter_environment
+from factbus.features.agents.settings import TEMPORALITY, AgentSettings, Destination
 from factbus.text import decode_text
 
 _STRING_OR_COMMENT = re.compile(r'("(?:[^"\\\n]|\\.)*")|//[^\n]*|/\*.*?\*/', re.DOTALL)
@@ -80,8 +80,8 @@ def _claude_code(path: Path) -> InstalledSettings:
     }
     return InstalledSettings(
         Destination(url, bearer[1], env.get("NODE_EXTRA_CA_CERTS")) if url and bearer else None,
-        {name: _completed(hook, env, 600) for name, _, hook in _hooks(CLAUDE_CODE, settings)},
-        _found(faults),
+        {name: _with_defaults(hook, env, 600) for name, _, hook in _hooks(CLAUDE_CODE, settings)},
+        _cures(faults),
     )
 
 
@@ -94,14 +94,14 @@ def _codex(path: Path) -> InstalledSettings:
     states, hooks = _section(settings, "hooks", "state"), {}
     for file, found in ((path, settings), (beside, _parse(beside, json.loads) if beside.exists() else {})):
         for name, position, hook in _hooks(CODEX, found):
-            hooks[name] = _completed(hook, {"CODEX_HOME": str(path.parent)}, 600)
+            hooks[name] = _with_defaults(hook, {"CODEX_HOME": str(path.parent)}, 600)
             key = f"{file.name}:{re.sub('(?<=.)(?=[A-Z])', '_', name).lower()}:{position}"
             own = [_section(states, it) for it in states if it.endswith(key)]
             trusted = any(state.get("trusted_hash") and state.get("enabled", True) for state in own)
             faults[f"Codex skips the {name} hook until you trust it: run /hooks in Codex."] = not trusted
     env = exporter_environment(settings)
     exporter = Destination(env["FACTBUS_URL"], env["FACTBUS_TOKEN"], env.get("FACTBUS_CA_FILE")) if env else None
-    return InstalledSettings(exporter, hooks, _found(faults))
+    return InstalledSettings(exporter, hooks, _cures(faults))
 
 
 def _gemini(path: Path) -> InstalledSettings:
@@ -120,25 +120,25 @@ def _gemini(path: Path) -> InstalledSettings:
     ca_file = os.environ.get("NODE_EXTRA_CA_CERTS")
     return InstalledSettings(
         Destination(str(url), str(bearer).removeprefix("Bearer "), ca_file) if url and bearer else None,
-        {name: _completed(hook, hook.env, 60_000, per_second=1000) for name, _, hook in _hooks(GEMINI, settings)},
-        _found(faults),
+        {name: _with_defaults(hook, hook.env, 60_000, per_second=1000) for name, _, hook in _hooks(GEMINI, settings)},
+        _cures(faults),
     )
 
 
-def _parse(path: Path, loads: Callable[[str], Any]) -> Settings:
+def _parse(path: Path, loads: Callable[[str], Any]) -> AgentSettings:
     try:
-        return msgspec.convert(loads(decode_text(path.read_bytes(), path)), Settings)
+        return msgspec.convert(loads(decode_text(path.read_bytes(), path)), AgentSettings)
     except (json.JSONDecodeError, tomllib.TOMLDecodeError, RecursionError) as error:
         raise InvalidError(f"{path} cannot be parsed: {error}.", hint="The agent cannot read it either.") from None
 
 
-def _section(settings: Settings, *names: str) -> Settings:
+def _section(settings: AgentSettings, *names: str) -> AgentSettings:
     for name in names:
-        settings = msgspec.convert(settings.get(name, {}), Settings)
+        settings = msgspec.convert(settings.get(name, {}), AgentSettings)
     return settings
 
 
-def _hooks(agent: CodingAgent, settings: Settings) -> Iterator[tuple[str, str, InstalledHook]]:
+def _hooks(agent: CodingAgent, settings: AgentSettings) -> Iterator[tuple[str, str, InstalledHook]]:
     """Each factbus hook that runs for every tool, with its event and its position there."""
     for name in (agent.before_tool, *agent.after_tool):
         groups = msgspec.convert(_section(settings, "hooks").get(name, []), list[_HookGroup])
@@ -148,7 +148,9 @@ def _hooks(agent: CodingAgent, settings: Settings) -> Iterator[tuple[str, str, I
                     yield name, f"{number}:{index}", hook
 
 
-def _completed(hook: InstalledHook, env: dict[str, str], default_timeout: int, per_second: int = 1) -> InstalledHook:
+def _with_defaults(
+    hook: InstalledHook, env: dict[str, str], default_timeout: int, per_second: int = 1
+) -> InstalledHook:
     return InstalledHook(hook.command, (hook.timeout or default_timeout) / per_second, env)
 
 
@@ -156,5 +158,5 @@ def _is_on(value: str | None) -> bool:
     return (value or "").lower() in ("1", "true", "yes", "on")
 
 
-def _found(faults: dict[str, Any]) -> list[str]:
+def _cures(faults: dict[str, Any]) -> list[str]:
     return [cure for cure, is_wrong in faults.items() if is_wrong]
