@@ -1,17 +1,14 @@
-"""`factbus import` and `factbus hook` against a real server."""
+"""`factbus import` against a real server."""
 
 import asyncio
 import json
 import os
 import signal
-import socket
 import subprocess
 import sys
 
 import pytest
 
-from factbus.events.masking import scrub_id
-from factbus.features.agents.cli import hook
 from tests.support.cli import run_cli
 from tests.support.facts import eventually
 from tests.support.importing import audit_line
@@ -24,11 +21,6 @@ SECRET = "sk-ant-api03-notreal0000notreal0000"
 
 async def counts(owner):
     return {each["resource"]: each["count"] for each in (await owner.ok("GET", "/v1/m/accessgraph/edges"))["items"]}
-
-
-def hook_input(path, **fields):
-    call = {"hook_event_name": "PostToolUse", "session_id": "s", "tool_name": "Read", "tool_use_id": path}
-    return json.dumps(call | {"tool_input": {"file_path": path}, "tool_response": SECRET} | fields)
 
 
 async def test_every_sample_is_taken_once_and_none_of_its_secrets_is_stored(server, owner, cli, shared):
@@ -94,47 +86,3 @@ async def test_following_outlasts_the_server_and_reports_when_stopped(server, tm
         process.send_signal(signal.SIGTERM)
     out, _ = await process.communicate()
     assert (process.returncode, json.loads(out)["imported"]) == (0, 2)
-
-
-class TestHook:
-    @pytest.fixture(autouse=True)
-    def _own_spool(self, tmp_path, monkeypatch):
-        monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path / "state"))
-
-    async def test_calls_wait_in_a_clean_spool_while_the_server_is_away(self, server, cli, tmp_path):
-        await server.stop()
-        for path in ("/a", "/a", f"/{SECRET}"):
-            ran = await cli("hook", stdin=hook_input(path))
-            assert (ran.code, ran.out) == (0, "")
-        spooled = b"".join(file.read_bytes() for file in (tmp_path / "state").rglob("*.db*"))
-        assert (b"edge.observed" in spooled, SECRET.encode() in spooled) == (True, False)
-
-        await server.restart()
-        await cli("hook", stdin=hook_input("/b"))
-        await eventually(lambda: self.has(server, {"/a": 1, "/b": 1, scrub_id(f"/{SECRET}"): 1}))
-
-    async def has(self, server, expected):
-        return await counts(server.owner) == expected
-
-    @pytest.mark.parametrize("given", [b"", b"\xff{", b"[1]", b"[" * 100_000, hook_input("/a", session_id=7)], ids=len)
-    async def test_no_input_breaks_the_agent(self, cli, given):
-        ran = await cli("hook", "--unknown", stdin=given)
-        assert (ran.code, ran.out, "Unexpected" in ran.err) == (0, "", False)
-
-    def test_a_server_that_never_answers_does_not_hold_the_agent(self, monkeypatch):
-        monkeypatch.setattr(hook, "SEND_SECONDS", 0.1)
-        with socket.create_server(("127.0.0.1", 0)) as silent:
-            reach = {"FACTBUS_URL": f"http://127.0.0.1:{silent.getsockname()[1]}", "FACTBUS_TOKEN": "any"}
-            assert run_cli("hook", stdin=hook_input("/a"), env=reach).code == 0
-
-    async def test_the_owner_token_is_never_used(self, server, owner):
-        near = {"FACTBUS_DATA": server.data, "FACTBUS_URL": server.url}
-        ran = await asyncio.to_thread(run_cli, "hook", stdin=hook_input("/a"), env=near)
-        assert (ran.code, "FACTBUS_TOKEN" in ran.err, await counts(owner)) == (0, True, {})
-
-    def test_neither_the_hook_nor_the_importers_load_the_server_or_the_command_line_parser(self):
-        program = (
-            "import sys, factbus.features.agents.cli.hook, factbus.connectors.importers.follow; print(*sys.modules)"
-        )
-        loaded = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True, check=True).stdout
-        assert not {"cyclopts", "rich", "sqlalchemy", "litestar", "grpc", "yaml"} & set(loaded.split())

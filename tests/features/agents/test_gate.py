@@ -11,7 +11,7 @@ from collections import Counter
 
 import pytest
 
-from factbus.features.agents.cli import gate
+from factbus.features.agents import gate
 from tests.support.approvals import APPROVALS, add_policy, decide, next_pending
 from tests.support.cli import run_cli
 
@@ -23,6 +23,16 @@ FORCE = "git push origin main --force"
 def hook_input(command, **changes):
     call = {"session_id": "session-1", "tool_use_id": "toolu_1", "tool_name": "Bash", "cwd": "/repo"}
     return json.dumps({"hook_event_name": "PreToolUse", "tool_input": {"command": command}, **call, **changes})
+
+
+@pytest.fixture
+async def agent(server):
+    return await server.caller("agent", agent="deployer", user="ana")
+
+
+@pytest.fixture
+async def dana(server):
+    return await server.caller("approver", user="dana")
 
 
 @pytest.fixture
@@ -204,7 +214,5 @@ def test_a_server_that_never_answers_is_not_waited_for(tmp_path, monkeypatch):
 
 
 def test_the_gate_loads_nothing_heavy():
-    look = (
-        "import sys, factbus.features.agents.cli.gate; print({'cyclopts', 'sqlalchemy', 'cedarpy'} & set(sys.modules))"
-    )
+    look = "import sys, factbus.features.agents.gate; print({'cyclopts', 'sqlalchemy', 'cedarpy'} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", look], text=True) == "set()\n"

@@ -17,6 +17,12 @@ pytestmark = pytest.mark.one_database
 NOTE = {"invoice": "a-private-canary", "amount": 12.5}
 
 
+@pytest.fixture
+async def facts(server, tmp_path):
+    async with AsyncClient(server.url, server.owner_token, spool=tmp_path / "spool.db") as client:
+        yield client
+
+
 async def recorded(server, facts):
     assert (await facts.flush(timeout=30)).refused == 0, facts.refused()
     return await server.owner.events(source="sdk")
