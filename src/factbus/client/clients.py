@@ -8,13 +8,14 @@ from typing import Any, Self, Unpack
 
 import msgspec
 
+from factbus.api.events import PUBLISH, Receipt
 from factbus.client.calling import Api
 from factbus.client.connection import AsyncConnection, BlockingConnection, Target
 from factbus.client.following import Reader
 from factbus.client.http import Http
 from factbus.client.modes import Async, BlockingScope, Mode, Sync, call, stream
 from factbus.client.sender import SpoolSender
-from factbus.client.sending import Receipt, send
+from factbus.client.sending import send
 from factbus.client.spool import Backlogged, Refused, Spool, default_spool
 from factbus.client.wire import Publishable, repeatable, stamped
 from factbus.events.event import Event, decode_event
@@ -59,8 +60,7 @@ class BaseClient(Api[Mode]):
     @call
     async def publish(self, event: Publishable) -> Receipt:
         """Return once the event is on the server's disk, or raise."""
-        answer = await self._http.post("/v1/events", repeatable(event), repeatable=True)
-        return msgspec.convert(answer["results"][0], Receipt)
+        return (await self._call(PUBLISH, body=repeatable(event))).results[0]
 
     @call
     async def publish_many(self, events: Iterable[Publishable]) -> list[Receipt]:

@@ -5,51 +5,49 @@ from collections.abc import AsyncGenerator, Mapping
 from pathlib import Path
 from typing import Any
 
-from factbus.client.calling import Api
-from factbus.client.http import PAGE_SIZE
+from factbus.api.events import LIST, EventList
+from factbus.api.queries import MAX_LIMIT
+from factbus.client.calling import POLL_SECONDS, Api
 from factbus.client.modes import Mode, stream
 from factbus.client.sending import log
 from factbus.errors import InvalidError, UnavailableError
 
-WAIT_SECONDS = 25
 LONGEST_PAUSE_SECONDS = 5
 
 
 class Reader(Api[Mode]):
     @stream
     async def read(
-        self, from_seq: int | None, limit: int | None, filters: Mapping[str, object]
+        self, from_seq: int | None, limit: int | None, filters: Mapping[str, Any]
     ) -> AsyncGenerator[dict[str, Any], None]:
         while limit is None or limit > 0:
-            size = min(limit or PAGE_SIZE, PAGE_SIZE)
-            page = await self._http.get("/v1/events", from_seq=from_seq, limit=size, **filters)
-            for item in page["items"]:
+            size = min(limit or MAX_LIMIT, MAX_LIMIT)
+            page = await self._call(LIST, from_seq=from_seq, limit=size, **filters)
+            for item in page.items:
                 yield item
-            if not page["has_more"]:
+            if not page.has_more:
                 return
-            from_seq = page["next_seq"]
-            limit = None if limit is None else limit - len(page["items"])
+            from_seq = page.next_seq
+            limit = None if limit is None else limit - len(page.items)
 
     @stream
     async def follow(
-        self, from_seq: int, cursor: str | os.PathLike[str] | None, filters: Mapping[str, object]
+        self, from_seq: int, cursor: str | os.PathLike[str] | None, filters: Mapping[str, Any]
     ) -> AsyncGenerator[dict[str, Any], None]:
         position = _CursorFile(cursor, from_seq)
         while True:
             page = await self._next_page(position.next_seq, filters)
-            for item in page["items"]:
+            for item in page.items:
                 yield item
                 position.move(item["Seq"] + 1)
-            position.move(page["next_seq"])
+            position.move(page.next_seq)
 
-    async def _next_page(self, from_seq: int, filters: Mapping[str, object]) -> Any:
+    async def _next_page(self, from_seq: int, filters: Mapping[str, Any]) -> EventList:
         """An outage is waited out. A refusal, such as of a revoked token, is raised."""
         pause = 0.0
         while True:
             try:
-                return await self._http.get(
-                    "/v1/events", from_seq=from_seq, limit=PAGE_SIZE, wait=WAIT_SECONDS, **filters
-                )
+                return await self._call(LIST, from_seq=from_seq, limit=MAX_LIMIT, wait=POLL_SECONDS, **filters)
             except UnavailableError as error:
                 if not pause:
                     log.warning("%s Still trying.", error.message)

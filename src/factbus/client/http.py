@@ -10,11 +10,12 @@ from urllib.parse import quote
 import httpx
 import msgspec
 
+from factbus.api.queries import MAX_LIMIT
 from factbus.client.connection import BlockingConnection, Connection, Target
 from factbus.client.modes import Dual, Mode, Sync, call, stream
 from factbus.errors import HTTP_STATUSES, FactbusError, InvalidError, RateLimitedError, UnavailableError
 
-PAGE_SIZE = 1000
+PAGE_SIZE = MAX_LIMIT
 _FAMILIES = {status: family for family, status in HTTP_STATUSES.items()} | {
     502: UnavailableError,
     504: UnavailableError,

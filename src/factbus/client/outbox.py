@@ -11,10 +11,11 @@ from typing import Any
 
 import msgspec
 
+from factbus.api.events import Problem
 from factbus.client.clients import Client
 from factbus.client.http import Http
 from factbus.client.modes import Async, finish
-from factbus.client.sending import Problem, forward, log
+from factbus.client.sending import forward, log
 from factbus.client.spool import Backlogged, Refused
 from factbus.client.wire import Publishable, stamped
 from factbus.errors import InvalidError, UnavailableError

@@ -2,10 +2,13 @@
 
 import logging
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from typing import Literal, Protocol
+from typing import Protocol
 
 import msgspec
 
+from factbus.api.events import PUBLISH, Published
+from factbus.api.events import Problem as Problem
+from factbus.api.events import Receipt as Receipt
 from factbus.client.http import Http
 from factbus.client.modes import Async
 from factbus.errors import ConflictError, InvalidError, TooLargeError
@@ -14,24 +17,6 @@ BATCH_EVENTS = 500
 BATCH_BYTES = 4 * 2**20
 
 log = logging.getLogger("factbus")
-
-
-class Problem(msgspec.Struct, frozen=True, omit_defaults=True):
-    """Why an event was refused."""
-
-    code: str
-    message: str
-    field: str | None = None
-    hint: str | None = None
-
-
-class Receipt(msgspec.Struct, frozen=True, omit_defaults=True):
-    """What became of one event. A duplicate has the `seq` of the first."""
-
-    status: Literal["accepted", "duplicate", "quarantined", "rejected"]
-    id: str | None = None
-    seq: int | None = None
-    error: Problem | None = None
 
 
 async def send(http: Http[Async], events: Iterable[bytes]) -> list[Receipt]:
@@ -54,7 +39,7 @@ def _batches(events: Iterable[bytes]) -> Iterator[list[bytes]]:
 
 async def _send_batch(http: Http[Async], batch: Sequence[bytes]) -> list[Receipt]:
     try:
-        answer = await http.post("/v1/events", b"[%b]" % b",".join(batch), repeatable=True)
+        answer = await http.post(PUBLISH.path, b"[%b]" % b",".join(batch), repeatable=True)
     except (InvalidError, ConflictError, TooLargeError) as error:
         if error.code == "unexpected_answer" and not isinstance(error, TooLargeError):
             raise
@@ -63,7 +48,7 @@ async def _send_batch(http: Http[Async], batch: Sequence[bytes]) -> list[Receipt
         # One event can spoil a whole request, by its size for instance. Halving finds it and spares the rest.
         half = len(batch) // 2
         return await _send_batch(http, batch[:half]) + await _send_batch(http, batch[half:])
-    return msgspec.convert(answer["results"], list[Receipt])
+    return msgspec.convert(answer, Published).results
 
 
 class EventBacklog(Protocol):

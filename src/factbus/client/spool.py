@@ -17,10 +17,11 @@ from weakref import WeakSet
 import msgspec
 import platformdirs
 
+from factbus.api.events import Problem
 from factbus.client.http import Http
 from factbus.client.modes import Async
 from factbus.client.off_main import off_main_thread
-from factbus.client.sending import BATCH_EVENTS, Problem
+from factbus.client.sending import BATCH_EVENTS
 from factbus.errors import FactbusError
 
 FORMAT_VERSION = 1

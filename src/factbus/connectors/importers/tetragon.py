@@ -1,4 +1,4 @@
-"""Tetragon: the files, addresses and programs that a workload touched, as the kernel saw. Arguments are not recorded."""
+"""Tetragon: the files, addresses and programs that a workload touched. Arguments are not recorded."""
 
 import posixpath
 import re

@@ -12,8 +12,8 @@ from datetime import datetime, timedelta
 import sqlalchemy as sa
 from msgspec.structs import asdict
 
+from factbus.access.policies import enabled_specs
 from factbus.access.principal import Principal
-from factbus.access.tables import policies
 from factbus.api.queries import Page
 from factbus.errors import ConflictError, ForbiddenError
 from factbus.events.field_rules import run_id_spellings, stored_name, stored_run_id
@@ -219,8 +219,7 @@ def consume_approval(change: Change, principal: Principal, id: str, use: api.App
 
 
 def _policy_specs(tx: Transaction, tenant: Tenant) -> dict[str, PolicySpec]:
-    enabled = sa.select(policies).filter_by(tenant_id=tenant.id, kind="approval", enabled=True)
-    return {row.id: read_spec(row.spec) for row in tx.rows(enabled.order_by(policies.c.id))}
+    return {id: read_spec(spec) for id, spec in enabled_specs(tx, tenant, "approval").items()}
 
 
 def _terms_for(

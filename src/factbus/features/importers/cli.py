@@ -12,10 +12,11 @@ import msgspec
 from cyclopts import Parameter
 
 from factbus.cli import UsageError
-from factbus.cli.operator import connect, operator_target
+from factbus.cli.operator import operator_target
 from factbus.cli.options import Json, new_app
 from factbus.cli.output import note, print_json, progress, say
 from factbus.cli.text import counted
+from factbus.cli.views import view_items
 from factbus.client.connection import BlockingConnection
 from factbus.client.http import Http
 from factbus.client.modes import Async, finish
@@ -25,6 +26,7 @@ from factbus.connectors.importers.follow import Follower
 from factbus.connectors.importers.importer import Importer, Options
 from factbus.connectors.importers.run import ImportProblem, ImportRun, Tally, known_importers, load_importer
 from factbus.errors import InvalidError, NotFoundError, UnavailableError
+from factbus.features.access_map.api import LIST_GRANT_SETS
 
 POLL_SECONDS = 0.5
 MAX_ALIKE_SHOWN = 10
@@ -73,7 +75,7 @@ def import_(
         server=server,
         origin=origin,
         settings=_settings(settings or []),
-        grant_revisions=_grant_revisions() if kind == "grants" else {},
+        grant_revisions={each.name: each.revision for each in view_items(LIST_GRANT_SETS)} if kind == "grants" else {},
     )
     try:
         importer(STDIN, options).framer()
@@ -128,10 +130,6 @@ def _settings(pairs: list[str]) -> dict[str, str]:
     if not all("=" in pair for pair in pairs):
         raise UsageError("--set takes NAME=VALUE.")
     return dict(pair.split("=", 1) for pair in pairs)
-
-
-def _grant_revisions() -> dict[str, str]:
-    return {each["name"]: each["revision"] for each in connect().items("/v1/m/accessgraph/grant-sets")}
 
 
 def _publish(http: Http[Async], batch: list[bytes], give_up: threading.Event) -> list[dict[str, Any]]:

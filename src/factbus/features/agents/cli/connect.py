@@ -9,9 +9,10 @@ from typing import Annotated, Any, Literal
 from urllib.parse import urlsplit
 
 from cyclopts import Parameter
+from msgspec.structs import asdict
 
 from factbus.cli import UsageError
-from factbus.cli.operator import connect, operator_target
+from factbus.cli.operator import call, connect, operator_target
 from factbus.cli.options import Csv, Json, Label, labels, new_app
 from factbus.cli.output import note, print_json, say, show_table
 from factbus.connectors.coding_agents import CLAUDE_CODE, CODEX, CODING_AGENTS, GEMINI, CodingAgent
@@ -27,6 +28,7 @@ from factbus.features.agents.settings import (
     this_program,
 )
 from factbus.features.agents.setup_checks import check_setup
+from factbus.features.tokens import api as tokens
 
 app = new_app("connect")
 
@@ -102,9 +104,9 @@ def otel(
     if destination.ca_file:
         env["OTEL_EXPORTER_OTLP_CERTIFICATE"] = destination.ca_file
     if json:
-        print_json({**token, "env": env})
+        print_json({**asdict(token), "env": env})
         return
-    note(f"Made the producer token {token['name']}, which is shown only once. Set these where the agent runs:")
+    note(f"Made the producer token {token.name}, which is shown only once. Set these where the agent runs:")
     for variable, value in env.items():
         say(f"export {variable}={shlex.quote(value)}")
 
@@ -156,9 +158,9 @@ def _connect_agent(
         destination, HookCommand([options.hook_path] if options.hook_path else this_program(), options.gate)
     )
     if options.json:
-        print_json({**token, **settings})
+        print_json({**asdict(token), **settings})
         return
-    note(f"Made the {token['role']} token {token['name']}, which is shown only once.")
+    note(f"Made the {token.role} token {token.name}, which is shown only once.")
     note(where)
     if agent is CODEX:
         print(f"\n{codex_toml(settings)}", end="", flush=True)
@@ -172,12 +174,13 @@ def _connect_agent(
     note(f"Restart the agent. `factbus connect check {agent.name}` says whether the set-up works.")
 
 
-def _new_token(wanted: dict[str, Any], user: str | None, label: Label, url: str | None) -> tuple[Any, Destination]:
+def _new_token(
+    wanted: dict[str, Any], user: str | None, label: Label, url: str | None
+) -> tuple[tokens.IssuedToken, Destination]:
     if url and not (url.startswith(("http://", "https://")) and url.isprintable()):
         raise UsageError("--url starts with http:// or https://.")
     target = operator_target()
     url = (url or target.url).rstrip("/")
     ca_file = str(Path(target.ca_file).resolve()) if target.ca_file and urlsplit(url).scheme == "https" else None
-    given = {"user": user, "labels": labels(label)}
-    token = connect().post("/v1/tokens", wanted | {name: value for name, value in given.items() if value})
-    return token, Destination(url, token["token"], ca_file)
+    token = call(tokens.CREATE, **wanted, user=user or None, labels=labels(label) or None)
+    return token, Destination(url, token.token, ca_file)
