@@ -44,7 +44,9 @@ def _fields(schema, path, document, *, given, within=()):
     if given:
         yield from (f"{path}={choice}" for choice in schema.get("enum", ()) if choice is not None)
     yield path
-    if "enum" not in schema and schema.get("type") in ("string", "integer", "number", "boolean"):
+    if any(isinstance(choice, str) for choice in schema.get("enum", ())):
+        yield f"{path}:string"
+    elif schema.get("type") in ("string", "integer", "number", "boolean"):
         yield f"{path}:{schema['type']}"
     if isinstance(schema.get("items"), dict):
         yield from _fields(schema["items"], f"{path}[]", document, given=given, within=within)
