@@ -12,7 +12,7 @@ from cyclopts import Parameter
 from msgspec.structs import asdict
 
 from factbus.cli import UsageError
-from factbus.cli.operator import call, connect, operator_target
+from factbus.cli.operator import call, items, operator_target
 from factbus.cli.options import Csv, Json, Label, labels, new_app
 from factbus.cli.output import note, print_json, say, show_table
 from factbus.connectors.coding_agents import CLAUDE_CODE, CODEX, CODING_AGENTS, GEMINI, CodingAgent
@@ -28,6 +28,7 @@ from factbus.features.agents.settings import (
     this_program,
 )
 from factbus.features.agents.setup_checks import check_setup
+from factbus.features.telemetry.api import LIST_SKIPPED
 from factbus.features.tokens import api as tokens
 
 app = new_app("connect")
@@ -138,7 +139,7 @@ def check(
 def status(*, json: Json = False, csv: Csv = False) -> None:
     """Count the telemetry that was refused or did not become events, by reason."""
     show_table(
-        connect().items("/v1/m/telemetry/skipped"),
+        items(LIST_SKIPPED),
         {"Reason": "reason", "Count": "count", "Last seen": "last_seen", "Meaning": "description"},
         json=json,
         csv=csv,
