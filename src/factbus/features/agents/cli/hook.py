@@ -5,8 +5,11 @@ prints nothing on standard output, which the agent reads.
 """
 
 # ruff: noqa: E402
+import gc
 import sys
 
+# What imports create is never garbage. Searching it for some, now and again at exit, would be a sixth of the run.
+gc.disable()
 # Where click and rich are installed, httpx loads its own command line too, which is a fifth of this program's run.
 sys.modules.setdefault("httpx._main", None)  # type: ignore[arg-type]
 
@@ -35,6 +38,9 @@ from factbus.events.event import Event
 from factbus.features.agents import gemini_calls
 from factbus.ids import new_id
 from factbus.text import decode_text
+
+gc.freeze()
+gc.enable()
 
 DENY = 2
 SEND_SECONDS = 1.5
