@@ -2,15 +2,15 @@
 
 import pytest
 
-from factbus.features.webhooks import capture, status, worker
+from factbus.features.webhooks import queue, status
 from tests.features.webhooks.conftest import EVENTING
 from tests.support.facts import an_event
 
 
 @pytest.fixture(autouse=True)
 def most_of_a_backlog_stays_in_the_log(monkeypatch):
-    monkeypatch.setattr(worker, "WINDOW", 4)
-    monkeypatch.setattr(capture, "PAGE", 2)
+    monkeypatch.setattr(queue, "WINDOW", 4)
+    monkeypatch.setattr(queue, "PAGE", 2)
 
 
 async def every_page(caller, **query):

@@ -2,7 +2,7 @@
 
 import pytest
 
-from factbus.features.webhooks.capture import Feed
+from factbus.features.webhooks.queue import LogFeed
 from factbus.features.webhooks.subscription_store import read_progress
 from tests.features.webhooks.conftest import EVENTING
 from tests.support.facts import an_event
@@ -42,13 +42,13 @@ async def test_subscriptions_that_match_nothing_neither_read_nor_write(server, s
     await busy.reaches(delivered=1)
 
     before = {hook.id: await server.services.store.read(lambda tx, id=hook.id: read_progress(tx, id)) for hook in idle}
-    capture, pages = Feed.capture, []
+    capture, pages = LogFeed.capture, []
 
     def counting(feed, filter, first, last):
         pages.append((filter.event_types, filter.sources))
         return capture(feed, filter, first, last)
 
-    monkeypatch.setattr(Feed, "capture", counting)
+    monkeypatch.setattr(LogFeed, "capture", counting)
     for _ in range(10):
         await server.owner.publish(an_event())
     await busy.reaches(delivered=11)

@@ -4,7 +4,7 @@ import pytest
 import standardwebhooks
 
 from factbus.events.signatures import verify_webhook_batch
-from factbus.features.webhooks.health import MAX_FINDINGS_AN_HOUR, EndpointHealth
+from factbus.features.webhooks.retry import MAX_FINDINGS_AN_HOUR, EndpointHealth
 from tests.support.facts import an_event, eventually
 
 

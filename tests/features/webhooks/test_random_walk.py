@@ -9,7 +9,7 @@ from collections import Counter
 
 import pytest
 
-from factbus.features.webhooks import backlog, books, capture, worker
+from factbus.features.webhooks import progress, queue
 from tests.features.webhooks.conftest import EVENTING
 from tests.support.facts import an_event, eventually
 
@@ -20,10 +20,9 @@ SOURCES = ["a", "b"]
 @pytest.fixture(autouse=True)
 def small_windows(monkeypatch):
     """A few dozen events then cross every boundary between the log, memory and rows."""
-    monkeypatch.setattr(backlog, "WINDOW", 8)
-    monkeypatch.setattr(worker, "WINDOW", 8)
-    monkeypatch.setattr(capture, "PAGE", 3)
-    monkeypatch.setattr(worker, "SAVE_EVERY_SECONDS", 0.002)
+    monkeypatch.setattr(queue, "WINDOW", 8)
+    monkeypatch.setattr(queue, "PAGE", 3)
+    monkeypatch.setattr(progress, "SAVE_EVERY_SECONDS", 0.002)
 
 
 class Walk:
@@ -108,7 +107,7 @@ class Walk:
 
         self.has_crashed = True
         with pytest.MonkeyPatch.context() as patch:
-            patch.setattr(books.Books, "_write", lose_everything)
+            patch.setattr(progress.ProgressWriter, "_write", lose_everything)
             await self.publish()
             await self.server.stop()
         await self.server.restart()
@@ -120,7 +119,7 @@ class Walk:
 
 
 @pytest.mark.parametrize("seed", range(1, 1 + int(os.environ.get("FACTBUS_WALKS", "2"))))
-async def test_everything_owed_arrives_once_and_the_books_agree(server, subscribe, receiver, clock, seed):
+async def test_everything_owed_arrives_once_and_the_totals_agree(server, subscribe, receiver, clock, seed):
     hook = await subscribe(
         event_types=TYPES,
         match_sources=SOURCES,

@@ -9,6 +9,7 @@ from time import time
 import pytest
 
 from factbus.access.addresses import AddressGuard, parse_url
+from factbus.access.egress import Egress
 from factbus.features.webhooks.sender import ConnectionPool, WebhookDialler
 from tests.support.receiver import answer, endless, hang, reset
 
@@ -28,7 +29,7 @@ class Names:
 
 @pytest.fixture
 async def sender(authority):
-    sender = WebhookDialler(AddressGuard([ip_network("127.0.0.1/32")], Names()), ca_file=authority.file)
+    sender = WebhookDialler(Egress(AddressGuard([ip_network("127.0.0.1/32")], Names()), ca_file=authority.file))
     yield sender
     sender.close()
 
@@ -74,7 +75,7 @@ async def test_one_deadline_covers_a_dripping_body_and_a_silent_receiver(sender,
 
 
 async def test_the_deadline_covers_the_name_lookup_too(sender):
-    sender.guard.resolver = lambda host: asyncio.Event().wait()
+    sender.egress.guard.resolver = lambda host: asyncio.Event().wait()
     assert (await post(sender, "http://hooks.test/", timeout=0.05)).status == "timeout"
 
 
@@ -90,7 +91,7 @@ async def test_retry_after_is_read_in_both_forms(sender, receiver):
 async def test_network_faults_each_have_a_reason_and_are_worth_retrying(sender, receiver, start_receiver, authority):
     misnamed = await start_receiver(tls=authority.serving("other.test"))
     receiver.answers(reset)
-    sender.guard.resolver.answers = [[]]
+    sender.egress.guard.resolver.answers = [[]]
     with socket.socket() as closed:
         closed.bind(("127.0.0.1", 0))
         urls = ["http://hooks.test/", f"http://127.0.0.1:{closed.getsockname()[1]}/", receiver.url, misnamed.url]
@@ -104,9 +105,9 @@ async def test_the_ca_file_adds_to_the_systems_roots(sender, start_receiver, aut
     named = await start_receiver(tls=authority.serving("hooks.test"))
     url = f"https://hooks.test:{named.port}/"
     assert (await post(sender, url)).delivered
-    assert len(sender.tls.get_ca_certs()) > 10
+    assert len(sender.egress.tls.get_ca_certs()) > 10
 
-    trusting_nobody = WebhookDialler(sender.guard)
+    trusting_nobody = WebhookDialler(Egress(sender.egress.guard))
     assert "certificate" in (await post(trusting_nobody, url)).reason
     trusting_nobody.close()
 
@@ -124,13 +125,13 @@ async def test_a_forbidden_address_is_never_dialled(sender, forbidden, host):
 
 
 async def test_a_name_that_is_rebound_after_its_check_is_refused(sender, forbidden):
-    sender.guard.resolver.answers = [["127.0.0.1"], ["127.0.0.2"]]
-    target = await sender.guard.check(f"http://hooks.test:{forbidden.port}/")
+    sender.egress.guard.resolver.answers = [["127.0.0.1"], ["127.0.0.2"]]
+    target = await sender.egress.guard.check(f"http://hooks.test:{forbidden.port}/")
     assert (await post(sender, target.url)).status == "address_refused"
 
 
 async def test_there_is_no_falling_back_to_a_forbidden_address(sender, start_receiver):
-    sender.guard.resolver.answers = [["127.0.0.1", "127.0.0.2"]]
+    sender.egress.guard.resolver.answers = [["127.0.0.1", "127.0.0.2"]]
     with socket.socket() as closed:
         closed.bind(("127.0.0.1", 0))
         forbidden = await start_receiver(host="127.0.0.2", port=closed.getsockname()[1])
@@ -189,8 +190,8 @@ async def test_a_kept_connection_still_has_a_deadline(sender, receiver):
 
 
 async def test_the_next_permitted_address_is_tried_when_one_is_dead(sender, receiver):
-    sender.guard.allowed = (ip_network("127.0.0.1/32"), ip_network("127.0.0.3/32"))
-    sender.guard.resolver.answers = [["127.0.0.3", "127.0.0.1"]]
+    sender.egress.guard.allowed = (ip_network("127.0.0.1/32"), ip_network("127.0.0.3/32"))
+    sender.egress.guard.resolver.answers = [["127.0.0.3", "127.0.0.1"]]
     assert (await post(sender, f"http://hooks.test:{receiver.port}?to=me")).delivered
     assert (receiver.requests[0].path, receiver.requests[0].headers["host"]) == (
         "/?to=me",
@@ -212,7 +213,9 @@ async def test_tls_goes_through_a_proxy_in_a_tunnel_that_is_kept(sender, start_r
         await asyncio.gather(pipe(reader, far_writer), pipe(far_reader, writer))
 
     proxy.answers(tunnel)
-    proxied = WebhookDialler(sender.guard, ca_file=authority.file, proxy=f"http://ops:p%40ss@127.0.0.1:{proxy.port}")
+    proxied = WebhookDialler(
+        Egress(sender.egress.guard, ca_file=authority.file, proxy=f"http://ops:p%40ss@127.0.0.1:{proxy.port}")
+    )
     channel = ConnectionPool(proxied, parse_url("https://hooks.test/in"))
     assert [(await channel.post(b"{}", [], 10)).http_status for _ in range(2)] == [200, 200]
     assert [request.headers["proxy-authorization"] for request in proxy.requests] == ["Basic b3BzOnBAc3M="]
@@ -228,7 +231,7 @@ async def test_only_a_configured_proxy_is_used(sender, receiver, start_receiver,
     assert (len(receiver.requests), proxy.connections) == (1, 0)
 
     monkeypatch.setenv("no_proxy", "*")
-    proxied = WebhookDialler(sender.guard, proxy=f"http://127.0.0.1:{proxy.port}")
+    proxied = WebhookDialler(Egress(sender.egress.guard, proxy=f"http://127.0.0.1:{proxy.port}"))
     proxy.answers(200, 403)
     assert (await post(proxied, receiver.url)).delivered
     assert (await post(proxied, "https://hooks.test/")).reason == "The proxy answered 403."

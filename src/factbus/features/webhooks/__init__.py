@@ -1,1 +1,1 @@
-"""Signed webhooks: subscriptions, their deliveries, and the workers that send them."""
+"""Signed webhooks: subscriptions, their deliveries, and the dispatchers that send them."""

@@ -1,4 +1,4 @@
-"""One connection to a receiver, which is asked one thing at a time and of whose answers only the head is believed."""
+"""An HTTP/1.1 connection that reads a response's status and headers, and discards its body."""
 
 import asyncio
 import math
@@ -12,7 +12,7 @@ IDLE_SECONDS = 30
 
 
 class ReceiverConnection(asyncio.Protocol):
-    """A short body is read so that the connection can be used again. A long or slow one is hung up on."""
+    """A short body is read so that the connection can be used again. A long or slow one closes it."""
 
     transport: asyncio.Transport
 
@@ -28,8 +28,8 @@ class ReceiverConnection(asyncio.Protocol):
         self._deadline = self._alarm_at = math.inf
         self._alarm: asyncio.TimerHandle | None = None
 
-    def ask(self, request: bytes, deadline: float) -> Awaitable[int]:
-        """The answer's status, whatever becomes of the rest. Without one, TimeoutError or ConnectionResetError."""
+    def request(self, request: bytes, deadline: float) -> Awaitable[int]:
+        """The status, even if the rest of the response fails. Without one, TimeoutError or ConnectionResetError."""
         self._answer = self._loop.create_future()
         self._status, self._bytes_read, self.retry_after = 0, 0, b""
         self._is_tunnelling = request.startswith(b"CONNECT")
@@ -46,7 +46,7 @@ class ReceiverConnection(asyncio.Protocol):
         self._finish(reason())
 
     def hand_over(self) -> None:
-        """Stop looking after the socket, as when TLS has taken it over."""
+        """Stop managing the socket, as when TLS has taken it over."""
         self.is_open = False
         self._open_connections.discard(self)
         if self._alarm:

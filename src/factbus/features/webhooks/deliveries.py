@@ -16,7 +16,6 @@ from factbus.errors import ConflictError, InvalidError, NotFoundError
 from factbus.features.webhooks import api
 from factbus.features.webhooks import delivery_store as store
 from factbus.features.webhooks.api import DeliveryDetail, DeliveryReport, DeliveryStatus
-from factbus.features.webhooks.capture import deliveries_in
 from factbus.features.webhooks.delivery import (
     NEXT_STATES,
     WAITING,
@@ -25,6 +24,7 @@ from factbus.features.webhooks.delivery import (
     delivery_id,
     parse_delivery_id,
 )
+from factbus.features.webhooks.queue import deliveries_in
 from factbus.features.webhooks.status import LogRange, uncaptured_ranges
 from factbus.features.webhooks.subscription_store import (
     StoredSubscription,

@@ -1,14 +1,24 @@
 """A delivery: one event on its way to one subscription, and what may become of it."""
 
 import re
+from datetime import datetime
 from typing import NamedTuple
 
+import msgspec
 from msgspec import Struct
+from msgspec.structs import replace
 
-from factbus.events.record import Record
+from factbus.events.payloads import AuditRecord
+from factbus.events.record import NO_PREVIOUS_HASH, Draft, Record, Source, seal
 from factbus.features.webhooks.api import AttemptReport, DeliveryStatus
+from factbus.features.webhooks.filters import AUDIT_TYPE
+from factbus.ids import derived_id, new_id
+from factbus.proofs.notes import Signer
+from factbus.proofs.statement import sign_statement
 from factbus.store.columns import from_micros
 
+OWN_SOURCE = "factbus.eventing"
+TEST_TYPE = "eventing.test"
 KEPT_ATTEMPTS = 50
 LIVE = 0  # in place of a replay's number
 
@@ -82,6 +92,11 @@ class QueuedDelivery(Struct, gc=False):
     record: Record | None = None
     redactions: int = 0  # the ledger's count of them when `record` was read
 
+    @property
+    def retry_group(self) -> tuple[int, int]:
+        """Equal for deliveries that are all untried, or that failed together."""
+        return self.failures, self.due_micros if self.history else 0
+
     def move(self, status: DeliveryStatus) -> None:
         assert status in NEXT_STATES[self.status]
         self.status = status
@@ -95,3 +110,28 @@ class QueuedDelivery(Struct, gc=False):
         """End it without a request."""
         self.move(status)
         self.last_status, self.reason = last_status, reason
+
+
+def audit_event_id(record: Record) -> str:
+    return derived_id(record.header.observed_at, record.hash)
+
+
+def audit_record(record: Record, signer: Signer) -> Record:
+    """A record's `audit.recorded`, which is delivered but never stored. It needs only the header, so it outlives the payload."""
+    header = record.header
+    payload = AuditRecord(
+        event_id=header.event_id,
+        seq=header.sequence,
+        occurred_at=header.event_time,
+        source=record.source,
+        payload=sign_statement(record.header_bytes, signer),
+    )
+    wrapper = replace(header, event_id=audit_event_id(record), event_type=AUDIT_TYPE)
+    return replace(record, header=wrapper, payload=msgspec.json.encode(payload))
+
+
+def test_record(tenant: str, subscription_id: str, now: datetime) -> Record:
+    """An `eventing.test`, as a record so that every format can write it. No stored record has its position, 0."""
+    payload = msgspec.json.encode({"SubscriptionID": subscription_id})
+    draft = Draft(id=new_id(), type=TEST_TYPE, source=Source(OWN_SOURCE), time=now, payload=payload, fingerprint=b"")
+    return seal(draft, tenant=tenant, seq=0, previous_hash=NO_PREVIOUS_HASH, salt=b"", now=now)

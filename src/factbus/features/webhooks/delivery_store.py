@@ -1,4 +1,4 @@
-"""Delivery rows: written and settled in batches by a worker, and put back in the queue by an operator."""
+"""Delivery rows: written and settled in batches by a dispatcher, and put back in the queue by an operator."""
 
 from collections import Counter
 from collections.abc import Collection, Sequence
@@ -10,7 +10,7 @@ import sqlalchemy as sa
 from factbus.errors import ConflictError
 from factbus.features.webhooks.api import DeliveryStatus
 from factbus.features.webhooks.delivery import LIVE, WAITING, DeliveryKey, QueuedDelivery
-from factbus.features.webhooks.health import EndpointHealth
+from factbus.features.webhooks.retry import EndpointHealth
 from factbus.features.webhooks.subscription_store import read_progress
 from factbus.features.webhooks.tables import SCHEDULED, UNDELIVERED, deliveries, progress, replays
 from factbus.store.columns import from_micros, to_micros
@@ -32,7 +32,7 @@ _encode = msgspec.json.Encoder().encode
 
 
 class ProgressSave(NamedTuple):
-    """What a worker has done since its last save. `cursors` are by replay number, and include `LIVE`."""
+    """What a dispatcher has done since its last save. `cursors` are by replay number, and include `LIVE`."""
 
     number: int
     rows: list[tuple[Any, ...]]
@@ -65,7 +65,7 @@ def write_save(tx: Transaction, id: str, save: ProgressSave) -> bool:
     if before.saves == save.number:
         return False
     if before.saves != save.number - 1:
-        raise ConflictError("Another worker has saved this subscription's progress.")
+        raise ConflictError("Another server has saved this subscription's progress.")
     totals = {name: getattr(before, name) + save.totals[name] for name in TOTAL_OF.values()}
     tx.execute(
         _UPDATE_PROGRESS,

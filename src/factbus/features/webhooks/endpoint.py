@@ -10,16 +10,16 @@ from factbus.events.record import Record
 from factbus.events.signatures import Signer
 from factbus.features.webhooks.api import SubscriptionOptions
 from factbus.features.webhooks.formats import format_named
-from factbus.features.webhooks.outcomes import AttemptOutcome
+from factbus.features.webhooks.retry import AttemptOutcome
 from factbus.features.webhooks.sender import ConnectionPool, WebhookDialler
 from factbus.features.webhooks.subscription_store import StoredSubscription
 
 
 class WebhookEndpoint:
-    def __init__(self, sender: WebhookDialler, subscription: StoredSubscription, *, public_url: str) -> None:
+    def __init__(self, dialler: WebhookDialler, subscription: StoredSubscription, *, public_url: str) -> None:
         options, credentials = subscription.options, subscription.credentials
         self._options = options
-        self._channel = ConnectionPool(sender, parse_url(credentials.endpoint))
+        self._pool = ConnectionPool(dialler, parse_url(credentials.endpoint))
         self._signer = Signer(credentials.secret)
         self._format = format = format_named(options.format, public_url=public_url)
         self._headers = [f"Content-Type: {format.batch_content_type if options.batch_size else format.content_type}"]
@@ -43,7 +43,7 @@ class WebhookEndpoint:
             ]
         # The wall clock rather than ours, because the receiver compares it with its own.
         headers += map(": ".join, self._signer.headers(body, message_id, int(time.time())).items())
-        return self._channel.post(body, headers, self._options.timeout_seconds)
+        return self._pool.post(body, headers, self._options.timeout_seconds)
 
 
 def _authorization(options: SubscriptionOptions, value: str) -> str:

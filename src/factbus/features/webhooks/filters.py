@@ -1,4 +1,4 @@
-"""Which records a subscription captures. An event is judged by the filter in force when it was committed."""
+"""Which records a subscription captures. An event is matched by the filter in force when it was committed."""
 
 from collections.abc import Collection, Iterator, Sequence
 from difflib import get_close_matches
@@ -35,12 +35,12 @@ class SubscriptionFilter(Struct, frozen=True):
         return replace(self, event_types=(type,) if self._wants(type) and not type.endswith("*") else ())
 
     def left_out(self) -> list[str]:
-        """The types that are asked for and will not arrive, for want of a permission."""
+        """The types that are asked for and will not arrive, because the role lacks a permission."""
         asked = {name for name in self.event_types if not name.endswith("*")} | set(filter(self._covers, _STORED_TYPES))
         return sorted(name for name in asked if read_permission(name) not in self.permissions)
 
     def selections(self) -> list[Selection]:
-        """The same judgement for the database to make: one selection for each kind of copy."""
+        """The same filter for the database to apply: one selection for each kind of copy."""
         types = [name for name in _STORED_TYPES if self._covers(name) and read_permission(name) in self.permissions]
         for name in self.event_types:
             if name != AUDIT_TYPE and (not name.endswith("*") or self._is_readable_custom(name)):
@@ -63,7 +63,7 @@ class SubscriptionFilter(Struct, frozen=True):
 def filter_ranges(
     filters: Sequence[SubscriptionFilter], first: int, last: int
 ) -> Iterator[tuple[SubscriptionFilter, int, int]]:
-    """That part of the log, cut where the filter changed: each filter with the first and last record it judges."""
+    """That part of the log, cut where the filter changed: each filter with the first and last record that it covers."""
     ends = [following.from_seq - 1 for following in filters[1:]] + [last]
     for filter, end in zip(filters, ends, strict=True):
         if (start := max(first, filter.from_seq)) <= min(end, last):

@@ -8,17 +8,16 @@ from contextlib import suppress
 from email.utils import parsedate_to_datetime
 from functools import cached_property, partial
 from math import ceil
-from pathlib import Path
 from urllib.parse import unquote, urlsplit
 
-from factbus.access.addresses import AddressGuard, AddressRefusedError, Target, UnresolvedError
-from factbus.access.trust import trusting
+from factbus.access.addresses import AddressRefusedError, Target, UnresolvedError
+from factbus.access.egress import Egress
 from factbus.features.webhooks.connection import ReceiverConnection
-from factbus.features.webhooks.outcomes import AttemptOutcome
+from factbus.features.webhooks.retry import AttemptOutcome
 
 CONNECTION_LIFETIME_SECONDS = 300  # after which the name is looked up again, in case the endpoint has moved
 
-# Our own words, the first that fit, because an error's may quote what the receiver sent.
+# The first that fits is used. An error's own message is not, because it may quote what the receiver sent.
 _REASONS: dict[type[OSError], str] = {
     ssl.SSLCertVerificationError: "The certificate is not trusted, has expired or names another host.",
     ssl.SSLError: "The TLS handshake failed.",
@@ -34,15 +33,10 @@ class _TunnelRefusedError(Exception):
 class WebhookDialler:
     """Opens connections. There is no limit on how many: endpoints that hang would use it up and starve the rest."""
 
-    def __init__(self, guard: AddressGuard, *, ca_file: Path | None = None, proxy: str | None = None) -> None:
-        self.guard = guard
-        self.proxy = urlsplit(proxy) if proxy else None
-        self._ca_file = ca_file
+    def __init__(self, egress: Egress) -> None:
+        self.egress = egress
+        self.proxy = urlsplit(egress.proxy) if egress.proxy else None
         self._open: set[ReceiverConnection] = set()
-
-    @cached_property
-    def tls(self) -> ssl.SSLContext:
-        return trusting(self._ca_file)
 
     @cached_property
     def proxy_login(self) -> str:
@@ -54,10 +48,11 @@ class WebhookDialler:
 
     async def connect(self, target: Target, deadline: float) -> ReceiverConnection:
         async with asyncio.timeout_at(deadline):
-            # The proxy resolves a name, and may be the only one that can.
-            addresses = [] if self.proxy and target.tls and not target.is_address else await self.guard.resolve(target)
             if not self.proxy:
+                addresses = await self.egress.hosts_to_dial(target)
                 return await self._dial(addresses, target.port, target.host if target.tls else None, deadline)
+            if target.is_address or not target.tls:  # an HTTPS name is left to the proxy to resolve and to guard
+                await self.egress.guard.resolve(target)
             host, tls = self.proxy.hostname or "", self.proxy.scheme == "https"
             proxied = await self._dial([host], self.proxy.port or (443 if tls else 80), host if tls else None, deadline)
             return await self._tunnel(proxied, target, deadline) if target.tls else proxied
@@ -68,7 +63,7 @@ class WebhookDialler:
 
     async def _dial(self, addresses: list[str], port: int, tls_name: str | None, deadline: float) -> ReceiverConnection:
         """Each address gets an equal share of the time that is left, so that a dead one does not use it all."""
-        loop, tls = asyncio.get_running_loop(), self.tls if tls_name else None
+        loop, tls = asyncio.get_running_loop(), self.egress.tls if tls_name else None
 
         async def dial(address: str) -> ReceiverConnection:
             opening = partial(ReceiverConnection, self._open)
@@ -85,10 +80,10 @@ class WebhookDialler:
         inner = ReceiverConnection(self._open)
         try:
             request = f"CONNECT {place} HTTP/1.1\r\nHost: {place}\r\n{self.proxy_login}\r\n"
-            if (status := await proxied.ask(request.encode(), deadline)) >= 300:
+            if (status := await proxied.request(request.encode(), deadline)) >= 300:
                 raise _TunnelRefusedError(f"The proxy answered {status}.")
             loop = asyncio.get_running_loop()
-            secured = await loop.start_tls(proxied.transport, inner, self.tls, server_hostname=target.host)
+            secured = await loop.start_tls(proxied.transport, inner, self.egress.tls, server_hostname=target.host)
         except BaseException:
             proxied.close()
             raise
@@ -98,14 +93,14 @@ class WebhookDialler:
 
 
 class ConnectionPool:
-    """The way to one endpoint. It keeps its connections, because opening one costs far more than a request."""
+    """The connections to one endpoint. They are kept, because opening one costs far more than a request."""
 
-    def __init__(self, sender: WebhookDialler, target: Target) -> None:
-        self._sender = sender
+    def __init__(self, dialler: WebhookDialler, target: Target) -> None:
+        self._dialler = dialler
         self._target = target
         self._idle: list[tuple[ReceiverConnection, float]] = []
         path = target.path if target.path.startswith("/") else f"/{target.path}"
-        place, login = (target.origin + path, sender.proxy_login) if sender.proxy and not target.tls else (path, "")
+        place, login = (target.origin + path, dialler.proxy_login) if dialler.proxy and not target.tls else (path, "")
         host = target.origin.partition("://")[2]
         self._head = f"POST {place} HTTP/1.1\r\nHost: {host}\r\n{login}User-Agent: factbus\r\nAccept: */*"
 
@@ -137,15 +132,15 @@ class ConnectionPool:
                 try:
                     return await self._ask(connection, opened_at, request, deadline)
                 except ConnectionResetError:
-                    break  # A receiver may close an idle connection just as we use it, which is no failure of its.
+                    break  # A receiver may close an idle connection just as we use it, which is not a failure.
             connection.close()
-        return await self._ask(await self._sender.connect(self._target, deadline), now, request, deadline)
+        return await self._ask(await self._dialler.connect(self._target, deadline), now, request, deadline)
 
     async def _ask(
         self, connection: ReceiverConnection, opened_at: float, request: bytes, deadline: float
     ) -> AttemptOutcome:
         try:
-            status = await connection.ask(request, deadline)
+            status = await connection.request(request, deadline)
         except asyncio.CancelledError:
             connection.close()
             raise

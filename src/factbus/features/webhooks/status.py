@@ -1,21 +1,31 @@
-"""What has not arrived, and why. The cost of asking does not grow with a subscription's history."""
+"""What has not arrived and why, as a status and as metrics. The cost does not grow with a subscription's history."""
 
 from collections.abc import Sequence
 from datetime import datetime
+from functools import cache
 from typing import NamedTuple
 
 import sqlalchemy as sa
+from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram
 
 from factbus.features.webhooks.api import SubscriptionState, SubscriptionStatus, WaitingEvent
 from factbus.features.webhooks.delivery import LIVE, WAITING
 from factbus.features.webhooks.delivery_store import with_status
 from factbus.features.webhooks.filters import SubscriptionFilter, filter_ranges
-from factbus.features.webhooks.subscription_store import StoredReplay, StoredSubscription, read_progress, read_replays
-from factbus.features.webhooks.tables import deliveries
+from factbus.features.webhooks.retry import AttemptOutcome
+from factbus.features.webhooks.subscription_store import (
+    StoredReplay,
+    StoredSubscription,
+    decrypt_subscription,
+    read_progress,
+    read_replays,
+)
+from factbus.features.webhooks.tables import deliveries, subscriptions
 from factbus.ledger.queries import count, records_at
-from factbus.ledger.tenants import Tenant
+from factbus.ledger.tenants import Tenant, find_tenant
 from factbus.ledger.tree import read_head
 from factbus.store.columns import from_micros
+from factbus.store.store import Store
 from factbus.store.transaction import Transaction
 
 COUNTED_AHEAD = 200_000
@@ -98,3 +108,44 @@ def _waiting_event(tx: Transaction, tenant: Tenant, seq: int | None) -> WaitingE
 
 def _time(micros: int | None) -> datetime | None:
     return from_micros(micros) if micros else None
+
+
+class WebhookMetrics:
+    def __init__(self, store: Store, registry: CollectorRegistry) -> None:
+        def gauge(name: str, help: str) -> Gauge:
+            return Gauge(f"factbus_webhook_{name}", help, ["tenant", "subscription"], registry=registry)
+
+        requests = Counter(
+            "factbus_webhook_requests", "Requests that this server made.", ["tenant", "outcome"], registry=registry
+        )
+        self._store = store
+        self._requests = cache(requests.labels)
+        self._seconds = Histogram("factbus_webhook_request_seconds", "How long a request took.", registry=registry)
+        self._lag = gauge("lag", "Events that have yet to arrive.")
+        self._lag_seconds = gauge("lag_seconds", "How long the oldest of them has waited.")
+        self._dead = gauge("dead_letters", "Dead letters that nobody has redelivered or discarded.")
+        self._failing = gauge("failing", "1 while the endpoint's last answer was a failure.")
+
+    def count(self, tenant: str, outcome: AttemptOutcome) -> None:
+        self._requests(tenant, f"http_{outcome.http_status // 100}xx" if outcome.http_status else outcome.status).inc()
+        self._seconds.observe(outcome.duration_ms / 1000)
+
+    async def refresh(self) -> None:
+        """The gauges come from the database, so every server reports the same ones."""
+        statuses = await self._store.read(self._read_statuses)
+        for gauge in self._lag, self._lag_seconds, self._dead, self._failing:
+            gauge.clear()
+        for labels, status in statuses.items():
+            self._lag.labels(*labels).set(status.lag)
+            self._lag_seconds.labels(*labels).set(status.lag_seconds)
+            self._dead.labels(*labels).set(status.dead)
+            self._failing.labels(*labels).set(status.failing_since is not None)
+
+    def _read_statuses(self, tx: Transaction) -> dict[tuple[str, str], SubscriptionStatus]:
+        vault, rows = self._store.vault, tx.rows(sa.select(subscriptions))
+        tenants = {id: find_tenant(tx, vault, id) for id in {row.tenant_id for row in rows}}
+        statuses = {}
+        for row in rows:
+            tenant = tenants[row.tenant_id]
+            statuses[tenant.name, row.id] = read_status(tx, tenant, decrypt_subscription(vault, row), in_list=True)
+        return statuses

@@ -13,8 +13,8 @@ from factbus.errors import ConflictError, NotFoundError
 from factbus.events.mentions import Mentions
 from factbus.features.webhooks.api import Replay, SubscriptionOptions
 from factbus.features.webhooks.filters import SubscriptionFilter
-from factbus.features.webhooks.health import EndpointHealth
 from factbus.features.webhooks.options import EndpointCredentials
+from factbus.features.webhooks.retry import EndpointHealth
 from factbus.features.webhooks.tables import progress, replays, subscriptions
 from factbus.ids import new_id
 from factbus.ledger.tenants import Tenant
@@ -79,7 +79,7 @@ class NoSuchSubscriptionError(NotFoundError):
 
 
 def changes_topic(id: str) -> str:
-    """The signal that wakes this subscription's worker when someone has changed something."""
+    """The signal that wakes this subscription's dispatcher when someone has changed something."""
     return f"subscription/{id}"
 
 

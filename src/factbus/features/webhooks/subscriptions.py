@@ -20,6 +20,7 @@ from factbus.errors import ForbiddenError
 from factbus.events.catalog import CATALOG
 from factbus.features.webhooks import api
 from factbus.features.webhooks import subscription_store as store
+from factbus.features.webhooks.delivery import test_record
 from factbus.features.webhooks.delivery_store import delete_some
 from factbus.features.webhooks.endpoint import WebhookEndpoint
 from factbus.features.webhooks.filters import SubscriptionFilter
@@ -28,7 +29,6 @@ from factbus.features.webhooks.sender import WebhookDialler
 from factbus.features.webhooks.status import read_status
 from factbus.features.webhooks.subscription_store import StoredSubscription
 from factbus.features.webhooks.tables import subscriptions
-from factbus.features.webhooks.wrapping import test_record
 from factbus.ids import new_id
 from factbus.ledger.change import Change
 from factbus.operations.handlers import reads, serves

@@ -7,7 +7,7 @@ from factbus.access.cedar import Identity
 from factbus.features.webhooks.api import SubscriptionOptions
 from factbus.features.webhooks.delivery import DeliveryAttempt
 from factbus.features.webhooks.filters import SubscriptionFilter
-from factbus.features.webhooks.health import EndpointHealth
+from factbus.features.webhooks.retry import EndpointHealth
 from factbus.store.columns import Bytes, Document, Instant, Number, Text, key, metadata, optional, required
 
 subscriptions = Table(

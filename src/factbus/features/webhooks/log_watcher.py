@@ -14,30 +14,30 @@ from factbus.store.tasks import keep_running, stop
 
 
 @dataclass(eq=False, slots=True)
-class Watch:
-    """A subscription's place in the log. Nothing that it wants lies between `busy_until` and the lookout."""
+class LogWatch:
+    """A subscription's place in the log. Nothing that it wants lies between `wanted_until` and the watcher's position."""
 
     subscription_id: bytes
     filter: SubscriptionFilter
     wake: Callable[[], object]
     scanned: int
-    busy_until: int = 0
+    wanted_until: int = 0
 
 
-class Lookout:
+class LogWatcher:
     def __init__(self, ledger: Ledger, tenant: Tenant) -> None:
         self._ledger = ledger
         self._tenant = tenant
         self._position = 0
-        self._watches: set[Watch] = set()
+        self._watches: set[LogWatch] = set()
         self._following: asyncio.Task[None] | None = None
         self._wanting = lru_cache(4096)(self._find_wanting)
 
     @asynccontextmanager
-    async def keeping(self, watch: Watch) -> AsyncIterator[None]:
+    async def watching(self, watch: LogWatch) -> AsyncIterator[None]:
         if not self._following:
             self._position = self._ledger.known_size(self._tenant)
-            self._following = asyncio.create_task(keep_running(self._follow), name="webhook-lookout")
+            self._following = asyncio.create_task(keep_running(self._follow), name="webhook-log-watcher")
         self._watches.add(watch)
         self.refilter(watch, watch.filter)
         try:
@@ -49,33 +49,33 @@ class Lookout:
                 following, self._following = self._following, None
                 await stop(following)
 
-    def refilter(self, watch: Watch, filter: SubscriptionFilter) -> None:
-        """What was passed under another filter, or before this one's start, the subscription must read itself."""
+    def refilter(self, watch: LogWatch, filter: SubscriptionFilter) -> None:
+        """The subscription must itself read what the watcher passed under another filter, or before this one."""
         watch.filter = filter
-        watch.busy_until = max(self._position, filter.from_seq - 1)
+        watch.wanted_until = max(self._position, filter.from_seq - 1)
         self._wanting.cache_clear()
 
-    def skip(self, watch: Watch) -> None:
-        """Move a subscription that has read all it was woken for past what has come since."""
-        if watch.scanned >= watch.busy_until:
+    def skip(self, watch: LogWatch) -> None:
+        """If a subscription has read all that it was woken for, move it past the unwanted records since."""
+        if watch.scanned >= watch.wanted_until:
             watch.scanned = max(watch.scanned, self._position)
 
     async def _follow(self) -> None:
         async for records, reached in self._ledger.follow(self._tenant, self._position + 1):
-            for watch in self._concerned(records):
+            for watch in self._to_wake(records):
                 self.skip(watch)
-                watch.busy_until = max(watch.busy_until, reached)
+                watch.wanted_until = max(watch.wanted_until, reached)
                 watch.wake()
             self._position = reached
 
-    def _concerned(self, records: list[Record]) -> set[Watch]:
+    def _to_wake(self, records: list[Record]) -> set[LogWatch]:
         kinds = {(record.header.event_type, record.header.source.service) for record in records}
-        concerned = set().union(*(self._wanting(*kind) for kind in kinds))
+        woken = set().union(*(self._wanting(*kind) for kind in kinds))
         if any(type == "admin.recorded" for type, _ in kinds):
             # A filter changes together with such a record, and the one that we hold may not have caught up.
             acts = b"".join(record.payload or b"" for record in records if record.type == "admin.recorded")
-            concerned.update(watch for watch in self._watches if watch.subscription_id in acts)
-        return concerned
+            woken.update(watch for watch in self._watches if watch.subscription_id in acts)
+        return woken
 
-    def _find_wanting(self, type: str, source: str) -> list[Watch]:
+    def _find_wanting(self, type: str, source: str) -> list[LogWatch]:
         return [watch for watch in self._watches if watch.filter.copies(type, source)]

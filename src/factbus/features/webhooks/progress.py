@@ -1,0 +1,126 @@
+"""Saving what a dispatcher has done: rows, cursors, health and findings in one commit, and each commit once."""
+
+import asyncio
+from collections.abc import Callable
+from copy import copy
+
+import structlog
+
+from factbus.errors import UnavailableError
+from factbus.events.payloads import FindingReport
+from factbus.features.webhooks.api import DeliveryStatus
+from factbus.features.webhooks.delivery import LIVE, OWN_SOURCE
+from factbus.features.webhooks.delivery_store import ProgressSave, write_save
+from factbus.features.webhooks.queue import DeliveryQueue
+from factbus.features.webhooks.retry import AttemptOutcome, Trouble
+from factbus.features.webhooks.subscription_store import SubscriptionProgress
+from factbus.ledger.log import Ledger
+from factbus.ledger.tenants import Tenant
+from factbus.store.columns import from_micros, to_micros
+from factbus.store.leased_tasks import LeasedTask
+from factbus.store.tasks import stop
+from factbus.store.transaction import Transaction
+
+SAVE_EVERY_SECONDS = 0.1
+IDLE_SAVE_SECONDS = 30
+
+log = structlog.get_logger()
+
+
+class ProgressWriter:
+    """Saves in the background, one save at a time, so that a slow or failing database does not hold up requests."""
+
+    def __init__(
+        self,
+        ledger: Ledger,
+        tenant: Tenant,
+        id: str,
+        task: LeasedTask,
+        saved: SubscriptionProgress,
+        queue: DeliveryQueue,
+    ) -> None:
+        self.health = saved.health
+        self._ledger = ledger
+        self._tenant = tenant
+        self._id = id
+        self._task = task
+        self._queue = queue
+        self._saves = saved.saves
+        self._cursors = {LIVE: saved.cursor}
+        self._findings: list[FindingReport] = []
+        self._unconfirmed: tuple[ProgressSave, list[FindingReport]] | None = None
+        self._saving: asyncio.Task[None] | None = None
+        self._idle_save_micros = 0
+
+    @property
+    def save_at_micros(self) -> int:
+        """With nothing else to save, the cursor is still saved now and then, so that a restart has less to read."""
+        return 0 if self._queue.has_unsaved else self._idle_save_micros
+
+    def is_saving(self) -> bool:
+        """Raises the error that ended a save, as when another server has taken over."""
+        if self._saving and self._saving.done():
+            ended, self._saving = self._saving, None
+            ended.result()
+        return self._saving is not None
+
+    def start_saving_if_due(self, now_micros: int, *, then: Callable[[], object]) -> None:
+        if self.save_at_micros <= now_micros:
+            self._idle_save_micros = now_micros + IDLE_SAVE_SECONDS * 10**6
+            self._saving = asyncio.create_task(self._save_soon())
+            self._saving.add_done_callback(lambda _: then())
+
+    async def stop_saving(self) -> None:
+        if self._saving:
+            await stop(self._saving)
+
+    async def save(self, *, all: bool = False) -> None:
+        """A save that failed is repeated first, unchanged, because it may have committed."""
+        if self._unconfirmed:
+            await self._write(*self._unconfirmed)
+        rows, totals, cursors = self._queue.take_unsaved(to_micros(self._ledger.store.clock.now()), all=all)
+        moved = dict(cursors.items() - self._cursors.items())
+        if rows or moved:
+            save = ProgressSave(self._saves + 1, rows, totals, {LIVE: cursors[LIVE], **moved}, copy(self.health))
+            self._saves, self._cursors = save.number, cursors
+            self._unconfirmed, self._findings = (save, self._findings), []
+            await self._write(*self._unconfirmed)
+
+    def report_trouble(self, name: str, outcome: AttemptOutcome, status: DeliveryStatus, now_micros: int) -> None:
+        """Add a finding to the next save if the endpoint has started failing, or has its first dead letter."""
+        if outcome.delivered:
+            self.health.reported = ()
+            return
+        troubles: list[Trouble] = ["failing", "dead_letter"] if status is DeliveryStatus.DEAD else ["failing"]
+        for trouble in troubles:
+            if self.health.should_report(trouble, now_micros):
+                log.warning(f"webhook_{trouble}", subscription=self._id, last_status=outcome.status)
+                what = "has started failing" if trouble == "failing" else "has dead letters"
+                finding = FindingReport(
+                    kind=f"webhook_{trouble}",
+                    severity="medium" if trouble == "failing" else "high",
+                    subject_kind="subscription",
+                    subject_ref=self._id,
+                    title=f"Webhook {name} {what} ({outcome.status})",
+                    occurred_at=from_micros(now_micros),
+                )
+                self._findings.append(finding)
+
+    async def _save_soon(self) -> None:
+        await asyncio.sleep(SAVE_EVERY_SECONDS)  # so that one commit carries many deliveries
+        while True:
+            try:
+                return await self.save()
+            except UnavailableError:
+                await asyncio.sleep(1)
+
+    async def _write(self, save: ProgressSave, findings: list[FindingReport]) -> None:
+        def write(tx: Transaction) -> None:
+            self._task.check(tx)
+            change = self._ledger.begin(tx, self._tenant) if findings else None
+            if write_save(tx, self._id, save) and change:
+                for finding in findings:
+                    change.record("finding.reported", finding, source=OWN_SOURCE)
+
+        await self._ledger.store.write(write)
+        self._unconfirmed = None
