@@ -117,7 +117,7 @@ def audit_event_id(record: Record) -> str:
 
 
 def audit_record(record: Record, signer: Signer) -> Record:
-    """A record's `audit.recorded`, which is delivered but never stored. It needs only the header, so it outlives the payload."""
+    """A record's `audit.recorded`, which is never stored. It needs only the header, so it outlives the payload."""
     header = record.header
     payload = AuditRecord(
         event_id=header.event_id,

@@ -8,7 +8,6 @@ from factbus.access.tokens import Revoker
 from factbus.events.mentions import Mentions
 from factbus.features.webhooks import deliveries, pages, subscriptions
 from factbus.features.webhooks.dispatcher import run_subscription
-from factbus.features.webhooks.history import History
 from factbus.features.webhooks.sender import WebhookDialler
 from factbus.features.webhooks.status import WebhookMetrics
 from factbus.features.webhooks.subscription_store import disable_subscription, enabled_names, remove_mentions, task_keys
@@ -28,8 +27,6 @@ async def start(services: Services) -> None:
     dialler = WebhookDialler(Egress(services.guard, services.settings.ca_file, services.settings.proxy))
     services.exits.callback(services.provide(dialler).close)
     services.before_scrape.append(services.provide(WebhookMetrics(services.store, services.metrics)).refresh)
-    services.provide(subscriptions.Subscriptions(services))
-    services.provide(History(services))
     services.tasks.add("webhook", partial(run_subscription, services, {}), task_keys)
     services.erasers.append(erase)
     services[Revoker].enabled_subscriptions = enabled_names

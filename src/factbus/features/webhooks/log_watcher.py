@@ -15,7 +15,7 @@ from factbus.store.tasks import keep_running, stop
 
 @dataclass(eq=False, slots=True)
 class LogWatch:
-    """A subscription's place in the log. Nothing that it wants lies between `wanted_until` and the watcher's position."""
+    """A subscription's place in the log. It wants nothing between `wanted_until` and the watcher's position."""
 
     subscription_id: bytes
     filter: SubscriptionFilter

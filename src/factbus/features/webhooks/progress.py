@@ -50,7 +50,7 @@ class ProgressWriter:
         self._findings: list[FindingReport] = []
         self._unconfirmed: tuple[ProgressSave, list[FindingReport]] | None = None
         self._saving: asyncio.Task[None] | None = None
-        self._idle_save_micros = 0
+        self._idle_save_micros = to_micros(ledger.store.clock.now()) + IDLE_SAVE_SECONDS * 10**6
 
     @property
     def save_at_micros(self) -> int:

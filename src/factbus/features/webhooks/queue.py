@@ -79,9 +79,8 @@ class DeliveryQueue:
             return False
         live, watch = self._feeds[LIVE], self._watch
         if is_behind := watch.scanned < log_end:
-            self.ready += await live.capture(
-                *next(filter_ranges(self._subscription.filters, watch.scanned + 1, log_end))
-            )
+            filter, first, last = next(filter_ranges(self._subscription.filters, watch.scanned + 1, log_end))
+            self.ready += await live.capture(filter, first, last)
             watch.scanned = live.reached
         for replay in self._replays:
             if (feed := self._feeds[replay.number]).reached < replay.to_seq:
@@ -229,9 +228,7 @@ class LogFeed:
         return taken, self.unsaved[0].key.seq - 1 if self.unsaved else self.reached
 
     async def _read(self, filter: SubscriptionFilter, first: int, last: int) -> tuple[list[Record], int]:
-        if (
-            self._is_sparse and last - first > 4 * PAGE
-        ):  # the database skips a long run of unwanted records faster than we can
+        if self._is_sparse and last - first > 4 * PAGE:  # the database skips unwanted records faster than we can
             if not (selections := filter.selections()):
                 return [], last
             widest = selections[-1]

@@ -244,13 +244,3 @@ def _shown(
 
 def _with_secret(tx: Transaction, principal: Principal, stored: StoredSubscription) -> api.SubscriptionWithSecret:
     return api.SubscriptionWithSecret(**asdict(_shown(tx, principal, stored)), secret=stored.credentials.secret)
-
-
-class Subscriptions:
-    """Until the events and overview pages call `api.LIST`."""
-
-    def __init__(self, services: Services) -> None:
-        self._services = services
-
-    async def list(self, principal: Principal, page: PageRequest) -> Page[api.WebhookSubscription]:
-        return await self._services.call(api.LIST, principal, page)

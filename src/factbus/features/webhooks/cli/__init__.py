@@ -1,1 +1,1 @@
-"""Its commands."""
+"""The commands `subscriptions`, `deliveries` and `listen`."""

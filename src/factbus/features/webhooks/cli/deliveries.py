@@ -1,20 +1,20 @@
 """`factbus deliveries`."""
 
-from typing import Annotated, Literal
+from typing import Annotated
 
 from cyclopts import Parameter
+from msgspec.structs import asdict
 
-from factbus.cli.operator import connect
+from factbus.cli.operator import call, items
 from factbus.cli.options import Csv, Json, Limit, new_app
 from factbus.cli.output import Columns, print_json, say, show, show_fields, show_table
-from factbus.client.http import segment
-from factbus.features.webhooks.cli.subscription_options import EVENTING, find_id
+from factbus.features.webhooks import api
+from factbus.features.webhooks.cli.subscriptions import find_id
 
 app = new_app("deliveries")
 
-Of = Annotated[str | None, Parameter(help="Only this subscription's, by its id or name.")]
-OfType = Annotated[str | None, Parameter(help="Only those of this event type.")]
-Status = Literal["queued", "delivering", "delivered", "dead", "denied", "redacted"]
+SubscriptionOption = Annotated[str | None, Parameter(help="Only this subscription's, by its id or name.")]
+DeliveryTypeOption = Annotated[str | None, Parameter(help="Only those of this event type.")]
 
 _COLUMNS: Columns = {
     "Id": "id",
@@ -31,9 +31,9 @@ _ATTEMPT_COLUMNS: Columns = {"At": "at", "Status": "status", "ms": "duration_ms"
 @app.command(name="list")
 def list_(
     *,
-    subscription: Of = None,
-    status: Status | None = None,
-    type: OfType = None,
+    subscription: SubscriptionOption = None,
+    status: api.DeliveryStatus | None = None,
+    type: DeliveryTypeOption = None,
     limit: Limit = 100,
     json: Json = False,
     csv: Csv = False,
@@ -43,18 +43,22 @@ def list_(
     Args:
         status: Only those in this state.
     """
-    http = connect()
-    id = subscription and find_id(http, subscription)
-    found = http.items(f"{EVENTING}/deliveries", limit=limit, subscription=id, status=status, event_type=type)
+    id = subscription and find_id(subscription)
+    found = items(api.LIST_DELIVERIES, limit=limit, subscription=id, status=status, event_type=type)
     show_table(found, _COLUMNS, json=json, csv=csv, empty=f"There are no {status or 'such'} deliveries.")
 
 
 @app.command
 def dead_letters(
-    *, subscription: Of = None, type: OfType = None, limit: Limit = 100, json: Json = False, csv: Csv = False
+    *,
+    subscription: SubscriptionOption = None,
+    type: DeliveryTypeOption = None,
+    limit: Limit = 100,
+    json: Json = False,
+    csv: Csv = False,
 ) -> None:
     """List the deliveries that were given up on. `factbus subscriptions redeliver` queues them all again."""
-    list_(subscription=subscription, status="dead", type=type, limit=limit, json=json, csv=csv)
+    list_(subscription=subscription, status=api.DeliveryStatus.DEAD, type=type, limit=limit, json=json, csv=csv)
 
 
 @app.command(name="show")
@@ -64,14 +68,13 @@ def show_(id: str, *, json: Json = False) -> None:
     Args:
         id: The delivery's id, which its receiver saw in X-Olivares-Delivery.
     """
-    delivery = connect().get(f"{EVENTING}/deliveries/{segment(id)}")
+    delivery = call(api.GET_DELIVERY, id)
     if json:
         print_json(delivery)
         return
-    attempts = delivery.pop("history")
-    show_fields(delivery)
+    show_fields(asdict(delivery) | {"history": None})
     say("")
-    show_table(attempts, _ATTEMPT_COLUMNS, empty="No request has been made.")
+    show_table(delivery.history, _ATTEMPT_COLUMNS, empty="No request has been made.")
 
 
 @app.command
@@ -81,8 +84,8 @@ def redeliver(id: str, *, json: Json = False) -> None:
     Args:
         id: The delivery's id.
     """
-    queued = connect().post(f"{EVENTING}/deliveries/{segment(id)}/redeliver", {})
-    show(queued, f"Queued {queued['event_type']} {queued['event_id']} again.", json=json)
+    queued = call(api.REDELIVER, id)
+    show(queued, f"Queued {queued.event_type} {queued.event_id} again.", json=json)
 
 
 @app.command
@@ -92,5 +95,5 @@ def discard(id: str, *, json: Json = False) -> None:
     Args:
         id: The delivery's id.
     """
-    connect().delete(f"{EVENTING}/deliveries/{segment(id)}")
+    call(api.DISCARD, id)
     show({"id": id, "discarded": True}, f"Discarded {id}.", json=json)

@@ -11,12 +11,13 @@ import msgspec
 
 from factbus.access.roles import Role
 from factbus.cli import UsageError
-from factbus.cli.operator import connect
+from factbus.cli.operator import call
 from factbus.cli.options import Json, new_app
 from factbus.cli.output import note, print_json, say
 from factbus.errors import FactbusError
 from factbus.events.signatures import new_secret, verify_webhook
-from factbus.features.webhooks.cli.subscription_options import EVENTING, Sources, Types, listed
+from factbus.features.webhooks import api
+from factbus.features.webhooks.cli.subscriptions import EventTypesOption, MatchSourcesOption
 
 MAX_BODY_BYTES = 2**20
 
@@ -28,8 +29,8 @@ app = new_app("listen")
 @app.default
 def listen(
     *,
-    type: Types = None,
-    source: Sources = None,
+    type: EventTypesOption = None,
+    source: MatchSourcesOption = None,
     role: Role = "auditor",
     forward_to: str | None = None,
     secret: str | None = None,
@@ -54,13 +55,12 @@ def listen(
         raise UsageError("--forward-to is not a URL.", hint="Write it like http://localhost:8000/hooks.")
     if not 0 <= port < 2**16:
         raise UsageError("--port must be from 0 to 65535.")
-    http = connect()
     with _Listener((host, port), secret or new_secret(), forward_to, json) as listener:
         wanted = {
             "name": f"factbus listen {listener.server_port}",
             "endpoint": f"http://{host}:{listener.server_port}/",
-            "event_types": listed(type) or ["*"],
-            "match_sources": listed(source),
+            "event_types": api.split_commas(type) or ["*"],
+            "match_sources": api.split_commas(source),
             "role": role,
             "secret": listener.secret,
             "max_in_flight": 1,
@@ -69,7 +69,7 @@ def listen(
         }
         signal.signal(signal.SIGTERM, lambda *_: listener.stop())
         try:
-            subscription = http.post(f"{EVENTING}/subscriptions", wanted)
+            subscription = call(api.CREATE, body=wanted)
         except FactbusError as error:
             if error.code == "address_refused":
                 error.hint = f"Start the server with --allow-endpoint {host}/32, or use `factbus tail`."
@@ -79,7 +79,7 @@ def listen(
             with suppress(KeyboardInterrupt):
                 listener.serve_forever(0.1)
         finally:
-            http.delete(f"{EVENTING}/subscriptions/{subscription['id']}")
+            call(api.DELETE, subscription.id)
 
 
 class _Listener(ThreadingHTTPServer):
@@ -99,12 +99,12 @@ class _Listener(ThreadingHTTPServer):
         except FactbusError as error:
             note(f"Rejected a request: {error.message}")
             return 401
-        status, fate = self._forward(self._forward_to, body, headers) if self._forward_to else (200, "")
+        status, forwarding = self._forward(self._forward_to, body, headers) if self._forward_to else (200, "")
         try:
             if self._json:
                 print_json(msgspec.json.decode(body), line=True)
             else:
-                say(f"#{event.seq} ", (event.type, "bold"), f" {event.id} ", ("signature valid", "green"), fate)
+                say(f"#{event.seq} ", (event.type, "bold"), f" {event.id} ", ("signature valid", "green"), forwarding)
         except BrokenPipeError:
             self.stop()
         return status

@@ -1,34 +1,93 @@
 """`factbus subscriptions`."""
 
+from dataclasses import asdict, dataclass
 from typing import Annotated, Any
 
+import msgspec
 from cyclopts import Parameter
 
+from factbus.access.roles import Role
 from factbus.cli import UsageError
-from factbus.cli.operator import connect
+from factbus.cli.operator import call, items
 from factbus.cli.options import Csv, Json, new_app
 from factbus.cli.output import Columns, cell, note, print_json, say, show, show_fields, show_table
+from factbus.cli.picking import pick
 from factbus.cli.text import counted
-from factbus.features.webhooks.cli.subscription_options import EVENTING, Choices, path_of
+from factbus.features.webhooks import api
 
 app = new_app("subscriptions")
 
-Which = Annotated[str, Parameter(help="The subscription's id or name.")]
+SubscriptionArgument = Annotated[str, Parameter(help="The subscription's id or name.")]
+EventTypesOption = Annotated[list[str] | None, Parameter(name=["--type", "--event-types"])]
+MatchSourcesOption = Annotated[list[str] | None, Parameter(name=["--source", "--match-sources"])]
 
 _COLUMNS: Columns = {
     "Id": "id",
     "Name": "name",
-    "State": lambda item: item["status"]["state"],
-    "Waiting": lambda item: item["status"]["lag"],
-    "Dead": lambda item: item["status"]["dead"],
-    "Last error": lambda item: (item["status"]["last_error"] or {}).get("status"),
+    "State": lambda item: item.status.state,
+    "Waiting": lambda item: item.status.lag,
+    "Dead": lambda item: item.status.dead,
+    "Last error": lambda item: item.status.last_error and item.status.last_error.status,
     "Endpoint": "endpoint",
     "Types": "event_types",
 }
 
 
+@Parameter(name="*")
+@dataclass(kw_only=True)
+class SubscriptionChoices:
+    """What `create` and `update` both take.
+
+    Args:
+        event_types: An event type, or a wildcard such as `work.*` or `*`. Repeatable.
+        match_sources: Only events from this source. Repeatable; `--source ""` is any source.
+        role: The role whose permissions are checked before each attempt. By default, `viewer`.
+        description: A note for other operators.
+        enabled: While it is disabled, events wait.
+        format: The shape of the body. By default, `envelope`.
+        secret: A signing secret of your own.
+        auth_type: How the endpoint is to be given `--auth-value`.
+        auth_value: A token, or user:password.
+        auth_header_name: The header to use for `--auth-type header`.
+        retry_delays: The waits between attempts, such as `10s,1m,1h`. By default, the server's.
+        timeout_seconds: One deadline for the whole request. By default, 10.
+        max_in_flight: The most requests at once. By default, 16.
+        rate_per_second: The most requests a second; 0 for no limit.
+        ordered: Send one request at a time, in the log's order.
+        batch_size: Send arrays of up to this many events; 0 for single events.
+        hold_on_outage: Pause and probe an endpoint that keeps failing, rather than use up attempts.
+    """
+
+    event_types: EventTypesOption = None
+    match_sources: MatchSourcesOption = None
+    role: Role | None = None
+    description: str | None = None
+    enabled: Annotated[bool | None, Parameter(negative="--disabled")] = None
+    format: api.FormatName | None = None
+    secret: str | None = None
+    auth_type: api.EndpointAuth | None = None
+    auth_value: str | None = None
+    auth_header_name: str | None = None
+    retry_delays: str | None = None
+    timeout_seconds: float | None = None
+    max_in_flight: int | None = None
+    rate_per_second: float | None = None
+    ordered: Annotated[bool | None, Parameter(negative="--no-ordered")] = None
+    batch_size: int | None = None
+    hold_on_outage: Annotated[bool | None, Parameter(negative="--no-hold-on-outage")] = None
+
+    def fields(self) -> dict[str, Any]:
+        """Those that were given, as the API takes them."""
+        given = {name: value for name, value in asdict(self).items() if value is not None}
+        for name in given.keys() & {"event_types", "match_sources"}:
+            given[name] = api.split_commas(given[name])
+        for name in given.keys() & {"rate_per_second", "batch_size"}:
+            given[name] = given[name] or None
+        return given
+
+
 @app.command
-def create(name: str, endpoint: str, *, choices: Choices | None = None, json: Json = False) -> None:
+def create(name: str, endpoint: str, *, choices: SubscriptionChoices | None = None, json: Json = False) -> None:
     """Have events from now on sent to an endpoint, and print the secret that signs them.
 
     Args:
@@ -37,50 +96,47 @@ def create(name: str, endpoint: str, *, choices: Choices | None = None, json: Js
     """
     if not (choices and choices.event_types):
         raise UsageError("Say which events to send.", hint="Add --type finding.reported, say, or --type '*'.")
-    created = connect().post(f"{EVENTING}/subscriptions", {"name": name, "endpoint": endpoint, **choices.fields()})
+    created = call(api.CREATE, body={"name": name, "endpoint": endpoint, **choices.fields()})
     _note_left_out(created)
-    _show_secret(created, f"Created subscription {created['id']}.", json=json)
+    _show_secret(created, f"Created subscription {created.id}.", json=json)
 
 
 @app.command(name="list")
 def list_(*, json: Json = False, csv: Csv = False) -> None:
     """List the subscriptions, with how far behind each is."""
-    found = connect().items(f"{EVENTING}/subscriptions")
+    found = items(api.LIST)
     show_table(found, _COLUMNS, json=json, csv=csv, empty="There are none yet. See `factbus subscriptions create`.")
 
 
 @app.command(name="show", alias="status")
-def show_(subscription: Which, *, json: Json = False) -> None:
+def show_(subscription: SubscriptionArgument, *, json: Json = False) -> None:
     """Show a subscription, and what has not arrived."""
-    http = connect()
-    found = http.get(path_of(http, subscription))
+    found = call(api.GET, find_id(subscription))
     if json:
         print_json(found)
         return
-    status = found.pop("status")
-    oldest, error = status["oldest_waiting"], status["last_error"]
-    at_least = "at least " if status.pop("lag_is_partial") else ""
-    status["lag"] = f"{at_least}{counted(status['lag'], 'event')}, {status.pop('lag_seconds'):,.0f} s"
-    if oldest:
-        status["oldest_waiting"] = f"#{oldest['event_seq']} {oldest['event_type']} {oldest['event_id']}"
-    if error:
-        status["last_error"] = f"{error['status']} at {cell(error['at'])}. {error['reason'] or ''}"
-    status["replays"] = [
-        f"{replay['from_seq']} to {replay['to_seq']} ({replay['status']}, at {replay['reached_seq']})"
-        for replay in status["replays"]
-    ]
-    show_fields({"id": found["id"], "endpoint": found["endpoint"]} | found | status)
-    if status["dead"]:
-        note(f"Send its dead letters again with: factbus subscriptions redeliver {found['id']}")
+    fields, status = msgspec.json.decode(msgspec.json.encode(found)), found.status
+    fields = {"id": found.id, "endpoint": found.endpoint} | fields | fields["status"]
+    del fields["status"], fields["lag_is_partial"], fields["lag_seconds"]
+    at_least = "at least " if status.lag_is_partial else ""
+    fields["lag"] = f"{at_least}{counted(status.lag, 'event')}, {status.lag_seconds:,.0f} s"
+    if oldest := status.oldest_waiting:
+        fields["oldest_waiting"] = f"#{oldest.event_seq} {oldest.event_type} {oldest.event_id}"
+    if error := status.last_error:
+        fields["last_error"] = f"{error.status} at {cell(error.at)}. {error.reason or ''}"
+    fields["replays"] = [f"{it.from_seq} to {it.to_seq} ({it.status}, at {it.reached_seq})" for it in status.replays]
+    show_fields(fields)
+    if status.dead:
+        note(f"Send its dead letters again with: factbus subscriptions redeliver {found.id}")
 
 
 @app.command
 def update(
-    subscription: Which,
+    subscription: SubscriptionArgument,
     *,
     name: str | None = None,
     endpoint: str | None = None,
-    choices: Choices | None = None,
+    choices: SubscriptionChoices | None = None,
     json: Json = False,
 ) -> None:
     """Change a subscription. A new filter applies to new events only.
@@ -90,81 +146,79 @@ def update(
         endpoint: A new URL. This clears `--auth-value`, unless that is given too.
     """
     fields = {field: value for field, value in {"name": name, "endpoint": endpoint}.items() if value is not None}
-    if not (fields := fields | (choices or Choices()).fields()):
+    if not (fields := fields | (choices or SubscriptionChoices()).fields()):
         raise UsageError("Say what to change.", hint="`factbus subscriptions update --help` lists the options.")
-    http = connect()
-    updated = http.patch(path_of(http, subscription), fields)
+    updated = call(api.UPDATE, find_id(subscription), body=fields)
     _note_left_out(updated)
-    show(updated, f"Updated {updated['name']}.", json=json)
+    show(updated, f"Updated {updated.name}.", json=json)
 
 
 @app.command
-def delete(subscription: Which, *, json: Json = False) -> None:
+def delete(subscription: SubscriptionArgument, *, json: Json = False) -> None:
     """Delete a subscription, with its waiting deliveries and its history."""
-    http = connect()
-    http.delete(path := path_of(http, subscription))
-    show({"id": path.rpartition("/")[2], "deleted": True}, f"Deleted {subscription}.", json=json)
+    call(api.DELETE, id := find_id(subscription))
+    show({"id": id, "deleted": True}, f"Deleted {subscription}.", json=json)
 
 
 @app.command
-def rotate_secret(subscription: Which, *, secret: str | None = None, json: Json = False) -> None:
+def rotate_secret(subscription: SubscriptionArgument, *, secret: str | None = None, json: Json = False) -> None:
     """Sign with a new secret from the next attempt on, and print it.
 
     Args:
         secret: One that the receiver already knows, so that no delivery is rejected in between.
     """
-    http = connect()
-    rotated = http.post(f"{path_of(http, subscription)}/rotate-secret", {"secret": secret})
+    rotated = call(api.ROTATE_SECRET, find_id(subscription), secret=secret)
     _show_secret(rotated, "The old secret is no longer used.", json=json)
 
 
 @app.command(name="test")
-def send_test(subscription: Which, *, json: Json = False) -> int:
+def send_test(subscription: SubscriptionArgument, *, json: Json = False) -> int:
     """Send one `eventing.test` now. Exits 1 if it is not accepted."""
-    http = connect(timeout_seconds=150)
-    result = http.post(f"{path_of(http, subscription)}/test", {})
-    verdict = "Delivered" if result["delivered"] else "Not delivered"
-    show(result, f"{verdict}: {result['outcome']} in {result['duration_ms']} ms. {result['reason'] or ''}", json=json)
-    return 0 if result["delivered"] else 1
+    result = call(api.TEST, find_id(subscription), timeout=150)
+    verdict = "Delivered" if result.delivered else "Not delivered"
+    show(result, f"{verdict}: {result.outcome} in {result.duration_ms} ms. {result.reason or ''}", json=json)
+    return 0 if result.delivered else 1
 
 
 @app.command
-def replay(subscription: Which, *, from_seq: int, to_seq: int | None = None, json: Json = False) -> None:
+def replay(subscription: SubscriptionArgument, *, from_seq: int, to_seq: int | None = None, json: Json = False) -> None:
     """Send part of the log again under the current filter, even from before the subscription was made.
 
     Args:
         from_seq: The first record to look at.
         to_seq: The last. By default, the end of the log.
     """
-    http = connect()
-    started = http.post(f"{path_of(http, subscription)}/replay", {"from_seq": from_seq, "to_seq": to_seq})
-    replaying = f"Replaying records {started['from_seq']:,} to {started['to_seq']:,}."
+    started = call(api.REPLAY, find_id(subscription), from_seq=from_seq, to_seq=to_seq)
+    replaying = f"Replaying records {started.from_seq:,} to {started.to_seq:,}."
     show(started, replaying, "`factbus subscriptions show` tells how far it has got.", json=json)
 
 
 @app.command
-def redeliver(subscription: Which, *, json: Json = False) -> None:
+def redeliver(subscription: SubscriptionArgument, *, json: Json = False) -> None:
     """Queue all of a subscription's dead letters again."""
-    http = connect(timeout_seconds=600)
-    answer = http.post(f"{path_of(http, subscription)}/redeliver", {})
-    show(answer, f"Queued {counted(answer['queued'], 'dead letter')} again.", json=json)
+    answer = call(api.REDELIVER_DEAD, find_id(subscription), timeout=600)
+    show(answer, f"Queued {counted(answer.queued, 'dead letter')} again.", json=json)
 
 
 @app.command
 def types(*, json: Json = False, csv: Csv = False) -> None:
     """List the event types, and the permission that each needs."""
     columns = {"Type": "type", "Stability": "stability", "Permission": "permission", "Description": "description"}
-    show_table(connect().get(f"{EVENTING}/event-types")["event_types"], columns, json=json, csv=csv)
+    show_table(call(api.LIST_EVENT_TYPES).event_types, columns, json=json, csv=csv)
 
 
-def _note_left_out(subscription: dict[str, Any]) -> None:
-    if left_out := subscription["left_out"]:
-        note(f"The role {subscription['role']} may not read {', '.join(left_out)}. Use --role auditor to get all.")
+def find_id(id_or_name: str) -> str:
+    return pick(items(api.LIST), id_or_name, noun="subscription", command="subscriptions").id
 
 
-def _show_secret(subscription: dict[str, Any], news: str, *, json: bool) -> None:
+def _note_left_out(subscription: api.WebhookSubscription) -> None:
+    if left_out := subscription.left_out:
+        note(f"The role {subscription.role} may not read {', '.join(left_out)}. Use --role auditor to get all.")
+
+
+def _show_secret(subscription: api.SubscriptionWithSecret, news: str, *, json: bool) -> None:
     if json:
         print_json(subscription)
         return
     note(f"{news} This is the signing secret, which is shown only once:")
-    say(subscription["secret"])
+    say(subscription.secret)
