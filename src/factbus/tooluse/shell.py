@@ -47,7 +47,7 @@ def parse_script(source: str) -> ShellScript:
     try:
         reader.read(source)
         for name in reader.functions.keys() - reader.called:
-            reader.ctx(reader.functions[name])
+            reader.visit(reader.functions[name])
     except (_TooComplexError, RecursionError):
         reader.script.understood = False
     return reader.script
@@ -87,9 +87,9 @@ class _ScriptReader:
 
     def read(self, source: str) -> None:
         self.script.sources.append(source)
-        self.ctx(self._parse(source))
+        self.visit(self._parse(source))
 
-    def ctx(self, node: Node, outer: _Redirections | None = None) -> None:
+    def visit(self, node: Node, outer: _Redirections | None = None) -> None:
         """`outer` are redirections that the grammar puts around a list or pipeline, and that are its last command's."""
         self._count_step()
         children = [child for child in node.named_children if child.type != "comment"]
@@ -100,7 +100,7 @@ class _ScriptReader:
                 self._redirected(node, outer or _Redirections())
             case "list" | "negated_command":
                 for child in children:
-                    self.ctx(child, outer if child == children[-1] else None)
+                    self.visit(child, outer if child == children[-1] else None)
             case "pipeline":
                 self._pipeline(node, children, outer)
             case "variable_assignment":
@@ -108,7 +108,7 @@ class _ScriptReader:
             case "function_definition":
                 name = _text(node.child_by_field_name("name"))
                 if name in self.functions:
-                    self.ctx(self.functions[name])
+                    self.visit(self.functions[name])
                 self.functions[name] = node.child_by_field_name("body") or children[-1]
             case "for_statement":
                 self._loop(node)
@@ -144,7 +144,7 @@ class _ScriptReader:
             self._run([":"], outer)
             self._stdin = outer.stdin or stdin
         for child in children:
-            self.ctx(child)
+            self.visit(child)
         self._stdin = stdin
 
     def _pipeline(self, node: Node, stages: list[Node], outer: _Redirections | None) -> None:
@@ -154,7 +154,7 @@ class _ScriptReader:
         for stage in stages:
             if piped:
                 self._stdin = self.script.commands[-1].output if self.script.commands else UNKNOWN
-            self.ctx(stage, outer if stage == stages[-1] else None)
+            self.visit(stage, outer if stage == stages[-1] else None)
             piped = True
         self._stdin = stdin
 
@@ -163,7 +163,7 @@ class _ScriptReader:
         for value in self._words(node.children_by_field_name("value")) or [UNKNOWN]:
             self._variables[name] = value
             if body:
-                self.ctx(body)
+                self.visit(body)
 
     def _assign(self, node: Node) -> str:
         name, given = _text(node.child_by_field_name("name")), node.child_by_field_name("value")
@@ -179,11 +179,11 @@ class _ScriptReader:
             later for child in node.named_children if child != body for later in self._redirect(child, redirections)
         ]
         if body:
-            self.ctx(body, redirections)
+            self.visit(body, redirections)
         else:
             self._run(self._words(redirections.arguments) or [":"], redirections)
         for statement in rest:
-            self.ctx(statement)
+            self.visit(statement)
 
     def _redirect(self, node: Node, into: _Redirections) -> list[Node]:
         """Note a redirection. Returns the statements that follow a here-document's start on its line."""
@@ -266,7 +266,7 @@ class _ScriptReader:
         if isinstance(body, InnerScript):
             self.read(body.source)
         else:
-            self.ctx(body)
+            self.visit(body)
         self._variables |= outer
 
     def _words(self, nodes: list[Node]) -> list[str]:
@@ -301,7 +301,7 @@ class _ScriptReader:
             case "string":
                 return self._double_quoted(node)
             case "simple_expansion" | "expansion":
-                self.ctx(node)
+                self.visit(node)
                 found = _VARIABLE.fullmatch(text.strip())
                 value = self._variables.get(found[1], f"{UNKNOWN} {found[2] or ''}".strip()) if found else UNKNOWN
                 self._expanded_characters += len(value)
@@ -311,7 +311,7 @@ class _ScriptReader:
             case "$":
                 return ""
             case _ if node.named_children:
-                self.ctx(node)
+                self.visit(node)
                 return UNKNOWN
         return re.sub(r"\\(.)", r"\1", text.replace("\\\n", ""))
 

@@ -9,9 +9,8 @@ import msgspec
 from msgspec import Struct, field
 
 from factbus.connectors.accesses import AccessMode, ResourceAccess
-from factbus.connectors.importers.importer import Importer, Skipped, event_id, finding
+from factbus.connectors.importers.importer import Importer, Skipped, event_id, finding, identity_edge
 from factbus.events.event import Event
-from factbus.events.payloads import EdgeObservation
 from factbus.events.payloads.fields import Time
 
 SOURCE = "cloudtrail"
@@ -125,18 +124,9 @@ class CloudTrail(Importer):
         elif call.error_code or call.error_message:
             yield Skipped("the call failed")
         else:
+            tool = f"{call.service}:{call.event_name}"
             for touch in touched:
-                edge = EdgeObservation(
-                    origin_kind="identity",
-                    origin_ref=origin,
-                    resource_kind=touch.resource_kind,
-                    resource_ref=touch.resource,
-                    mode=touch.mode,
-                    source="cloudtrail",
-                    confidence="attributed" if is_exact else "approximate",
-                    tool_ref=f"{call.service}:{call.event_name}",
-                    observed_at=time,
-                )
+                edge = identity_edge(origin, touch, is_exact=is_exact, time=time, source="cloudtrail", tool_ref=tool)
                 yield Event.of(edge, id=event_id(SOURCE, key, *touch, time=time), source=SOURCE)
 
 

@@ -31,7 +31,7 @@ def find_files(paths: Iterable[Path], patterns: Iterable[str]) -> Iterator[Path]
             yield path
 
 
-class Tail:
+class GrowingFile:
     """One file's text from its start. The file stays open, so that its last lines are read even once it is renamed."""
 
     def __init__(self, path: Path) -> None:
@@ -121,7 +121,7 @@ def _server_prefix(path: Path) -> str:
 def _first_name(path: Path, name_in: NameIn) -> str | None:
     if not path.is_file():  # reading a pipe here would use it up
         return None
-    with suppress(InvalidError), closing(Tail(path)) as tail:
+    with suppress(InvalidError), closing(GrowingFile(path)) as tail:
         for _, record in JsonObjects().feed(next(tail.read(), ""), last=True):
             if isinstance(record, dict) and (name := name_in(record)):
                 return name

@@ -10,11 +10,12 @@ from typing import Any, ClassVar, NamedTuple
 
 import msgspec
 
+from factbus.connectors.accesses import ResourceAccess
 from factbus.connectors.importers.framing import Framer, JsonObjects
 from factbus.errors import InvalidError
 from factbus.events.event import Event
 from factbus.events.masking import excerpt, scrub_id
-from factbus.events.payloads import FindingReport
+from factbus.events.payloads import EdgeObservation, FindingReport
 from factbus.ids import derived_id
 
 
@@ -69,6 +70,22 @@ def event_id(*key: object, time: datetime | None = None) -> str:
     """An id that depends only on the source's own key for a record, and on its time if it has one."""
     digest = sha256(ascii(key).encode()).digest()
     return derived_id(time, digest) if time else digest[:16].hex()
+
+
+def identity_edge(
+    identity: str, access: ResourceAccess, *, is_exact: bool, time: datetime, **fields: Any
+) -> EdgeObservation:
+    """An access by an identity. Unless `is_exact`, the identity only approximates who acted."""
+    return EdgeObservation(
+        origin_kind="identity",
+        origin_ref=identity,
+        resource_kind=access.resource_kind,
+        resource_ref=access.resource,
+        mode=access.mode,
+        confidence="attributed" if is_exact else "approximate",
+        observed_at=time,
+        **fields,
+    )
 
 
 def finding(

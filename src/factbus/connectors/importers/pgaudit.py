@@ -8,22 +8,16 @@ from datetime import datetime
 from pathlib import Path
 from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 
-from factbus.connectors.accesses import AccessMode
+from factbus.connectors.accesses import AccessMode, ResourceAccess
 from factbus.connectors.importers.hosted_postgres import LogOrJson
-from factbus.connectors.importers.importer import Importer, Options, Skipped, event_id, finding
+from factbus.connectors.importers.importer import Importer, Options, Skipped, event_id, finding, identity_edge
 from factbus.connectors.importers.postgres_log import Entry, csv_fields, read_time
 from factbus.errors import InvalidError
 from factbus.events.event import Event
 from factbus.events.masking import excerpt
-from factbus.events.payloads import EdgeObservation
 
 SOURCE = "pgaudit"
-MODES: dict[str, AccessMode] = {
-    "READ": "read",
-    "WRITE": "write",
-    "DDL": "write",
-    "FUNCTION": "unknown",
-}
+MODES: dict[str, AccessMode] = {"READ": "read", "WRITE": "write", "DDL": "write", "FUNCTION": "unknown"}
 _INSUFFICIENT_PRIVILEGE = "42501"
 _ERRORS = ("ERROR", "FATAL")
 _DENIAL = re.compile(r"permission denied\b|must be (?:owner|superuser)\b|new row violates row-level security")
@@ -85,18 +79,9 @@ class PgAudit(Importer):
             title = f"{command} changed something that the audit record does not name"
             return self._finding(entry, id_, "unattributed_write", title, time)
         origin = self._origin(entry)
-        edge = EdgeObservation(
-            origin_kind="identity",
-            origin_ref=origin,
-            resource_kind="postgres." + (object_type.lower().replace(" ", "_") or "object"),
-            resource_ref=name,
-            mode=mode,
-            source="pg_audit",
-            confidence="attributed" if origin == entry.user else "approximate",
-            tool_ref=command or None,
-            observed_at=time,
-            labels=_labels(entry) or None,
-        )
+        access = ResourceAccess("postgres." + (object_type.lower().replace(" ", "_") or "object"), name, mode)
+        details = {"source": "pg_audit", "tool_ref": command or None, "labels": _labels(entry) or None}
+        edge = identity_edge(origin, access, is_exact=origin == entry.user, time=time, **details)
         return Event.of(edge, id=id_, source=SOURCE)
 
     def _denial(self, entry: Entry) -> Event:

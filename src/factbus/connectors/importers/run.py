@@ -10,7 +10,7 @@ from typing import Any
 import msgspec
 from msgspec import Struct, field
 
-from factbus.connectors.importers.files import STDIN, Tail
+from factbus.connectors.importers.files import STDIN, GrowingFile
 from factbus.connectors.importers.importer import Importer, Options, Skipped, masked
 from factbus.errors import FactbusError, InvalidError
 from factbus.events.event import Event
@@ -162,7 +162,7 @@ class FileImport:
     """The import of one file."""
 
     def __init__(self, run: ImportRun, path: Path) -> None:
-        self.tail = Tail(path)
+        self.tail = GrowingFile(path)
         self.failure: InvalidError | None = None
         self._run = run
         self._importer = run.importer(path, run.options)

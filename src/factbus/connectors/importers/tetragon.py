@@ -11,9 +11,8 @@ import msgspec
 from msgspec import Struct, field
 
 from factbus.connectors.accesses import AccessMode, ResourceAccess
-from factbus.connectors.importers.importer import Importer, Skipped, event_id, finding
+from factbus.connectors.importers.importer import Importer, Skipped, event_id, finding, identity_edge
 from factbus.events.event import Event
-from factbus.events.payloads import EdgeObservation
 from factbus.events.payloads.fields import Time
 
 SOURCE = "tetragon"
@@ -143,18 +142,9 @@ class Tetragon(Importer):
         elif not touched:
             yield Skipped("a probe that names no file and opens no connection")
         else:
+            tool = function if report.process_exec else process.binary or None
             for touch in touched:
-                edge = EdgeObservation(
-                    origin_kind="identity",
-                    origin_ref=origin,
-                    resource_kind=touch.resource_kind,
-                    resource_ref=touch.resource,
-                    mode=touch.mode,
-                    source="ebpf",
-                    confidence="attributed" if pod else "approximate",
-                    tool_ref=function if report.process_exec else process.binary or None,
-                    observed_at=time,
-                )
+                edge = identity_edge(origin, touch, is_exact=bool(pod), time=time, source="ebpf", tool_ref=tool)
                 yield Event.of(edge, id=event_id(SOURCE, (*key, *touch), False, time=time), source=SOURCE)
 
 
