@@ -8,10 +8,10 @@ from pathlib import Path
 import pytest
 from jsonschema import Draft202012Validator
 
-from factbus.events.asyncapi import asyncapi_yaml
 from factbus.events.canonical import MAX_INTEGER
 from factbus.events.catalog import CATALOG, EVIDENCE_TYPES, LIVE_TYPES, read_permission
 from factbus.events.schemas import json_schemas, protected_fields, schema_of
+from factbus.features.health.asyncapi import asyncapi_yaml
 
 HERE = Path(__file__).parent
 ADDED_FIELDS = {

@@ -12,6 +12,7 @@ from factbus.ledger import log
 from factbus.ledger.tables import records, tree_nodes
 from factbus.proofs.merkle import leaf_hash
 from tests.support.facts import an_event, eventually
+from tests.support.otlp import chat, send, traces
 
 SIZE = 107  # blocks under two stored nodes, and three short ones
 
@@ -230,6 +231,42 @@ async def test_webhooks_pass_over_damage_and_a_retry_of_it_is_a_dead_letter(serv
     await owner.ok("POST", f"{path}/replay", {"from_seq": 1})
     await eventually(lambda: len(receiver.requests) == 3)
     assert [json.loads(request.body)["ID"] for request in receiver.requests] == ["bad", "good", "good"]
+
+
+async def delete_one_and_edit_one(server, deleted, edited):
+    await edit(server, lambda tx: delete(tx, deleted))
+    await edit(server, lambda tx: change(tx, edited, payload=b"not even JSON"))
+
+
+@pytest.mark.settings(retain="90d")
+async def test_retention_goes_on_past_a_deleted_and_an_edited_row(server, owner, clock):
+    async def has_expired():
+        clock.advance(minutes=10)
+        return not await owner.events("cost.sampled")
+
+    await fill(server)
+    await delete_one_and_edit_one(server, 20, 50)
+    assert len(await owner.events("cost.sampled")) > 100
+    clock.advance(days=91)
+    await eventually(has_expired)
+    with_payloads = sa.select(records.c.seq).where(records.c.seq <= SIZE, records.c.payload.is_not(None))
+    assert await server.services.store.read(lambda tx: tx.scalars(with_payloads)) == []
+    assert [20, 20] in (await check(owner))["damaged"]
+
+
+async def test_model_calls_are_still_merged_past_a_deleted_and_an_edited_row(server, owner):
+    await send(owner, traces(*(chat(tokens, id=f"msg_{tokens}") for tokens in (10, 20, 30))))
+    first = {event["Payload"]["InputTokens"]: event for event in await owner.events("cost.sampled")}
+    await delete_one_and_edit_one(server, first[10]["Seq"], first[20]["Seq"])
+    size = (await owner.ok("GET", "/v1/ledger"))["size"]
+
+    await send(owner, traces(*(chat(tokens, 5, id=f"msg_{tokens}") for tokens in (10, 20, 30, 40))))
+    added = [event["Payload"] for event in await owner.events("cost.sampled", from_seq=size + 1)]
+    assert [(it["InputTokens"], it["OutputTokens"], it.get("Reverses")) for it in added] == [
+        (-30, 0, first[30]["ID"]),
+        (30, 5, None),
+        (40, 5, None),
+    ]
 
 
 async def test_an_erased_payload_is_no_damage(server, owner):

@@ -11,9 +11,8 @@ import rfc8785
 
 from factbus.events.canonical import canonical
 from factbus.events.record import NO_PREVIOUS_HASH, Actor, Context, Draft, Redaction, Source, seal
-from factbus.proofs.checkpoint import Checkpoint
-from factbus.proofs.handover import sign_handover
-from factbus.proofs.manifest import Selection, manifest_note_text
+from factbus.proofs.checkpoint import Checkpoint, sign_handover
+from factbus.proofs.manifest import ExportSelection, manifest_note_text
 from factbus.proofs.merkle import Frontier
 from factbus.proofs.notes import Note, Signer
 from factbus.proofs.writer import ExportWriter
@@ -93,7 +92,7 @@ class SampleLog:
                 if record.type == "ledger.redacted":
                     writer.account_for(record, len(self.records))
             writer.finish(
-                selection=selection or Selection(),
+                selection=selection or ExportSelection(),
                 checkpoint=self.checkpoint(),
                 signer=self.signer,
                 handovers=self.handovers,

@@ -7,8 +7,7 @@ import rfc8785
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PublicKey
 
 from factbus.errors import InvalidError
-from factbus.proofs.checkpoint import Checkpoint
-from factbus.proofs.handover import lineage, sign_handover
+from factbus.proofs.checkpoint import Checkpoint, lineage, sign_handover
 from factbus.proofs.notes import BadNoteError, BadSignatureError, Note, Signer, UnknownKeyError, VerifierKey
 from factbus.proofs.statement import sign_statement, verify_statement
 from tests.proofs.sample_log import ORIGIN, SampleLog

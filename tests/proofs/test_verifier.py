@@ -3,12 +3,12 @@ import json
 
 import pytest
 
-from factbus.proofs.manifest import Selection
+from factbus.proofs.manifest import ExportSelection
 from factbus.proofs.verifier import verify_export
 from tests.proofs.sample_log import SampleLog, Unpacked
 from tests.support.cli import run_cli
 
-ONE_RUN = Selection(execution="run-1")
+ONE_RUN = ExportSelection(execution="run-1")
 
 
 @pytest.fixture
@@ -50,7 +50,7 @@ def test_the_whole_log_is_valid_zipped_or_unpacked(log, out):
 
 
 def test_a_range_is_proven_complete_and_a_selection_only_included(log, out):
-    ranged = verify_export(log.export(out, range(6, 14), Selection(from_seq=6, to_seq=13)), [log.key])
+    ranged = verify_export(log.export(out, range(6, 14), ExportSelection(from_seq=6, to_seq=13)), [log.key])
     assert (ranged.verdict, ranged.contents.first_seq, ranged.contents.last_seq) == ("valid", 6, 13)
     selected = verify_export(log.export(out, [2, 3, 7, 16, 20], ONE_RUN), [log.key])
     assert (selected.verdict, ranged.contents.complete, selected.contents.complete) == ("valid", True, False)
@@ -125,7 +125,7 @@ def test_missing_payloads_are_counted_by_reason(log, out):
     log.remove(1, 4, "expired")
     log.remove(9, 10, "erased")
     contents = verify_export(
-        log.export(out, range(3, 16), Selection(from_seq=3, to_seq=15), withhold={12}), []
+        log.export(out, range(3, 16), ExportSelection(from_seq=3, to_seq=15), withhold={12}), []
     ).contents
     assert (contents.expired, contents.erased, contents.withheld) == (2, 2, 1)
     manifest = Unpacked(out).manifest
@@ -153,7 +153,7 @@ def test_an_erasure_record_from_another_history_explains_nothing(log, out):
     fork = copy.copy(log)
     fork.records, fork.tree = copy.deepcopy((log.records, log.tree))
     fork.remove(7, 7, "erased")
-    export = Unpacked(fork.export(out, range(1, 21), Selection(to_seq=20)))
+    export = Unpacked(fork.export(out, range(1, 21), ExportSelection(to_seq=20)))
     (export.path / "checkpoint").write_text(str(log.checkpoint()))
     (export.path / "proofs/after.json").write_text(json.dumps({"hashes": []}))
     assert "redactions.jsonl" in verify_export(export.sign(log.signer), [log.key]).message

@@ -7,6 +7,7 @@ import re
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
+from factbus.events.patterns import lazy_pattern
 from factbus.events.secret_names import NAME_CLUES, is_placeholder, is_secret_value
 
 _LOOK_AGAIN = 256
@@ -33,7 +34,7 @@ class CredentialRule:
 
 
 def _rule(kind: str, clues: str, pattern: str, confirm: Callable[[re.Match[str]], bool] = bool) -> CredentialRule:
-    return CredentialRule(kind, tuple(clues.split()), re.compile(pattern, re.ASCII), confirm)
+    return CredentialRule(kind, tuple(clues.split()), lazy_pattern(pattern, re.ASCII), confirm)
 
 
 def _word(start: str) -> str:

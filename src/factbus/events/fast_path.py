@@ -1,6 +1,6 @@
 """Admitting the commonest event, a correctly spelled observation with nothing to mask, in one typed decode.
 
-Whatever it is unsure of goes the thorough way, which gives the same draft for what it takes.
+Any other event is left to `admit_json`. For the events that it does take, both give the same draft.
 """
 
 import re

@@ -12,16 +12,17 @@ from itertools import groupby
 from typing import Any
 
 from factbus.events.credentials import BY_COMMAND, BY_CONTEXT, BY_FORM, CredentialRule
+from factbus.events.patterns import lazy_pattern
 from factbus.events.personal_data import address_spans, card_spans
 from factbus.events.secret_names import secrecy_of
 
 MAX_EXCERPT_BYTES = 8 * 1024
 
-_MAY_RUN = re.compile(r"\$[({]|`|[;|&<>] |[ '\"][;|&<>]")
+_MAY_RUN = lazy_pattern(r"\$[({]|`|[;|&<>] |[ '\"][;|&<>]")
 _RULES = (*BY_FORM, *BY_COMMAND, *BY_CONTEXT)
 _RULES_BY_CLUE = tuple((clue, rule) for rule in _RULES for clue in rule.clues)
 # Every string of every event meets this pattern, and grouping the clues by first letter nearly halves its cost.
-_ANY_CLUE = re.compile(
+_ANY_CLUE = lazy_pattern(
     "|".join(
         f"{re.escape(first)}(?:{'|'.join(re.escape(clue[1:]) for clue in clues)})"
         for first, clues in groupby(sorted(dict(_RULES_BY_CLUE)), key=lambda clue: clue[0])

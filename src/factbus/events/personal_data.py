@@ -3,20 +3,24 @@
 import re
 from collections.abc import Iterator
 
+from factbus.events.patterns import lazy_pattern
+
 # The tag of a masked password stands before an `@` in a URL.
-_ADDRESS = re.compile(r"(?<![\w.+-])(?<!\]#)([\w.+-]++(?:'[\w.+-]++)?+)(?:@|%40)([\w-]{1,63}+(?:\.[\w-]{1,63}+){1,8})")
-_FILE_ENDING = re.compile(
+_ADDRESS = lazy_pattern(
+    r"(?<![\w.+-])(?<!\]#)([\w.+-]++(?:'[\w.+-]++)?+)(?:@|%40)([\w-]{1,63}+(?:\.[\w-]{1,63}+){1,8})"
+)
+_FILE_ENDING = lazy_pattern(
     r"(?i)(?:\.(?:png|jpe?g|gif|svg|webp|avif|ico|pdf|txt|csv|log|html?|css|[cm]?js|[jt]sx|ts|jsonl?|ya?ml|toml|xml|lock"
     r"|tar|t?gz|zip|patch|diff|conf|rb|eml|service|socket|timer|target|mount|slice))+\Z"
 )
 # `163.com` is a mail domain. `4.17.21`, `v2.x` and `10.0.0.5` are none, nor is the matrix product `x@self.weights`.
-_DOMAIN = re.compile(r"(?!v?\d++\.[\dx]++\b|self\.|np\.)(?:[\w-]++\.)+(?:[^\W\d_]{2,24}|xn--[\w-]++)(?:-[\w-]*+)?")
-_REMOTE_PATH = re.compile(r":(?:[~/]|[\w.-]{1,100}+/)")
-_LOGIN_BEFORE = re.compile(
+_DOMAIN = lazy_pattern(r"(?!v?\d++\.[\dx]++\b|self\.|np\.)(?:[\w-]++\.)+(?:[^\W\d_]{2,24}|xn--[\w-]++)(?:-[\w-]*+)?")
+_REMOTE_PATH = lazy_pattern(r":(?:[~/]|[\w.-]{1,100}+/)")
+_LOGIN_BEFORE = lazy_pattern(
     r"(?://(?:[^\s/@]*:)?|\b(?:ssh|scp|sftp|rsync|mosh|ssh-copy-id)"
     r"(?: ++(?:-[\w-]++(?: ++[^\s-]\S*+(?= ))?+|(?=\S*[/.])\S++))*+ ++)\Z"
 )
-_CARD = re.compile(
+_CARD = lazy_pattern(
     r"(?<![\w.-])(?<!\]#)(?:(?:4\d{3}|5[1-5]\d\d|2[2-7]\d\d|6[0245]\d\d|35\d\d)(?:[ -]?\d{4}){3}"
     r"|3[47]\d\d[ -]?\d{6}[ -]?\d{5}|3[068]\d\d[ -]\d{6}[ -]\d{4})(?![\w-]|\.\d)",
     re.ASCII,

@@ -6,10 +6,11 @@
 - Code and placeholders say where a secret comes from, and are no secret.
 """
 
-import re
 from functools import lru_cache
 from itertools import pairwise
 from typing import Literal
+
+from factbus.events.patterns import lazy_pattern
 
 Secrecy = Literal["password", "key", "doubtful"]
 
@@ -26,30 +27,30 @@ _ENDINGS: dict[Secrecy, str] = {
     "doubtful": r"(?<!page)(?<!page_)(?<!next)(?<!next_)(?<!per_)token|authorization|cred(?:ential)?s?|cookie"
     r"|(?:access|app|license|client|auth)_?key|(?<![a-z])(?:pass|pwd?|auth)|_pat",
 }
-_NAMES = [(secrecy, re.compile(rf"(?:{endings}){_STAGE}\Z")) for secrecy, endings in _ENDINGS.items()]
-_VARIABLE_FOR_A_KEY = re.compile(r"(?<!PUBLIC)(?<!CACHE)(?<!IDEMPOTENCY)(?<!PARTITION)(?<!OBJECT)(?<!GPG)_KEY\Z")
-_WORD_BREAK = re.compile(r"(?<=[a-z])(?=[A-Z])|[-. ]")
+_NAMES = [(secrecy, lazy_pattern(rf"(?:{endings}){_STAGE}\Z")) for secrecy, endings in _ENDINGS.items()]
+_VARIABLE_FOR_A_KEY = lazy_pattern(r"(?<!PUBLIC)(?<!CACHE)(?<!IDEMPOTENCY)(?<!PARTITION)(?<!OBJECT)(?<!GPG)_KEY\Z")
+_WORD_BREAK = lazy_pattern(r"(?<=[a-z])(?=[A-Z])|[-. ]")
 
-_PLACEHOLDER = re.compile(
+_PLACEHOLDER = lazy_pattern(
     r"\[redacted:|\$[({]|\{\{|[`<]|(?:\$(?:env:)?(?:[A-Z_][A-Z\d_]*+|[A-Za-z_]++|\d)|%\w++%|%(?:\(\w++\))?s|#?\{[\w.]*+\}"
     r"|[*.xX•]++|(?i:your[_-][a-z_-]++|\[?redacted\]?|true|false|none|null|nil|undefined|required|optional|string))[)}\]]*+\Z"
     r"|[.~]{0,2}/[a-z_.-]++(?:/|\Z)|/Users/|[a-z]{2,10}://|arn:"
 )
 _IDENTIFIER = r"[A-Za-z_]++(?:\d{1,3}+[a-z_]*+)?+"
 _SECRET_WORD = r"(?:token|key|secret|pass(?:word|wd)?|pwd?|hash)s?"
-_CALL = re.compile(rf"[&*(\[]?(?![A-Z][a-z]++[(\[]\d){_IDENTIFIER}(?:(?:\??\.|::|->){_IDENTIFIER})*+!?[(\[]")
-_VARIABLE = re.compile(
+_CALL = lazy_pattern(rf"[&*(\[]?(?![A-Z][a-z]++[(\[]\d){_IDENTIFIER}(?:(?:\??\.|::|->){_IDENTIFIER})*+!?[(\[]")
+_VARIABLE = lazy_pattern(
     r"(?:(?:self|this|os|process|env|config|cfg|conf|settings|args|opts|options|req|request|var|local|data|user)"
     rf"(?:\??\.{_IDENTIFIER})++|(?:[A-Za-z_.]*[._])?(?i:{_SECRET_WORD})|[a-z][A-Za-z.]*(?:Token|Key|Secret|Password)"
     r"|await|lambda|yield|function|async)[)}\]:!]*+\Z"
 )
-_NAME_IN_CODE = re.compile(r"[A-Za-z]++(?:[._][A-Za-z]++)++[)}\]:]*+\Z")
-_FRACTION = re.compile(r"[-+$]?(?:\d*+\.\d++(?:[eE][-+]?\d++)?|\d[eE][-+]?\d{1,3})[a-z%]{0,3}[.)}\]]*+\Z")
-_COUNT = re.compile(r"[-+]?[\d_]{1,12}+[a-z]{0,2}[.)}\]]*+\Z")
-_LONG_RUN = re.compile(r"[A-Za-z0-9+/]{20}")
-_MIXED = re.compile(r"\d[A-Za-z]|[A-Za-z][!@#$%^*]?\d|[A-Za-z]{24}")
-_KEY_ID = re.compile(r"(?:api)?key_[A-Za-z0-9]{1,26}|sha256:\w+|arn:.*|[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}")
-_LONG_RUN_WITH_DIGIT = re.compile(r"(?<![A-Za-z0-9])(?=[A-Za-z]*+\d++[A-Za-z]++\d)[A-Za-z0-9]{20}")
+_NAME_IN_CODE = lazy_pattern(r"[A-Za-z]++(?:[._][A-Za-z]++)++[)}\]:]*+\Z")
+_FRACTION = lazy_pattern(r"[-+$]?(?:\d*+\.\d++(?:[eE][-+]?\d++)?|\d[eE][-+]?\d{1,3})[a-z%]{0,3}[.)}\]]*+\Z")
+_COUNT = lazy_pattern(r"[-+]?[\d_]{1,12}+[a-z]{0,2}[.)}\]]*+\Z")
+_LONG_RUN = lazy_pattern(r"[A-Za-z0-9+/]{20}")
+_MIXED = lazy_pattern(r"\d[A-Za-z]|[A-Za-z][!@#$%^*]?\d|[A-Za-z]{24}")
+_KEY_ID = lazy_pattern(r"(?:api)?key_[A-Za-z0-9]{1,26}|sha256:\w+|arn:.*|[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}")
+_LONG_RUN_WITH_DIGIT = lazy_pattern(r"(?<![A-Za-z0-9])(?=[A-Za-z]*+\d++[A-Za-z]++\d)[A-Za-z0-9]{20}")
 
 
 def secrecy_of(name: str) -> Secrecy | None:

@@ -20,63 +20,63 @@ Version = tuple[int, int, int]
 
 _VERSION = re.compile(r"v?([0-9]{1,6})(?:\.([0-9]{1,6}))?(?:\.([0-9]{1,6}))?(?:[-+][\w.+-]{1,40})?", re.ASCII)
 
-Id = Annotated[str, Meta(pattern=f"^$|{ID_PATTERN}", description="An id is up to 200 visible ASCII characters.")]
-Line = Annotated[
+EventId = Annotated[str, Meta(pattern=f"^$|{ID_PATTERN}", description="An id is up to 200 visible ASCII characters.")]
+OneLine = Annotated[
     str,
     Meta(max_length=MAX_LINE, pattern=r"^[^\x00-\x1f\x7f-\x9f]*$", description="Send text with no control characters."),
 ]
 
 
-class Open(Payload, frozen=True, kw_only=True):
+class OpenForm(Payload, frozen=True, kw_only=True):
     keeps_unknown_fields = True
 
 
-class ActorForm(Open, frozen=True, kw_only=True):
-    type: Line
-    id: Line
-    credential_id: Line | None = None
+class ActorForm(OpenForm, frozen=True, kw_only=True):
+    type: OneLine
+    id: OneLine
+    credential_id: OneLine | None = None
 
 
-class SourceForm(Open, frozen=True, kw_only=True):
-    service: Line
-    version: Line | None = None
+class SourceForm(OpenForm, frozen=True, kw_only=True):
+    service: OneLine
+    version: OneLine | None = None
 
 
-class IntegrityForm(Open, frozen=True, kw_only=True):
-    canonicalization: Line | None = None
-    hash_algorithm: Line | None = None
-    payload_hash: Line | None = None
-    previous_event_hash: Line | None = None
+class IntegrityForm(OpenForm, frozen=True, kw_only=True):
+    canonicalization: OneLine | None = None
+    hash_algorithm: OneLine | None = None
+    payload_hash: OneLine | None = None
+    previous_event_hash: OneLine | None = None
 
 
-class ContextForm(Open, frozen=True, kw_only=True):
+class ContextForm(OpenForm, frozen=True, kw_only=True):
     actor: ActorForm | None = None
-    execution_id: Line | None = None
-    parent_execution_id: Line | None = None
-    parent_event_id: Line | None = None
-    environment: Line | None = None
-    region: Line | None = None
+    execution_id: OneLine | None = None
+    parent_execution_id: OneLine | None = None
+    parent_event_id: OneLine | None = None
+    environment: OneLine | None = None
+    region: OneLine | None = None
 
 
 class LongForm(ContextForm, frozen=True, kw_only=True):
     schema_version: str | Integer
-    event_id: Id | None = None
-    event_type: Line
-    tenant_id: Line | None = None
+    event_id: EventId | None = None
+    event_type: OneLine
+    tenant_id: OneLine | None = None
     source: SourceForm | None = None
     event_time: Time | None = None
     payload_version: str | Integer | None = None
     payload: dict[str, Any]
     sequence: Integer | None = None
-    observed_at: Line | None = None
+    observed_at: OneLine | None = None
     integrity: IntegrityForm | None = None
 
 
 class ShortForm(PascalCasePayload, frozen=True, kw_only=True):
-    id: Id | None = None
-    type: Line
-    tenant: Line | None = None
-    source: Line | None = None
+    id: EventId | None = None
+    type: OneLine
+    tenant: OneLine | None = None
+    source: OneLine | None = None
     time: Time | None = None
     seq: Integer | None = None  # ignored, so that what was read from one log can be sent to another
     payload: dict[str, Any]
@@ -84,7 +84,7 @@ class ShortForm(PascalCasePayload, frozen=True, kw_only=True):
     context: ContextForm | None = None
 
 
-class Names(NamedTuple):
+class FieldNames(NamedTuple):
     """What a form calls its fields, so that an error names them as the sender did."""
 
     id: str
@@ -96,14 +96,16 @@ class Names(NamedTuple):
     payload_version: str
 
 
-SHORT_NAMES = Names("ID", "Type", "Tenant", "Source", "Time", "Payload", "PayloadVersion")
-LONG_NAMES = Names("event_id", "event_type", "tenant_id", "source.service", "event_time", "payload", "payload_version")
+SHORT_NAMES = FieldNames("ID", "Type", "Tenant", "Source", "Time", "Payload", "PayloadVersion")
+LONG_NAMES = FieldNames(
+    "event_id", "event_type", "tenant_id", "source.service", "event_time", "payload", "payload_version"
+)
 
 
 class Submission(Struct, kw_only=True):
     """What the sender said, before any default is filled in or any secret masked."""
 
-    names: Names
+    names: FieldNames
     id: str | None
     type: str
     tenant: str | None
@@ -189,7 +191,7 @@ def _read_long(event: dict[str, Any]) -> Submission:
     )
 
 
-def _take_unknown(form: dict[str, Any], shape: type[Open]) -> dict[str, Any]:
+def _take_unknown(form: dict[str, Any], shape: type[OpenForm]) -> dict[str, Any]:
     """Move what we do not know out of the envelope: a header is kept for ever, and extensions can be erased."""
     known = schema_of(shape)["properties"]
     unknown = {name: form.pop(name) for name in list(form) if name not in known}

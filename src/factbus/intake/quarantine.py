@@ -10,7 +10,7 @@ import sqlalchemy as sa
 from msgspec import Raw, Struct
 from msgspec.structs import asdict
 
-from factbus.errors import ConflictError
+from factbus.errors import ConflictError, FactbusError
 from factbus.events.fingerprints import fingerprint, fingerprint_of, id_of, stored_id
 from factbus.events.limits import bounded_canonical, read_json
 from factbus.events.masking import scrub
@@ -18,7 +18,6 @@ from factbus.events.mentions import Mentions
 from factbus.events.protection import Protector
 from factbus.events.sender import Sender, check_tenant
 from factbus.events.submission import DEFAULT_SOURCE, ID_PATTERN, UnsupportedVersionError, read_submission
-from factbus.intake.door import IntakeOutcome, Quarantined
 from factbus.intake.tables import quarantine
 from factbus.ledger.append import EventIdReusedError, Receipt
 from factbus.ledger.change import Change
@@ -28,6 +27,13 @@ from factbus.store.transaction import Row, Transaction
 from factbus.store.vault import Vault
 
 MAX_HELD = 1000
+
+
+class Quarantined(Struct):
+    id: str
+
+
+IntakeOutcome = Receipt | Quarantined | FactbusError
 
 
 class UnsupportedEvent(Struct, kw_only=True):

@@ -33,14 +33,19 @@ class Receipt(Struct, gc=False):
     duplicate: bool
 
 
-Outcome = Receipt | EventIdReusedError
-Step = Callable[[Transaction, Tenant, list[Draft]], list[Draft]]
+AppendOutcome = Receipt | EventIdReusedError
+AppendStep = Callable[[Transaction, Tenant, list[Draft]], list[Draft]]
 """Sees the new drafts of an append, inside its transaction, and returns any more to seal after them."""
 
 
 def append(
-    tx: Transaction, tenant: Tenant, drafts: Sequence[Draft], steps: Iterable[Step] = (), *, despite_halt: bool = False
-) -> tuple[list[Outcome], list[Record]]:
+    tx: Transaction,
+    tenant: Tenant,
+    drafts: Sequence[Draft],
+    steps: Iterable[AppendStep] = (),
+    *,
+    despite_halt: bool = False,
+) -> tuple[list[AppendOutcome], list[Record]]:
     """Seal the drafts that are new. Returns an outcome for each draft, and the records that were added."""
     # Held until commit: otherwise a reader could pass position 8 while 7 is still unwritten.
     head = read_head(tx, tenant, lock=True)
@@ -64,7 +69,7 @@ def append(
         index_ids(tx, tenant, seqs, hashes)
         added = _write(tx, tenant, head, fresh)
 
-    outcomes: list[Outcome] = []
+    outcomes: list[AppendOutcome] = []
     for draft in drafts:
         first = known.get(draft.id) or first_of[draft.id]
         if first.fingerprint != draft.fingerprint:

@@ -1,4 +1,4 @@
-"""A change of state that commits together with the events that tell of it."""
+"""A change of state that commits together with the events that record it."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -9,7 +9,7 @@ from msgspec import Struct
 from factbus.events.admission import built_in
 from factbus.events.payloads.built_in import AdminRecorded
 from factbus.events.record import NO_CONTEXT, Context, Draft
-from factbus.ledger.append import Outcome, Receipt
+from factbus.ledger.append import AppendOutcome, Receipt
 from factbus.ledger.tenants import Tenant
 from factbus.store.transaction import Transaction
 
@@ -21,7 +21,7 @@ class Change:
     tx: Transaction
     tenant: Tenant
     token_id: str | None
-    append: Callable[[Sequence[Draft]], list[Outcome]]
+    append: Callable[[Sequence[Draft]], list[AppendOutcome]]
 
     @property
     def now(self) -> datetime:

@@ -37,7 +37,7 @@ class GroupCommit(Generic[Item, Answer]):
     async def _drain(self, tenant: Tenant) -> None:
         queue, _ = self._waiting[tenant.id]
         while queue:
-            await _let_stragglers_in(queue)
+            await _wait_for_more(queue)
             group, size = [], 0
             while queue and size < MAX_GROUP_DRAFTS:
                 group.append(queue.popleft())
@@ -62,7 +62,7 @@ class GroupCommit(Generic[Item, Answer]):
             start += len(drafts)
 
 
-async def _let_stragglers_in(queue: deque[PendingCommit[Item, Answer]]) -> None:
+async def _wait_for_more(queue: deque[PendingCommit[Item, Answer]]) -> None:
     """Hold a small group back while more requests keep joining it. On an idle server this takes microseconds."""
     seen = 0
     while seen < len(queue) and sum(len(request.drafts) for request in islice(queue, FEW_DRAFTS)) < FEW_DRAFTS:

@@ -1,19 +1,20 @@
 """The ledger as its writers and followers see it."""
 
 import asyncio
+from collections import defaultdict, deque
 from collections.abc import AsyncGenerator, Awaitable, Callable, Sequence
 from functools import partial
+from itertools import takewhile
 from typing import TypeVar
 
 import sqlalchemy as sa
 
 from factbus.events.record import Draft, Record
-from factbus.ledger.append import Outcome, Step, append
+from factbus.ledger.append import AppendOutcome, AppendStep, append
 from factbus.ledger.change import Change
 from factbus.ledger.group_commit import GroupCommit
-from factbus.ledger.queries import Scan, scan
+from factbus.ledger.queries import Scan, scan, weight
 from factbus.ledger.tables import heads
-from factbus.ledger.tail import Tail
 from factbus.ledger.tenants import Tenant, find_tenant
 from factbus.ledger.tree import read_head
 from factbus.store.store import Store
@@ -26,18 +27,20 @@ BATCH_SIZE = 1000
 _GREW = "ledger/grew"
 _REDACTED = "ledger/redacted"
 
+MAX_RECENT_BYTES = 32 * 2**20
+
 
 def growth_topic(tenant_id: int) -> str:
-    """The signal that is rung whenever this tenant's log grows."""
+    """The signal that is sent whenever this tenant's log grows."""
     return f"ledger/{tenant_id}"
 
 
 class Ledger:
     def __init__(self, store: Store) -> None:
         self.store = store
-        self.steps: list[Step] = []
+        self.steps: list[AppendStep] = []
         self.appends_despite_halt = False  # only before serving, to repeat the revocations that a restore undid
-        self._tail = Tail()
+        self._tail = RecentRecords()
         self._sizes: dict[int, int] = {}
         self._redactions = 0
         self._fetches: dict[tuple[int, int, int], asyncio.Task[tuple[Scan, int]]] = {}
@@ -52,7 +55,7 @@ class Ledger:
     async def tenant(self, id_or_name: int | str) -> Tenant:
         return await self.store.read(lambda tx: find_tenant(tx, self.store.vault, id_or_name))
 
-    def append(self, tenant: Tenant, drafts: Sequence[Draft]) -> Awaitable[list[Outcome]]:
+    def append(self, tenant: Tenant, drafts: Sequence[Draft]) -> Awaitable[list[AppendOutcome]]:
         """Seal the drafts in the next group commit. Their outcomes arrive once it is on disk."""
         return self._group_commit.submit(tenant, drafts)
 
@@ -121,18 +124,18 @@ class Ledger:
             self._note_size(tenant_id, size)
 
     async def keep_up_with_other_servers(self) -> None:
-        """Hear of redactions, and make up for lost signals each time that the safety net wakes its watchers."""
-        with self.store.signals.watch(_REDACTED) as bell:
+        """Hear of redactions, and reload the sizes at each periodic wake-up in case a signal was lost."""
+        with self.store.signals.watch(_REDACTED) as woken:
             while True:
-                await bell.wait()
-                bell.clear()
+                await woken.wait()
+                woken.clear()
                 self._forget()
                 await self.load_sizes()
 
-    async def _commit(self, tenant: Tenant, drafts: list[Draft]) -> list[Outcome]:
+    async def _commit(self, tenant: Tenant, drafts: list[Draft]) -> list[AppendOutcome]:
         return await self.store.write(lambda tx: self._append_in(tx, tenant, drafts))
 
-    def _append_in(self, tx: Transaction, tenant: Tenant, drafts: Sequence[Draft]) -> list[Outcome]:
+    def _append_in(self, tx: Transaction, tenant: Tenant, drafts: Sequence[Draft]) -> list[AppendOutcome]:
         outcomes, added = append(tx, tenant, drafts, self.steps, despite_halt=self.appends_despite_halt)
         if added:
             tx.after_commit(partial(self._remember, tenant, added, self._redactions))
@@ -159,3 +162,35 @@ class Ledger:
     def _forget(self) -> None:
         self._redactions += 1
         self._tail.clear()
+
+
+class RecentRecords:
+    """The newest records, kept in memory so that following the log costs no query."""
+
+    def __init__(self) -> None:
+        self._by_seq: dict[int, dict[int, Record]] = defaultdict(dict)
+        self._batches: deque[tuple[int, range, int]] = deque()
+        self._bytes = 0
+
+    def add(self, tenant_id: int, records: list[Record]) -> None:
+        """Remember a run of consecutive records."""
+        seqs, size = range(records[0].seq, records[-1].seq + 1), sum(map(weight, records))
+        self._by_seq[tenant_id].update(zip(seqs, records, strict=True))
+        self._batches.append((tenant_id, seqs, size))
+        self._bytes += size
+        while self._bytes > MAX_RECENT_BYTES:
+            tenant_id, seqs, size = self._batches.popleft()
+            self._bytes -= size
+            kept = self._by_seq[tenant_id]
+            for seq in seqs:
+                kept.pop(seq, None)
+
+    def read(self, tenant_id: int, from_seq: int, limit: int) -> list[Record]:
+        """The unbroken run that starts there, which may be empty."""
+        kept = self._by_seq[tenant_id]
+        return list(map(kept.__getitem__, takewhile(kept.__contains__, range(from_seq, from_seq + limit))))
+
+    def clear(self) -> None:
+        self._by_seq.clear()
+        self._batches.clear()
+        self._bytes = 0

@@ -1,4 +1,4 @@
-"""A log's stored tree, believed only as far as it leads to the head, which signing holds to the last checkpoint.
+"""A log's stored tree. A node is trusted only if it leads to the head, which signing checks against a checkpoint.
 
 - A node is proven when it and its sibling hash to a proven parent. The head's own nodes are the starting point.
 - A stored node that is wrong is recomputed from the level below, and is listed in `damaged`.
@@ -30,7 +30,7 @@ _MAX_GUESSES = 256
 _MAX_REMEMBERED = 32_768  # about 10 MB, and the nodes over half a million records
 _REWRITTEN = b""  # in place of a node whose stored subtree agrees with itself, and not with the head
 
-Node = tuple[int, int]
+TreeNode = tuple[int, int]
 """A level and a position."""
 
 
@@ -44,7 +44,7 @@ _NODES = sa.select(tree_nodes.c.position, as_stored(tree_nodes.c.hash)).where(
 )
 
 
-# What hashes to what is true of every log, for ever, so this never needs to be invalidated.
+# A hash has the same two children in every log, so this cache never needs to be invalidated.
 _children_of_hash: dict[bytes, list[bytes]] = {}
 
 
@@ -68,7 +68,7 @@ class ProvenTree:
         levels = [level for level in reversed(range(self.size.bit_length())) if self.size >> level & 1]
         tops = [(level, (self.size >> level) - 1) for level in levels]
         self._tops = dict(zip(tops, self._head.frontier.hashes, strict=True))
-        self._proven: dict[Node, bytes | None] = {
+        self._proven: dict[TreeNode, bytes | None] = {
             top: hash for top, hash in self._tops.items() if not (afresh and _is_stored(top))
         }
         self._headers: dict[int, bytes | None] = {}
@@ -98,16 +98,16 @@ class ProvenTree:
                     self._proven[level, position] = _root((leaves or ())[index : index + (1 << level)])
         return {node[1]: hash for node in nodes if (hash := self._proven.get(node))}
 
-    def _block_of(self, seq: int) -> Node:
+    def _block_of(self, seq: int) -> TreeNode:
         level = min(((seq - 1) ^ self.size).bit_length() - 1, LOWEST_STORED_LEVEL)
         return level, (seq - 1) >> level
 
-    def _blocks(self, nodes: set[Node]) -> dict[Node, Block]:
+    def _blocks(self, nodes: set[TreeNode]) -> dict[TreeNode, Block]:
         self._prove(nodes)
         self._read_headers(seq for node in nodes for seq in _seqs(node))
         return {node: self._block(node) for node in nodes}
 
-    def _block(self, node: Node) -> Block:
+    def _block(self, node: TreeNode) -> Block:
         seqs, root = _seqs(node), self._proven.get(node)
         leaves = self._leaves(seqs)
         if _root(leaves) == root:
@@ -115,7 +115,7 @@ class ProvenTree:
         self._read_headers([seqs.stop])
         own = [leaf if self._link_in(seq) else None for seq, leaf in zip(seqs, leaves, strict=True)]
         linked = [self._head.last_hash if seq == self.size else self._link_in(seq + 1) for seq in seqs]
-        return _judge(seqs, own, linked, root)
+        return _find_wrong_headers(seqs, own, linked, root)
 
     def _leaves(self, seqs: range) -> list[bytes]:
         return [leaf_hash(self._headers[seq] or b"") for seq in seqs]
@@ -129,7 +129,7 @@ class ProvenTree:
             return None
         return link if (header.sequence, header.tenant_id) == (seq, self._tenant.name) else None
 
-    def _prove(self, nodes: set[Node]) -> None:
+    def _prove(self, nodes: set[TreeNode]) -> None:
         """From the head down to these nodes, with one query for each level."""
         if not self._afresh:
             for node in nodes:
@@ -145,7 +145,7 @@ class ProvenTree:
             for parent in {position >> 1 for _, position in path - self._tops.keys()}:
                 self._prove_children((level + 1, parent), stored)
 
-    def _recall(self, node: Node) -> bytes | None:
+    def _recall(self, node: TreeNode) -> bytes | None:
         if node not in self._proven:
             parent = self._recall((node[0] + 1, node[1] >> 1))
             if not (parent and (children := _children_of_hash.get(parent))):
@@ -153,7 +153,7 @@ class ProvenTree:
             self._proven[node] = children[node[1] & 1]
         return self._proven[node]
 
-    def _prove_children(self, parent: Node, stored: dict[int, bytes]) -> None:
+    def _prove_children(self, parent: TreeNode, stored: dict[int, bytes]) -> None:
         children, expected = _children(parent), self._proven[parent]
         pair = [stored.get(position, b"") for _, position in children]
         if not expected:
@@ -172,14 +172,14 @@ class ProvenTree:
         for child, hash, as_found in zip(children, proven, pair, strict=True):
             self._accept(child, hash, as_found)
 
-    def _accept(self, node: Node, hash: bytes | None, stored: bytes | None) -> None:
+    def _accept(self, node: TreeNode, hash: bytes | None, stored: bytes | None) -> None:
         self._proven[node] = hash
         if not hash or hash != stored:
             seqs = _seqs(node)
             self.damaged.append((seqs[0], seqs[-1]))
             report_damage(self._tx, self._tenant, seqs[:1])
 
-    def _recompute(self, node: Node) -> bytes:
+    def _recompute(self, node: TreeNode) -> bytes:
         if node[0] == LOWEST_STORED_LEVEL:
             self._read_headers(_seqs(node))
             return _root(self._leaves(_seqs(node)))
@@ -209,7 +209,7 @@ def unprovable(level: int, position: int) -> LedgerDamagedError:
     return LedgerDamagedError(f"The proof cannot be made: the log is damaged near record {seqs[0]:,}.")
 
 
-def _judge(seqs: range, own: list[bytes | None], linked: list[bytes | None], root: bytes | None) -> Block:
+def _find_wrong_headers(seqs: range, own: list[bytes | None], linked: list[bytes | None], root: bytes | None) -> Block:
     """Decide which headers are wrong, given each one's hash and the hash that its successor gives for it."""
     choices = [{hash for hash in pair if hash} for pair in zip(own, linked, strict=True)]
     for leaves in islice(product(*choices), _MAX_GUESSES):
@@ -227,15 +227,15 @@ def _root(leaves: Sequence[bytes]) -> bytes:
     return leaves[0]
 
 
-def _seqs(node: Node) -> range:
+def _seqs(node: TreeNode) -> range:
     level, position = node
     return range((position << level) + 1, ((position + 1) << level) + 1)
 
 
-def _children(node: Node) -> list[Node]:
+def _children(node: TreeNode) -> list[TreeNode]:
     level, position = node
     return [(level - 1, 2 * position), (level - 1, 2 * position + 1)]
 
 
-def _is_stored(node: Node) -> bool:
+def _is_stored(node: TreeNode) -> bool:
     return node[0] >= LOWEST_STORED_LEVEL

@@ -44,7 +44,7 @@ class Scrubber:
         self._ledger = ledger
         self._store = ledger.store
         self._noticed: dict[tuple[int, int], None] = {}
-        self._bell = asyncio.Event()
+        self._has_news = asyncio.Event()
         self._store.signals.listen(DAMAGE_NOTICED, self._notice)
 
     async def check(self, tenant: Tenant, from_seq: int, *, pause_seconds: float = 0) -> int | None:
@@ -71,7 +71,7 @@ class Scrubber:
     async def check_what_readers_noticed(self) -> None:
         """Runs on every server."""
         while True:
-            self._bell.clear()
+            self._has_news.clear()
             while self._noticed:
                 tenant_id, section = next(iter(self._noticed))
                 tenant = await self._ledger.tenant(tenant_id)
@@ -80,12 +80,12 @@ class Scrubber:
                 await self._raise_finding(tenant, only_the_first=True)
             await self._store.clock.sleep(PAUSE_SECONDS)
             if not self._noticed:
-                await self._bell.wait()
+                await self._has_news.wait()
 
     def _notice(self, detail: str) -> None:
         tenant_id, section = map(int, detail.split())
         self._noticed[tenant_id, section] = None
-        self._bell.set()
+        self._has_news.set()
 
     async def _take_turn(self, tenant: Tenant, task: LeasedTask) -> None:
         checked = await self._store.read(lambda tx: read_cursor(tx, tenant, _CURSOR))

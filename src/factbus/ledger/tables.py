@@ -76,7 +76,7 @@ cursors = Table(
     required("seq", Number),
 )
 
-# The ranges of records that are damaged in one section of a log, and whether a finding has told of them.
+# The ranges of records that are damaged in one section of a log, and whether a finding has reported them.
 ledger_damage = Table(
     "ledger_damage",
     metadata,
@@ -95,4 +95,26 @@ skipped_records = Table(
     key("reader", Text),
     key("first_seq", Number),
     required("last_seq", Number),
+)
+
+
+# A log's first key has no row. `seed` is encrypted, and is destroyed when the next key takes over.
+signing_keys = Table(
+    "signing_keys",
+    metadata,
+    key("tenant_id", Number),
+    key("number", Number),
+    required("epoch", Number),
+    required("handover", Text),
+    optional("seed", Bytes),
+)
+
+# What a halted log contradicts. One server may hold the checkpoint, and another be asked to accept the restore.
+contradicted_checkpoints = Table(
+    "contradicted_checkpoints",
+    metadata,
+    key("tenant_id", Number),
+    key("epoch", Number),
+    key("size", Number),
+    required("note", Text),
 )

@@ -1,4 +1,4 @@
-"""An export's files, from a zip or a folder that nobody vouches for. Nothing is unpacked, and every read is bounded."""
+"""An export's files, from a zip or a folder that is not trusted. Nothing is unpacked, and every read is bounded."""
 
 import io
 import re

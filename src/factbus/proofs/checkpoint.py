@@ -1,4 +1,7 @@
-"""Checkpoints (c2sp.org/tlog-checkpoint): a log's name, size and root, as the text of a signed note."""
+"""Checkpoints (c2sp.org/tlog-checkpoint): a log's name, size and root, as the text of a signed note.
+
+A handover is the note in which a log's key names its successor, so that a holder of the old key can follow.
+"""
 
 import re
 from base64 import b64decode, b64encode
@@ -8,10 +11,12 @@ from typing import Self
 
 from factbus.errors import ConflictError
 from factbus.proofs.merkle import EMPTY_ROOT, BadProofError, verify_consistency
-from factbus.proofs.notes import BadNoteError, Note, Signer
+from factbus.proofs.notes import BadNoteError, Note, Signer, VerifierKey
 
 _ORIGIN = re.compile(r"factbus/([!-.0-~]+)/([!-.0-~]+)/([1-9][0-9]{0,8})")
 _TEXT = re.compile(r"([^\n]+)\n(0|[1-9][0-9]{0,17})\n([A-Za-z0-9+/]{42}[AEIMQUYcgkosw048]=)\n(?:[^\n]+\n)*")
+
+_HANDOVER_TITLE = "factbus key handover v1"
 
 
 class DivergedError(ConflictError):
@@ -63,7 +68,7 @@ class Checkpoint:
         return cls(Origin.parse(match[1]), int(match[2]), b64decode(match[3]), note)
 
     def require_could_extend(self, earlier: "Checkpoint") -> None:
-        """Raise if the two checkpoints contradict each other on their face, before any proof is asked for."""
+        """Raise if the two checkpoints contradict each other in a way that needs no proof."""
         if not self.origin.same_log(earlier.origin):
             raise DivergedError(f"This is the log {self.origin}, and the earlier checkpoint is of {earlier.origin}.")
         if self.size < earlier.size:
@@ -100,3 +105,29 @@ class Checkpoint:
 
     def __str__(self) -> str:
         return str(self.note)
+
+
+def sign_handover(old: Signer, new: Signer) -> str:
+    return str(Note.sign(f"{_HANDOVER_TITLE}\n{old.key}\n{new.key}\n", old, new))
+
+
+def lineage(current: VerifierKey, handovers: Sequence[str]) -> list[VerifierKey]:
+    """Every key that has handed over, step by step, to `current`: oldest first, and ending with `current`.
+
+    Whoever trusts one of them has reason to trust those after it, and none to trust those before.
+    """
+    keys = [current]
+    for handover in reversed(handovers):
+        note = Note.parse(handover)
+        match note.text.split("\n"):
+            case [title, old_text, new_text, ""] if title == _HANDOVER_TITLE and new_text == str(keys[-1]):
+                old = VerifierKey.parse(old_text)
+            case _:
+                raise BadNoteError("The key handovers do not lead to the signing key.")
+        before, after = Origin.parse(old.name), Origin.parse(keys[-1].name)
+        if not before.same_log(after) or after.epoch < before.epoch:
+            raise BadNoteError("A key hands over to the key of another log, or of an earlier epoch.")
+        note.verify([old])
+        note.verify([keys[-1]])
+        keys.append(old)
+    return keys[::-1]

@@ -15,15 +15,15 @@ AFTER = "proofs/after.json"
 REDACTIONS = "proofs/redactions.jsonl"
 CONSISTENCY = "proofs/consistency.json"
 
-Seq = Annotated[int, Meta(ge=1, lt=2**53)]
-Reason = Literal["expired", "erased"]
+RecordSeq = Annotated[int, Meta(ge=1, lt=2**53)]
+RemovalReason = Literal["expired", "erased"]
 
 
-class Selection(Struct, frozen=True, omit_defaults=True, kw_only=True):
+class ExportSelection(Struct, frozen=True, omit_defaults=True, kw_only=True):
     """Which records were asked for. All the conditions hold at once, and none means the whole log."""
 
-    from_seq: Seq | None = None
-    to_seq: Seq | None = None
+    from_seq: RecordSeq | None = None
+    to_seq: RecordSeq | None = None
     since: datetime | None = None
     until: datetime | None = None
     execution: str | None = None
@@ -32,10 +32,10 @@ class Selection(Struct, frozen=True, omit_defaults=True, kw_only=True):
     @property
     def is_range(self) -> bool:
         """Only then can an export prove that it leaves no record out."""
-        return self == Selection(from_seq=self.from_seq, to_seq=self.to_seq)
+        return self == ExportSelection(from_seq=self.from_seq, to_seq=self.to_seq)
 
 
-class Kind(Struct, frozen=True, order=True):
+class WithheldKind(Struct, frozen=True, order=True):
     type: str
     source: str
 
@@ -44,12 +44,12 @@ class Withheld(Struct):
     """Payloads that the log has and the exporter may not read. Access is decided by type and source."""
 
     count: int
-    kinds: list[Kind]
+    kinds: list[WithheldKind]
 
 
 class Removed(Struct):
     count: int
-    ranges: list[tuple[Seq, Seq]]
+    ranges: list[tuple[RecordSeq, RecordSeq]]
 
 
 class Omitted(Struct):
@@ -71,10 +71,10 @@ class Manifest(Struct, kw_only=True):
     format_version: int
     created_at: datetime
     origin: str
-    selection: Selection
+    selection: ExportSelection
     records: Annotated[int, Meta(ge=0, lt=2**53)]
-    first_seq: Seq
-    last_seq: Seq
+    first_seq: RecordSeq
+    last_seq: RecordSeq
     omitted: Omitted
     protected: list[Protected]
     field_classes: dict[str, dict[str, str]]
@@ -83,11 +83,11 @@ class Manifest(Struct, kw_only=True):
     files: dict[str, str]
 
 
-class Run(Struct, gc=False):
+class RecordRun(Struct, gc=False):
     """Consecutive records of the export, and the subtrees that cover whatever was left out before them."""
 
-    first_seq: Seq
-    last_seq: Seq
+    first_seq: RecordSeq
+    last_seq: RecordSeq
     last_hash: str
     before: list[bytes]
 
@@ -113,8 +113,8 @@ class ProvenRedaction(Struct):
 class Removal(Struct):
     """As much of a `ledger.redacted` payload as a verifier needs."""
 
-    reason: Reason
-    ranges: list[tuple[Seq, Seq]]
+    reason: RemovalReason
+    ranges: list[tuple[RecordSeq, RecordSeq]]
 
 
 def hash_text(digest: bytes) -> str:

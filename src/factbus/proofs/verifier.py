@@ -1,4 +1,4 @@
-"""Judges an export with no server: valid, invalid, diverged from an earlier checkpoint, or unanchored."""
+"""Verifying an export with no server. It is valid, invalid, diverged from an earlier checkpoint, or unanchored."""
 
 from collections.abc import Callable, Collection, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
@@ -10,18 +10,16 @@ from msgspec import Struct
 from factbus.errors import InvalidError
 from factbus.proofs import manifest as layout
 from factbus.proofs.archive import Archive, BrokenExportError, decode, open_archive
-from factbus.proofs.chain import Chain
-from factbus.proofs.checkpoint import Checkpoint, DivergedError
-from factbus.proofs.handover import lineage
-from factbus.proofs.manifest import Manifest, Selection
+from factbus.proofs.checkpoint import Checkpoint, DivergedError, lineage
+from factbus.proofs.manifest import ExportSelection, Manifest
 from factbus.proofs.notes import BadSignatureError, Note, UnknownKeyError, VerifierKey
-from factbus.proofs.omissions import Omissions
+from factbus.proofs.records import Chain, Omissions
 
 _MAX_MANIFEST_BYTES = 32 * 2**20
 _MAX_SCHEMAS_BYTES = 256 * 2**20
 _PROGRESS_EVERY = 5_000
 
-Progress = Callable[[int], AbstractContextManager[Callable[[int], None]]]
+ProgressBar = Callable[[int], AbstractContextManager[Callable[[int], None]]]
 """Is entered with how many records the manifest promises. What it yields is called with each amount read."""
 
 
@@ -37,7 +35,7 @@ class Contents(Struct, kw_only=True):
 
     origin: str
     size: int
-    selection: Selection
+    selection: ExportSelection
     records: int
     first_seq: int
     last_seq: int
@@ -49,7 +47,7 @@ class Contents(Struct, kw_only=True):
     restores: int
 
 
-class Report(Struct, omit_defaults=True, kw_only=True):
+class VerificationReport(Struct, omit_defaults=True, kw_only=True):
     verdict: Verdict
     code: str
     message: str
@@ -57,7 +55,7 @@ class Report(Struct, omit_defaults=True, kw_only=True):
     contents: Contents | None = None
 
 
-class _Versioned(Struct):
+class _FormatVersion(Struct):
     format_version: int
 
 
@@ -66,12 +64,12 @@ def verify_export(
     keys: Collection[VerifierKey] = (),
     *,
     earlier: Checkpoint | None = None,
-    progress: Progress = lambda total: nullcontext(lambda amount: None),
-) -> Report:
+    progress: ProgressBar = lambda total: nullcontext(lambda amount: None),
+) -> VerificationReport:
     """Check a zip or its unpacked folder in one pass, trusting only `keys` and the keys that they handed over to."""
     try:
         with open_archive(path) as archive:
-            manifest, checkpoint, signers = read_front(archive)
+            manifest, checkpoint, signers = read_manifest(archive)
             omissions = Omissions(archive, manifest.omitted, checkpoint)
             chain = Chain(checkpoint, omissions, earlier.size if earlier else None)
             # Records come before checksums, which can tell only that a file changed and not where.
@@ -84,31 +82,33 @@ def verify_export(
             if earlier:
                 _check_earlier(checkpoint, earlier, [*keys, *signers], chain.root_at_earlier, consistency)
     except BrokenExportError as error:
-        return Report(verdict=Verdict.INVALID, code=error.code, message=error.message, first_bad_seq=error.at)
+        return VerificationReport(
+            verdict=Verdict.INVALID, code=error.code, message=error.message, first_bad_seq=error.at
+        )
     except DivergedError as error:
-        return Report(verdict=Verdict.DIVERGED, code=error.code, message=error.message, contents=contents)
+        return VerificationReport(verdict=Verdict.DIVERGED, code=error.code, message=error.message, contents=contents)
 
     if pinned := [key for key in signers if key in keys]:
         signer = "a pinned key" if pinned[-1] == signers[-1] else "the successor of a pinned key"
-        return Report(
+        return VerificationReport(
             verdict=Verdict.VALID, code="valid", message=f"It is intact and signed by {signer}.", contents=contents
         )
     code, doubt = ("unknown_key", "signed by an unknown key") if keys else ("no_key", "no key was pinned")
     message = f"It is consistent in itself, but {doubt}, so anyone could have made it."
-    return Report(verdict=Verdict.UNANCHORED, code=code, message=message, contents=contents)
+    return VerificationReport(verdict=Verdict.UNANCHORED, code=code, message=message, contents=contents)
 
 
-def read_front(archive: Archive) -> tuple[Manifest, Checkpoint, list[VerifierKey]]:
+def read_manifest(archive: Archive) -> tuple[Manifest, Checkpoint, list[VerifierKey]]:
     """The manifest, the checkpoint, and the keys that lead to their signer. No record has been checked yet."""
     content = archive.read(layout.MANIFEST, _MAX_MANIFEST_BYTES)
-    if (version := decode(content, _Versioned, layout.MANIFEST).format_version) != layout.FORMAT_VERSION:
+    if (version := decode(content, _FormatVersion, layout.MANIFEST).format_version) != layout.FORMAT_VERSION:
         raise BrokenExportError(
             f"The export is in format {version}, which this version of factbus cannot read.", code="unknown_format"
         )
     manifest = decode(content, Manifest, layout.MANIFEST)
-    with _blaming(layout.MANIFEST):
+    with _errors_in(layout.MANIFEST):
         signers = lineage(VerifierKey.parse(manifest.verifier_key), manifest.handovers)
-    with _blaming(layout.CHECKPOINT):
+    with _errors_in(layout.CHECKPOINT):
         checkpoint = Checkpoint.parse(archive.read(layout.CHECKPOINT).decode())
         checkpoint.note.verify(signers[-1:])
     if not manifest.origin == signers[-1].name == str(checkpoint.origin):
@@ -118,7 +118,7 @@ def read_front(archive: Archive) -> tuple[Manifest, Checkpoint, list[VerifierKey
 
 def _check_files(archive: Archive, manifest: Manifest, signer: VerifierKey) -> layout.Consistency | None:
     """Check that the files are exactly those that were signed, and return the consistency proof if there is one."""
-    with _blaming(layout.MANIFEST_NOTE):
+    with _errors_in(layout.MANIFEST_NOTE):
         note = Note.parse(archive.read(layout.MANIFEST_NOTE).decode())
         note.verify([signer])
     if note.text != layout.manifest_note_text(manifest.origin, archive.checksums[layout.MANIFEST]):
@@ -141,7 +141,7 @@ def _check_files(archive: Archive, manifest: Manifest, signer: VerifierKey) -> l
 
 
 def _check_extent(manifest: Manifest, chain: Chain, checkpoint: Checkpoint) -> None:
-    """Even the holder of the key cannot pass off a part as the whole."""
+    """Check the manifest's claim to be complete, so that not even the key's holder can leave some out."""
     if (manifest.records, manifest.first_seq, manifest.last_seq) != (chain.count, chain.first_seq, chain.last_seq):
         raise BrokenExportError("The records are not those that the manifest counts.")
     selection = manifest.selection
@@ -205,7 +205,7 @@ def _counted(records: Iterator[bytes], advance: Callable[[int], None]) -> Iterat
 
 
 @contextmanager
-def _blaming(name: str) -> Iterator[None]:
+def _errors_in(name: str) -> Iterator[None]:
     try:
         yield
     except BrokenExportError:

@@ -15,7 +15,7 @@ from factbus.events.record import Record, Redaction
 from factbus.events.schemas import Schema, protected_fields
 from factbus.proofs import manifest as layout
 from factbus.proofs.checkpoint import Checkpoint
-from factbus.proofs.manifest import Kind, Protected, Reason, Removed, Selection, hash_text
+from factbus.proofs.manifest import ExportSelection, Protected, RemovalReason, Removed, WithheldKind, hash_text
 from factbus.proofs.merkle import Subtrees, consistency_proof, gap_proof, inclusion_proof
 from factbus.proofs.notes import Note, Signer
 from factbus.proofs.ranges import Ranges
@@ -44,8 +44,8 @@ class ExportWriter:
         self._run: tuple[Record, Record] | None = None
         self._covered = 0
         self._withheld = layout.Withheld(0, [])
-        self._withheld_kinds: set[Kind] = set()
-        self._removed: dict[Reason, list[tuple[int, int]]] = {"expired": [], "erased": []}
+        self._withheld_kinds: set[WithheldKind] = set()
+        self._removed: dict[RemovalReason, list[tuple[int, int]]] = {"expired": [], "erased": []}
         self._protected: dict[tuple[str, int | None], Protected] = {}
 
     def close(self) -> None:
@@ -66,7 +66,7 @@ class ExportWriter:
             self._note_protected(header.redaction)
         if withhold:
             self._withheld.count += 1
-            self._withheld_kinds.add(Kind(record.type, record.source))
+            self._withheld_kinds.add(WithheldKind(record.type, record.source))
         elif record.payload is None:
             self.unaccounted.add(header.sequence, header.sequence)
         file = self._file
@@ -85,7 +85,7 @@ class ExportWriter:
     def finish(
         self,
         *,
-        selection: Selection,
+        selection: ExportSelection,
         checkpoint: Checkpoint,
         signer: Signer,
         handovers: Sequence[str],
@@ -131,7 +131,7 @@ class ExportWriter:
         if self._run:
             first, last = self._run
             before = gap_proof(self._covered, first.seq - 1, self._subtree)
-            self._runs.write(_encode(layout.Run(first.seq, last.seq, hash_text(last.hash), before)) + b"\n")
+            self._runs.write(_encode(layout.RecordRun(first.seq, last.seq, hash_text(last.hash), before)) + b"\n")
             self._run, self._covered = None, last.seq
 
     def _note_protected(self, redaction: Redaction) -> None:
@@ -142,7 +142,7 @@ class ExportWriter:
         if len(entry.fields) < _MAX_PROTECTED_FIELDS:
             entry.fields = sorted({*entry.fields, *redaction.fields})[:_MAX_PROTECTED_FIELDS]
 
-    def _removed_as(self, reason: Reason) -> Removed:
+    def _removed_as(self, reason: RemovalReason) -> Removed:
         ranges = Ranges(sorted(self._removed[reason]))
         return Removed(ranges.count(), list(ranges))
 

@@ -1,1 +1,1 @@
-"""One store for SQLite and PostgreSQL: transactions, migrations, signals and duties."""
+"""One store for SQLite and PostgreSQL: transactions, migrations, signals and leased tasks."""

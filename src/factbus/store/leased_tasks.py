@@ -1,4 +1,4 @@
-"""Background jobs that need exactly one worker, shared out among the live servers under fenced leases.
+"""Background tasks that need exactly one worker, shared out among the live servers under fenced leases.
 
 Every server ranks the servers for each task by the same hash, so they agree on who should hold it without
 talking. A lease lasts as long as its holder's heartbeat, and its fence rises whenever it changes hands.
@@ -38,32 +38,32 @@ class LeasedTask:
 
     @property
     def is_held(self) -> bool:
-        """False once the lease may have lapsed. Look before an effect that no transaction can fence."""
+        """False once the lease may have lapsed. Test it before an effect outside the database."""
         return time.monotonic() < self.held_until
 
     def check(self, tx: Transaction) -> None:
-        """Call first in each write: it keeps the task from moving until commit, or raises if it has moved."""
+        """Call first in each write: it keeps the lease here until commit, or raises if another server has it."""
         if tx.is_postgres:
             mine = sa.select(duties.c.fence).where(duties.c.name == self.name).with_for_update(read=True)
             if tx.scalar(mine) != self.fence:
                 raise TaskLostError(f"Another server has taken over {self.name}.")
 
 
-Worker = Callable[[LeasedTask], Awaitable[None]]
-Keys = Callable[[Transaction], Iterable[str]]
+TaskWorker = Callable[[LeasedTask], Awaitable[None]]
+TaskKeys = Callable[[Transaction], Iterable[str]]
 
 
-def rightful_holder(name: str, live_servers: Sequence[str]) -> str:
+def assigned_server(name: str, live_servers: Sequence[str]) -> str:
     return max(live_servers, key=lambda server: blake2b(f"{server}/{name}".encode(), digest_size=8).digest())
 
 
 class LeasedTasks:
     def __init__(self, store: Store) -> None:
         self._store = store
-        self._kinds: dict[str, tuple[Worker, Keys]] = {}
+        self._kinds: dict[str, tuple[TaskWorker, TaskKeys]] = {}
         self._held: dict[str, tuple[LeasedTask, asyncio.Task[None]]] = {}
 
-    def add(self, kind: str, worker: Worker, keys: Keys = lambda tx: [""]) -> None:
+    def add(self, kind: str, worker: TaskWorker, keys: TaskKeys = lambda tx: [""]) -> None:
         """Run one worker for each key. Signal `TASKS_CHANGED` in any transaction that changes the keys."""
         self._kinds[kind] = worker, keys
 
@@ -80,7 +80,7 @@ class LeasedTasks:
                     await changed.wait()
 
     async def resign(self) -> None:
-        """Stop the workers and hand their duties over at once."""
+        """Stop the workers and hand their tasks over at once."""
         await self._hold({})
         if self._store.is_shared:
             with suppress(UnavailableError):  # then the leases lapse by themselves
@@ -88,10 +88,10 @@ class LeasedTasks:
 
     async def _take_fair_share(self) -> None:
         held_until = time.monotonic() + LEASE_SECONDS
-        live = await self._store.write(self._beat)
+        live = await self._store.write(self._heartbeat)
         wanted = await self._store.read(self._wanted)
-        mine = {name for name in wanted if rightful_holder(name, live) == self._store.server_id}
-        # A worker stops before its lease is given up, so that it can still settle what it has in hand.
+        mine = {name for name in wanted if assigned_server(name, live) == self._store.server_id}
+        # A worker stops before its lease is given up, so that it can still record the work that it has begun.
         await self._hold({name: task.fence for name, (task, _) in self._held.items() if name in mine})
         await self._hold(await self._store.write(lambda tx: self._settle_leases(tx, mine)))
         for task, _ in self._held.values():
@@ -110,7 +110,7 @@ class LeasedTasks:
     def _wanted(self, tx: Transaction) -> set[str]:
         return {f"{kind}:{key}" for kind, (_, keys) in self._kinds.items() for key in keys(tx)}
 
-    def _beat(self, tx: Transaction) -> Sequence[str]:
+    def _heartbeat(self, tx: Transaction) -> Sequence[str]:
         me, expires_at = self._store.server_id, tx.now + timedelta(seconds=LEASE_SECONDS)
         if not tx.execute(sa.update(servers).where(servers.c.id == me).values(expires_at=expires_at)).rowcount:
             tx.execute(sa.insert(servers).values(id=me, expires_at=expires_at))
@@ -120,7 +120,7 @@ class LeasedTasks:
         return tx.scalars(sa.select(servers.c.id).where(servers.c.expires_at >= tx.now))
 
     def _settle_leases(self, tx: Transaction, mine: set[str]) -> dict[str, int]:
-        """Give up what is no longer this server's and take what is. Returns the fences of what it then holds."""
+        """Release the leases that are not in `mine`, and take those that are. Returns the fences of those held."""
         me = self._store.server_id
         held = {row.name: row.fence for row in tx.rows(sa.select(duties).where(duties.c.holder == me))}
         if surplus := held.keys() - mine:

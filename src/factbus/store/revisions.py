@@ -18,7 +18,7 @@ from factbus.store.tasks import stop
 class SharedRevision:
     def __init__(self, url: sa.URL) -> None:
         self._url = url
-        self._link: psycopg.AsyncConnection | None = None
+        self._connection: psycopg.AsyncConnection | None = None
         self._next: asyncio.Task[int] | None = None
         self._asking = asyncio.Lock()
         self._unanswered: set[asyncio.Task[int]] = set()
@@ -35,27 +35,27 @@ class SharedRevision:
         with suppress(TimeoutError):
             async with asyncio.timeout(1):  # a cancelled query waits for the database, which may be gone
                 await stop(*self._unanswered)
-        await self._hang_up()
+        await self._disconnect()
 
     async def _ask_in_turn(self) -> int:
         async with self._asking:
             self._next = None
-            if self._link:
+            if self._connection:
                 with suppress(psycopg.Error):  # the database may have restarted since we last asked
-                    return await _ask(self._link)
-                await self._hang_up()
+                    return await _ask(self._connection)
+                await self._disconnect()
             try:
-                self._link = await connect_on_loop(self._url)
-                return await _ask(self._link)
+                self._connection = await connect_on_loop(self._url)
+                return await _ask(self._connection)
             except psycopg.Error as error:
                 raise unavailable(error) from None
 
-    async def _hang_up(self) -> None:
-        link, self._link = self._link, None
-        if link:
-            await link.close()
+    async def _disconnect(self) -> None:
+        connection, self._connection = self._connection, None
+        if connection:
+            await connection.close()
 
 
-async def _ask(link: psycopg.AsyncConnection) -> int:
-    [(revision,)] = await (await link.execute("SELECT revision FROM installation")).fetchall()
+async def _ask(connection: psycopg.AsyncConnection) -> int:
+    [(revision,)] = await (await connection.execute("SELECT revision FROM installation")).fetchall()
     return int(revision)

@@ -17,7 +17,7 @@ from factbus.store.transaction import Transaction
 
 T = TypeVar("T")
 
-SAFETY_NET_SECONDS = 5
+WAKE_ALL_SECONDS = 5
 
 _NOTIFY = sa.text("SELECT pg_notify('factbus', :message)")
 
@@ -34,14 +34,14 @@ class Signals:
     @contextmanager
     def watch(self, *topics: str) -> Iterator[asyncio.Event]:
         """An event that is set at each signal. Clear it, then look, then wait: in that order nothing is missed."""
-        bell = asyncio.Event()
+        event = asyncio.Event()
         for topic in topics:
-            self._watchers[topic].add(bell)
+            self._watchers[topic].add(event)
         try:
-            yield bell
+            yield event
         finally:
             for topic in topics:
-                self._watchers[topic].discard(bell)
+                self._watchers[topic].discard(event)
                 if not self._watchers[topic]:
                     del self._watchers[topic]
 
@@ -53,19 +53,19 @@ class Signals:
         """Long-poll: what `look` returns as soon as that is true, or else when time is up or the server stops."""
         loop = asyncio.get_running_loop()
         deadline = loop.time() + seconds
-        with self.watch(topic) as bell:
+        with self.watch(topic) as event:
             while not (found := await look()) and loop.time() < deadline and not self.closing:
                 with suppress(TimeoutError):
                     async with asyncio.timeout_at(deadline):
-                        await bell.wait()
-                bell.clear()
+                        await event.wait()
+                event.clear()
             return found
 
     def ring(self, topic: str, detail: str = "") -> None:
         for listener in self._listeners.get(topic, ()):
             listener(detail)
-        for bell in self._watchers.get(topic, ()):
-            bell.set()
+        for event in self._watchers.get(topic, ()):
+            event.set()
 
     def end_long_polls(self) -> None:
         self.closing = True
@@ -81,11 +81,11 @@ class Signals:
 
         while True:
             try:
-                async with await connect_on_loop(url) as link:
+                async with await connect_on_loop(url) as connection:
                     while True:
-                        await link.execute("LISTEN factbus")  # said again each round, to notice a dead link
+                        await connection.execute("LISTEN factbus")  # repeated each round, to notice a dead connection
                         self._wake_all()
-                        async for notice in link.notifies(timeout=SAFETY_NET_SECONDS):
+                        async for notice in connection.notifies(timeout=WAKE_ALL_SECONDS):
                             sender, _, message = notice.payload.partition("\n")
                             if sender != self._server_id:
                                 self.ring(*message.split("\n", 1))
@@ -95,6 +95,6 @@ class Signals:
                 await asyncio.sleep(1)
 
     def _wake_all(self) -> None:
-        for bells in self._watchers.values():
-            for bell in bells:
-                bell.set()
+        for events in self._watchers.values():
+            for event in events:
+                event.set()

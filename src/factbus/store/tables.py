@@ -19,6 +19,7 @@ servers = Table(
     required("expires_at", Instant),
 )
 
+# The lease of each `LeasedTask`.
 duties = Table(
     "duties",
     metadata,

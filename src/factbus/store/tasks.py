@@ -1,4 +1,4 @@
-"""Background work that has an owner, and outlives its own failures."""
+"""Background work that is started again when it fails, and is stopped by its owner."""
 
 import asyncio
 from collections.abc import AsyncIterator, Awaitable, Callable

@@ -19,7 +19,7 @@ MAX_WAITING_JOBS = 10_000
 
 
 @dataclass(slots=True)
-class Job:
+class WriteJob:
     work: Callable[[Transaction], Any]
     answer: asyncio.Future[Any]
     tx: Transaction | None = None
@@ -35,7 +35,7 @@ class Writer:
         self._signals = signals
         self._group_size = group_size
         self._loop = asyncio.get_running_loop()
-        self._jobs: SimpleQueue[Job | None] = SimpleQueue()
+        self._jobs: SimpleQueue[WriteJob | None] = SimpleQueue()
         self._threads = [Thread(target=self._serve, name="factbus-writer", daemon=True) for _ in range(threads)]
         for thread in self._threads:
             thread.start()
@@ -43,7 +43,7 @@ class Writer:
     def submit(self, work: Callable[[Transaction], Any]) -> asyncio.Future[Any]:
         if self._jobs.qsize() >= MAX_WAITING_JOBS:
             raise UnavailableError("Too many changes are waiting for the database.", code="overloaded")
-        job = Job(work, self._loop.create_future())
+        job = WriteJob(work, self._loop.create_future())
         self._jobs.put(job)
         return job.answer
 
@@ -65,8 +65,8 @@ class Writer:
                     job.error = failure
             self._loop.call_soon_threadsafe(self._answer, group)
 
-    def _take(self) -> list[Job]:
-        group: list[Job] = []
+    def _take(self) -> list[WriteJob]:
+        group: list[WriteJob] = []
         try:
             while len(group) < self._group_size:
                 job = self._jobs.get(block=not group)
@@ -79,7 +79,7 @@ class Writer:
             pass
         return group
 
-    def _commit(self, group: list[Job]) -> None:
+    def _commit(self, group: list[WriteJob]) -> None:
         with self._engine.begin() as connection:
             if len(group) == 1:
                 self._run(group[0], connection)
@@ -87,7 +87,7 @@ class Writer:
             for job in group:
                 self._run_apart(job, connection)
 
-    def _run_apart(self, job: Job, connection: sa.Connection) -> None:
+    def _run_apart(self, job: WriteJob, connection: sa.Connection) -> None:
         """Run under a savepoint, so that one bad job fails alone."""
         connection.exec_driver_sql("SAVEPOINT job")
         try:
@@ -99,12 +99,12 @@ class Writer:
             job.error = explain(error)
         connection.exec_driver_sql("RELEASE job")
 
-    def _run(self, job: Job, connection: sa.Connection) -> None:
+    def _run(self, job: WriteJob, connection: sa.Connection) -> None:
         job.tx = Transaction(connection, self._clock)
         job.result = job.work(job.tx)
         self._signals.send_to_other_servers(job.tx)
 
-    def _answer(self, group: list[Job]) -> None:
+    def _answer(self, group: list[WriteJob]) -> None:
         for job in group:
             if job.tx and not job.error:
                 for callback in job.tx.callbacks:

@@ -11,7 +11,7 @@ import pytest
 import rfc8785
 import sqlalchemy as sa
 
-from factbus.ledger.signing.tables import signing_keys
+from factbus.ledger.tables import signing_keys
 from factbus.proofs.checkpoint import Checkpoint
 from factbus.proofs.merkle import verify_consistency
 from factbus.proofs.notes import Signer, VerifierKey

@@ -39,7 +39,7 @@ class CheckpointSchedule:
 
     async def check_at_start(self) -> None:
         """Call before anything can append, so that a log that was restored is halted before it grows."""
-        for name in self._checkpoints.kept.tenants().difference(await self._store.read(tenant_names)):
+        for name in self._checkpoints.files.tenants().difference(await self._store.read(tenant_names)):
             log.error("ledger_missing", tenant=name, reason="A checkpoint is kept for a log that the database lacks.")
         await self.save_grown_logs()
 

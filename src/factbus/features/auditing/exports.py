@@ -29,7 +29,7 @@ from factbus.ledger.signing.checkpoints import Checkpoints, Signed
 from factbus.ledger.tables import identities
 from factbus.ledger.tenants import Tenant
 from factbus.operations.handlers import serves_http
-from factbus.proofs.manifest import Selection
+from factbus.proofs.manifest import ExportSelection
 from factbus.proofs.ranges import ranges_text
 from factbus.proofs.schemas import export_schemas
 from factbus.proofs.writer import ExportWriter
@@ -76,7 +76,7 @@ class Exports:
         return stream
 
     async def _stream(
-        self, principal: Principal, selection: Selection, earlier_size: int | None
+        self, principal: Principal, selection: ExportSelection, earlier_size: int | None
     ) -> AsyncGenerator[bytes]:
         async with self._turn(principal.id):
             tenant, signed = principal.tenant, await self._checkpoints.sign(principal.tenant)
@@ -123,7 +123,7 @@ class Exports:
     async def _zipped(
         self,
         principal: Principal,
-        selection: Selection,
+        selection: ExportSelection,
         batches: AsyncIterator[list[Record]],
         signed: Signed,
         earlier_size: int | None,
@@ -169,7 +169,9 @@ class Exports:
             thread.submit(writer.close)
             thread.shutdown(wait=False)
 
-    async def _selected(self, principal: Principal, selection: Selection, size: int) -> AsyncGenerator[list[Record]]:
+    async def _selected(
+        self, principal: Principal, selection: ExportSelection, size: int
+    ) -> AsyncGenerator[list[Record]]:
         tenant, actors = principal.tenant, {selection.actor}
         runs = set(run_id_spellings(selection.execution, tenant.key)) if selection.execution else set()
         # Without that permission, a search by name would tell anyone which pseudonym is a person's.
@@ -273,12 +275,12 @@ async def _prepended(first: list[Record], rest: AsyncIterator[list[Record]]) -> 
         yield batch
 
 
-def _selection(query: api.ExportQuery) -> Selection:
+def _selection(query: api.ExportQuery) -> ExportSelection:
     if query.from_seq and query.to_seq and query.to_seq < query.from_seq:
         raise InvalidError("to_seq is before from_seq.", field="to_seq", hint="Both are included, and count from 1.")
     if query.since and query.until and query.until <= query.since:
         raise InvalidError("until is not after since.", field="until", hint="A period stops just before `until`.")
-    return Selection(
+    return ExportSelection(
         from_seq=query.from_seq or None,
         to_seq=query.to_seq,
         since=query.since,
@@ -293,7 +295,7 @@ def _damaged(ranges: list[SeqRange]) -> LedgerDamagedError:
     return LedgerDamagedError(f"The log is damaged at {ranges_text(ranges)}.", hint=hint)
 
 
-def _nothing_matches(principal: Principal, selection: Selection, size: int) -> NotFoundError:
+def _nothing_matches(principal: Principal, selection: ExportSelection, size: int) -> NotFoundError:
     hint = "Widen the selection. A period is of the events' own times."
     if selection.actor and not principal.may("privacy:admin"):
         hint = "For a person, give their pseudonym (tok_...): naming them takes privacy:admin."

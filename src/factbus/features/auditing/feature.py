@@ -11,14 +11,13 @@ from factbus.features.auditing.checkpointing import CheckpointSchedule
 from factbus.features.auditing.service import Auditing
 from factbus.ledger.damage import count_damage
 from factbus.ledger.scrubbing import Scrubber
-from factbus.ledger.signing.checkpoints import Checkpoints
-from factbus.ledger.signing.kept import KeptCheckpoints
+from factbus.ledger.signing.checkpoints import CheckpointFiles, Checkpoints
 from factbus.server.feature import Feature
 from factbus.server.services import Services
 
 
 async def start(services: Services) -> None:
-    files = KeptCheckpoints(services.settings.folder, services.store.installation_id)
+    files = CheckpointFiles(services.settings.folder, services.store.installation_id)
     schedule = CheckpointSchedule(services.ledger, services.provide(Checkpoints(services.ledger, files)))
     scrubber = services.provide(Scrubber(services.ledger))
     services.provide(exports.Exports(services))

@@ -16,7 +16,7 @@ from factbus.ledger.signing.checkpoints import Checkpoints
 from factbus.ledger.signing.keys import Keyring, read_keyring
 from factbus.ledger.tree import read_head
 from factbus.operations.handlers import reads, serves
-from factbus.proofs.handover import lineage
+from factbus.proofs.checkpoint import lineage
 from factbus.proofs.merkle import consistency_proof, inclusion_proof
 from factbus.server.services import Services
 from factbus.store.transaction import Transaction

@@ -9,11 +9,11 @@ from litestar import Response
 from factbus.access.principal import Principal
 from factbus.api.events import PUBLISH, Published
 from factbus.errors import FactbusError
-from factbus.events.batches import split_body
 from factbus.events.limits import MAX_BODY_BYTES, MAX_EVENTS
 from factbus.events.schemas import schema_of
 from factbus.events.submission import LongForm, ShortForm
-from factbus.intake.door import receipt_of
+from factbus.features.events.batches import split_body
+from factbus.intake.publishing import receipt_of
 from factbus.operations.handlers import serves_http
 from factbus.server.http.bodies import large_body
 from factbus.server.http.request import Request

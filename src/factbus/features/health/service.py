@@ -2,7 +2,6 @@
 
 import asyncio
 from contextlib import suppress
-from functools import cache
 from typing import Any
 
 import sqlalchemy as sa
@@ -11,16 +10,14 @@ from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, generate_latest
 
 from factbus.access.principal import Principal
 from factbus.errors import UnavailableError
-from factbus.events.asyncapi import asyncapi_yaml
 from factbus.features.health import api
+from factbus.features.health.asyncapi import asyncapi_yaml
 from factbus.operations.handlers import serves, serves_http
 from factbus.server.http.openapi import openapi_document
 from factbus.server.http.request import Request
 from factbus.server.services import Services
 
 READY_SECONDS = 3
-
-_asyncapi = cache(asyncapi_yaml)
 
 
 @serves(api.HEALTH)
@@ -66,4 +63,4 @@ async def describe_routes(_services: Services, _nobody: Principal) -> dict[str, 
 
 @serves(api.ASYNCAPI)
 async def describe_events(_services: Services, _nobody: Principal) -> str:
-    return _asyncapi()
+    return asyncapi_yaml()

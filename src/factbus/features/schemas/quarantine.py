@@ -19,7 +19,7 @@ from factbus.events.schemas import Schema
 from factbus.events.sender import Sender
 from factbus.events.submission import version_text
 from factbus.features.schemas import api
-from factbus.intake.door import Admission, Arrival, receipt_of, status_of
+from factbus.intake.publishing import Admission, Arrival, receipt_of, status_of
 from factbus.intake.quarantine import delete_held
 from factbus.intake.tables import quarantine
 from factbus.ledger.append import Receipt
@@ -54,7 +54,7 @@ async def get_quarantined_event(services: Services, principal: Principal, query:
 @serves(api.RELEASE)
 async def release_quarantined(services: Services, principal: Principal, wanted: api.QuarantineRelease) -> api.Released:
     """Check quarantined events again, and append those that now pass."""
-    door, as_version = services.intake.door, wanted.as_version and version_text(wanted.as_version, "as_version")
+    intake, as_version = services.intake, wanted.as_version and version_text(wanted.as_version, "as_version")
     rows = await services.store.read(lambda tx: _chosen(tx, principal, wanted))
     arrivals, refused = await _admit_again(services, rows, as_version)
 
@@ -62,14 +62,14 @@ async def release_quarantined(services: Services, principal: Principal, wanted: 
         # One that was erased or discarded since it was read must not come back.
         waiting = set(change.tx.scalars(sa.select(quarantine.c.id).filter_by(tenant_id=change.tenant.id)))
         ready = [arrival for arrival in arrivals if arrival.draft.id in waiting]
-        appended = dict(zip([draft.id for draft, _ in ready], door.append_in(change, ready), strict=True))
+        appended = dict(zip([draft.id for draft, _ in ready], intake.append_in(change, ready), strict=True))
         if count := delete_held(change, [id for id, outcome in appended.items() if isinstance(outcome, Receipt)]):
             details = {"as_version": as_version} if as_version else {}
             change.record_admin("quarantine.released", wanted.type or "*", events=count, **details)
         return appended
 
     outcomes = refused | (await services.ledger.change(principal.tenant, release, by=principal.id) if arrivals else {})
-    door.count(map(status_of, outcomes.values()))
+    intake.count(map(status_of, outcomes.values()))
     results = [replace(receipt_of(outcomes[row.id]), id=row.id) for row in rows if row.id in outcomes]
     rejected = sum(result.error is not None for result in results)
     return api.Released(len(results) - rejected, rejected, results)
@@ -113,15 +113,15 @@ async def _admit_again(
             draft.redaction = replace(redaction, fields=tuple(sorted({*redaction.fields, *row.masked_fields})))
         return draft
 
-    door, admissions = services.intake.door, dict[str, Admission]()
+    intake, admissions = services.intake, dict[str, Admission]()
     arrivals, refused = [], dict[str, Receipt | FactbusError]()
     for row in rows:
         # With the rights of whoever sent it, or waiting in quarantine would be a way to borrow an admin's.
         if row.submitted_by not in admissions:
             sender = await services.authenticator.past_token(row.submitted_by)
-            admissions[row.submitted_by] = await door.admission(sender)
+            admissions[row.submitted_by] = await intake.admission(sender)
         admission = admissions[row.submitted_by]
-        [admitted] = await door.admit_each(admission, [row], read)
+        [admitted] = await intake.admit_each(admission, [row], read)
         if isinstance(admitted, Draft):
             arrivals.append(Arrival(admitted, admission.principal))
         else:

@@ -1,26 +1,32 @@
-"""Signing checkpoints, and never one that contradicts the last: a log that would is halted for an operator."""
+"""Signing checkpoints. A log that contradicts its last checkpoint is not signed, and is halted for an operator."""
 
 import asyncio
+import fcntl
+import re
 from functools import partial
+from pathlib import Path
 from typing import NamedTuple
 
 import sqlalchemy as sa
 
-from factbus.errors import ConflictError
+from factbus.errors import ConflictError, UnavailableError
 from factbus.ledger.append import LogHaltedError
 from factbus.ledger.change import Change
 from factbus.ledger.log import Ledger
 from factbus.ledger.proven_tree import ProvenTree
-from factbus.ledger.signing.kept import KeptCheckpoints, recency
 from factbus.ledger.signing.keys import Keyring, read_keyring, replace_key
-from factbus.ledger.signing.tables import contradicted_checkpoints as contradicted
+from factbus.ledger.tables import contradicted_checkpoints as contradicted
 from factbus.ledger.tenants import Tenant
 from factbus.ledger.tree import read_head, save_head, stored_subtree
 from factbus.proofs.checkpoint import Checkpoint, DivergedError
 from factbus.proofs.merkle import BadProofError, Frontier, consistency_proof, gap_proof
+from factbus.proofs.notes import BadNoteError
+from factbus.store.files import make_private_folder, write_private
 from factbus.store.transaction import Transaction
 
 _CURE = "Put the newer database back, or give up what it held with `factbus ledger accept-restore`."
+
+CHECKPOINTS_FOLDER = "checkpoints"
 
 
 class Signed(NamedTuple):
@@ -34,9 +40,57 @@ class AcceptedRestore(NamedTuple):
     abandoned: Checkpoint | None
 
 
+class CheckpointFileError(UnavailableError):
+    code = "checkpoint_not_kept"
+
+
+def recency(checkpoint: Checkpoint) -> tuple[int, int]:
+    return checkpoint.origin.epoch, checkpoint.size
+
+
+class CheckpointFiles:
+    """Each log's latest checkpoint, kept in a file so that it outlives a restore of the database."""
+
+    def __init__(self, data: Path, installation_id: str) -> None:
+        self._folder = data / CHECKPOINTS_FOLDER / installation_id
+
+    def tenants(self) -> set[str]:
+        return {path.name.replace("+", "") for path in self._folder.glob("[!.]*")}
+
+    def read(self, tenant: str) -> Checkpoint | None:
+        path = self._path(tenant)
+        try:
+            return Checkpoint.parse(path.read_text("utf-8", errors="replace"))
+        except FileNotFoundError:
+            return None
+        except BadNoteError:
+            raise CheckpointFileError(
+                f"The kept checkpoint {path} is damaged, so a restore could go unnoticed.",
+                hint="Put a watcher's latest checkpoint in its place, or remove it.",
+            ) from None
+
+    def keep(self, checkpoint: Checkpoint) -> None:
+        """Save it, unless a later one is there: requests, and servers that share the folder, race each other."""
+        tenant = checkpoint.origin.tenant
+        try:
+            make_private_folder(self._folder)
+            with (self._folder / ".lock").open("a") as lock:
+                fcntl.flock(lock, fcntl.LOCK_EX)
+                if (kept := self.read(tenant)) is None or recency(kept) < recency(checkpoint):
+                    write_private(self._path(tenant), str(checkpoint).encode())
+        except OSError as error:
+            raise CheckpointFileError(
+                f"The checkpoint could not be saved: {error.strerror}.", hint="Check the data folder and its disk."
+            ) from None
+
+    def _path(self, tenant: str) -> Path:
+        # Acme and acme are two tenants, and would be one file where names ignore case.
+        return self._folder / re.sub("[A-Z]", r"+\g<0>", tenant)
+
+
 class Checkpoints:
-    def __init__(self, ledger: Ledger, kept: KeptCheckpoints) -> None:
-        self.kept = kept
+    def __init__(self, ledger: Ledger, files: CheckpointFiles) -> None:
+        self.files = files
         self._ledger = ledger
         self._store = ledger.store
         self._last_signed: dict[int, Frontier] = {}
@@ -44,10 +98,10 @@ class Checkpoints:
     async def sign(self, tenant: Tenant) -> Signed:
         """A checkpoint of everything committed before this call. Nobody sees it until it has been kept."""
         # Read before the database is: otherwise another request could keep one that is ahead of this snapshot.
-        kept = await asyncio.to_thread(self.kept.read, tenant.name)
+        kept = await asyncio.to_thread(self.files.read, tenant.name)
         signed = await self._sign_or_halt(tenant, kept)
         if signed.checkpoint != kept:
-            await asyncio.to_thread(self.kept.keep, signed.checkpoint)
+            await asyncio.to_thread(self.files.keep, signed.checkpoint)
         return signed
 
     async def hold_to(self, tenant: Tenant, earlier: Checkpoint) -> None:
@@ -129,7 +183,7 @@ class Checkpoints:
 def _require_continues(
     tx: Transaction, tenant: Tenant, checkpoint: Checkpoint, kept: Checkpoint, last_signed: Frontier | None
 ) -> None:
-    """Raises `LedgerDamagedError` where damage leaves that open. It is no contradiction, so the log is not halted."""
+    """Raises `DivergedError`, or `LedgerDamagedError` if damage prevents the proof. Only the first halts the log."""
     if checkpoint.origin != kept.origin:
         raise DivergedError(f"The database is of {checkpoint.origin}, and the checkpoint of {kept.origin}.")
     checkpoint.require_could_extend(kept)

@@ -5,10 +5,9 @@ from dataclasses import dataclass
 
 import sqlalchemy as sa
 
-from factbus.ledger.signing.tables import signing_keys
+from factbus.ledger.tables import signing_keys
 from factbus.ledger.tenants import Tenant
-from factbus.proofs.checkpoint import Origin
-from factbus.proofs.handover import sign_handover
+from factbus.proofs.checkpoint import Origin, sign_handover
 from factbus.proofs.notes import Signer
 from factbus.store.store import Store
 from factbus.store.transaction import Transaction

@@ -1,1 +1,1 @@
-"""Its commands."""
+"""`factbus export`, `verify` and `ledger`."""

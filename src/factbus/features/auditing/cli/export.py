@@ -13,7 +13,7 @@ from factbus.features.auditing import api
 from factbus.proofs.archive import open_archive
 from factbus.proofs.checkpoint import DivergedError
 from factbus.proofs.manifest import Manifest
-from factbus.proofs.verifier import read_front
+from factbus.proofs.verifier import read_manifest
 
 app = new_app("export")
 
@@ -59,7 +59,7 @@ def export(
             advance(file.write(chunk))
         file.flush()
         with open_archive(Path(file.name)) as archive:
-            manifest, checkpoint, _ = read_front(archive)
+            manifest, checkpoint, _ = read_manifest(archive)
     answer = {
         "path": str(out),
         "origin": manifest.origin,

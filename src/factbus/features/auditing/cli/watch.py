@@ -22,8 +22,7 @@ from factbus.client.connection import BlockingConnection
 from factbus.client.modes import finish
 from factbus.errors import FactbusError, InvalidError, UnavailableError
 from factbus.features.auditing import api
-from factbus.proofs.checkpoint import Checkpoint, DivergedError
-from factbus.proofs.handover import lineage
+from factbus.proofs.checkpoint import Checkpoint, DivergedError, lineage
 from factbus.proofs.notes import UnknownKeyError, VerifierKey
 from factbus.proofs.ranges import ranges_text
 

@@ -1,1 +1,1 @@
-"""Its commands."""
+"""`factbus publish`, `events` and `tail`."""

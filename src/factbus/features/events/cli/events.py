@@ -4,15 +4,22 @@ from typing import Annotated
 
 from cyclopts import Parameter, validators
 
+from factbus.cli.event_summaries import summary
 from factbus.cli.operator import operator_target
 from factbus.cli.options import Csv, Json, Limit, Since, Until, new_app
 from factbus.cli.output import Columns, note, show_table
 from factbus.client.connection import BlockingConnection
 from factbus.client.following import Reader
 from factbus.client.modes import Sync
-from factbus.features.events.cli.event_lines import Sources, Types, summary
 
 app = new_app("events")
+
+EventTypesOption = Annotated[
+    list[str] | None, Parameter(name="--type", help="A type, or a prefix such as `work.*`. Repeatable.")
+]
+EventSourcesOption = Annotated[
+    list[str] | None, Parameter(name="--source", help="Only events from this source. Repeatable.")
+]
 
 _COLUMNS: Columns = {"Seq": "Seq", "Time": "Time", "Type": "Type", "Source": "Source"}
 
@@ -20,8 +27,8 @@ _COLUMNS: Columns = {"Seq": "Seq", "Time": "Time", "Type": "Type", "Source": "So
 @app.default
 def events(
     *,
-    types: Types = None,
-    sources: Sources = None,
+    types: EventTypesOption = None,
+    sources: EventSourcesOption = None,
     since: Since = None,
     until: Until = None,
     from_seq: Annotated[int | None, Parameter(validator=validators.Number(gte=0))] = None,

@@ -11,7 +11,7 @@ LONGEST_VALUE = 2**20
 _BETWEEN = re.compile(r"[\s,\ufeff]*")
 
 
-class Found(NamedTuple):
+class FoundValue(NamedTuple):
     """A value and the text that it was read from, or else what is wrong at this line."""
 
     line: int
@@ -20,7 +20,7 @@ class Found(NamedTuple):
     problem: str | None = None
 
 
-def read_values(chunks: Iterable[bytes]) -> Iterator[list[Found]]:
+def read_values(chunks: Iterable[bytes]) -> Iterator[list[FoundValue]]:
     """The values that each chunk completes. An array at the top stands for its items."""
     decoder = io.IncrementalNewlineDecoder(codecs.getincrementaldecoder("utf-8")("surrogateescape"), translate=True)
     scanner = _Scanner()
@@ -43,10 +43,10 @@ class _Scanner:
         self._line = 1
         self._column = 0
         self._in_array = False
-        self._broken: Found | None = None
+        self._broken: FoundValue | None = None
         self._next_value = _BETWEEN
 
-    def feed(self, text: str, *, last: bool) -> Iterator[Found]:
+    def feed(self, text: str, *, last: bool) -> Iterator[FoundValue]:
         self._text, self._at = self._text[self._at :] + text, 0
         while True:
             if self._broken:
@@ -65,9 +65,9 @@ class _Scanner:
             elif not self._broken:
                 return
         if last and self._in_array:
-            yield Found(self._line, problem="The array is not closed, so the file may have been cut short.")
+            yield FoundValue(self._line, problem="The array is not closed, so the file may have been cut short.")
 
-    def _read_value(self, *, last: bool) -> Found | None:
+    def _read_value(self, *, last: bool) -> FoundValue | None:
         """None when more text is needed, or the value is broken."""
         start, line = self._at, self._line
         try:
@@ -87,13 +87,13 @@ class _Scanner:
             self._break("This is nested too deeply.")
         else:
             self._move_to(end)
-            return Found(line, value, self._text[start:end])
+            return FoundValue(line, value, self._text[start:end])
         return None
 
     def _break(self, problem: str) -> None:
         # A value that starts a line, and is indented no deeper, is a neighbour of the broken one and not a part.
         self._next_value = re.compile(rf"\n[ \t]{{0,{min(self._column, 100)}}}(?=[{{\[])")
-        self._broken = Found(self._line, problem=problem)
+        self._broken = FoundValue(self._line, problem=problem)
 
     def _skip_broken(self, *, last: bool) -> bool:
         if resumed := self._next_value.search(self._text, self._at):
@@ -104,7 +104,7 @@ class _Scanner:
             self._move_to(max(self._at, len(self._text) - 101))
         return bool(resumed) or last
 
-    def _with_extent(self, broken: Found) -> Found:
+    def _with_extent(self, broken: FoundValue) -> FoundValue:
         if self._text[self._at : self._at + 1].strip():
             extent = f" Reading went on at line {self._line}." if self._line > broken.line + 1 else ""
         else:

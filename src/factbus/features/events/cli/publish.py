@@ -29,7 +29,7 @@ from factbus.client.wire import Envelope
 from factbus.errors import InvalidError, TooLargeError, UnavailableError
 from factbus.events.fingerprints import KEYED
 from factbus.events.limits import read_json
-from factbus.features.events.cli.json_files import Found, read_values
+from factbus.features.events.cli.json_files import FoundValue, read_values
 from factbus.text import NotUtf8Error
 
 CHUNK_BYTES = 2**19
@@ -95,7 +95,7 @@ def _chunks(name: str, advance: Callable[[int], None]) -> Iterator[bytes]:
             raise InvalidError(f"{name} is not a whole gzip file: {error}.") from error
 
 
-def _prepared(found: Found, ids: "_DerivedIds") -> bytes | Problem:
+def _prepared(found: FoundValue, ids: "_DerivedIds") -> bytes | Problem:
     if found.problem:
         return Problem("invalid_json", found.problem)
     if not isinstance(found.value, dict):

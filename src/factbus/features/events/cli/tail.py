@@ -5,13 +5,14 @@ from typing import Annotated
 
 from cyclopts import Parameter, validators
 
+from factbus.cli.event_summaries import summary
 from factbus.cli.operator import operator_target
 from factbus.cli.options import Json, new_app
 from factbus.cli.output import cell, note, print_json, say
 from factbus.client.connection import BlockingConnection
 from factbus.client.following import Reader
 from factbus.client.modes import Sync
-from factbus.features.events.cli.event_lines import Sources, Types, summary
+from factbus.features.events.cli.events import EventSourcesOption, EventTypesOption
 
 app = new_app("tail")
 
@@ -19,8 +20,8 @@ app = new_app("tail")
 @app.default
 def tail(
     *,
-    types: Types = None,
-    sources: Sources = None,
+    types: EventTypesOption = None,
+    sources: EventSourcesOption = None,
     last: Annotated[int, Parameter(alias="-n", validator=validators.Number(gte=0))] = 10,
     from_seq: Annotated[int | None, Parameter(validator=validators.Number(gte=0))] = None,
     cursor: Path | None = None,

@@ -3,7 +3,7 @@
 import pytest
 
 from factbus.errors import InvalidError, TooLargeError
-from factbus.events.batches import split_body
+from factbus.features.events.batches import split_body
 
 
 def split(body, ndjson=False):
