@@ -4,7 +4,7 @@ import threading
 import pytest
 
 from factbus.events.payloads import AdminRecorded
-from factbus.ledger import append, id_index, tail
+from factbus.ledger import append, id_index, log
 from tests.support.chain import chain_of
 from tests.support.facts import an_event
 
@@ -91,7 +91,7 @@ async def test_a_request_that_breaks_its_commit_fails_alone(server):
 
 
 async def test_a_follower_crosses_from_disk_to_memory_without_a_seam(server, monkeypatch):
-    monkeypatch.setattr(tail, "MAX_BYTES", 40_000)
+    monkeypatch.setattr(log, "MAX_RECENT_BYTES", 40_000)
     for _ in range(10):
         *_, last = await server.owner.publish(*(an_event() for _ in range(10)))
     ledger, seen = server.services.ledger, []
