@@ -249,7 +249,7 @@ async def test_retention_goes_on_past_a_deleted_and_an_edited_row(server, owner,
     assert len(await owner.events("cost.sampled")) > 100
     clock.advance(days=91)
     await eventually(has_expired)
-    with_payloads = sa.select(records.c.seq).where(records.c.seq <= SIZE, records.c.payload.is_not(None))
+    with_payloads = sa.select(records.c.seq).filter_by(type="cost.sampled").where(records.c.payload.is_not(None))
     assert await server.services.store.read(lambda tx: tx.scalars(with_payloads)) == []
     assert [20, 20] in (await check(owner))["damaged"]
 

@@ -23,9 +23,3 @@ def test_an_export_in_format_1_verifies_for_good(name, expected):
     assert verified.code == 0
     assert expected.items() <= verified.json["contents"].items()
     assert second_verifier.verify(FORMAT_1 / name, key.read_text().strip()) == expected["records"]
-
-
-@pytest.mark.one_database
-async def test_an_export_made_today_is_still_as_the_format_page_says(auditor):
-    await auditor.publish(40)
-    assert second_verifier.verify(await auditor.export(from_seq=7, to_seq=29), auditor.key) == 23

@@ -17,6 +17,7 @@ from factbus.ledger.tables import records
 from factbus.proofs import writer
 from factbus.proofs.notes import VerifierKey
 from factbus.proofs.verifier import verify_export
+from tests.proofs import second_verifier
 from tests.proofs.sample_log import Unpacked
 from tests.support.facts import PAYLOADS, TIME, an_event, eventually
 from tests.support.manual import manual_page
@@ -246,3 +247,9 @@ async def test_abandoned_exports_hold_no_snapshot_and_no_thread(server, auditor,
     await eventually(wal_is_emptied)
     await stalled.aclose()
     await eventually(lambda: not any(thread.name.startswith("factbus-export") for thread in threading.enumerate()))
+
+
+@pytest.mark.one_database
+async def test_an_export_made_today_is_still_as_the_format_page_says(auditor):
+    await auditor.publish(40)
+    assert second_verifier.verify(await auditor.export(from_seq=7, to_seq=29), auditor.key) == 23

@@ -8,7 +8,6 @@ from prometheus_client import Gauge
 from factbus.errors import UnavailableError
 from factbus.features.auditing import exports, ledger, pages
 from factbus.features.auditing.checkpointing import CheckpointSchedule
-from factbus.features.auditing.service import Auditing
 from factbus.ledger.damage import count_damage
 from factbus.ledger.scrubbing import Scrubber
 from factbus.ledger.signing.checkpoints import CheckpointFiles, Checkpoints
@@ -21,7 +20,6 @@ async def start(services: Services) -> None:
     schedule = CheckpointSchedule(services.ledger, services.provide(Checkpoints(services.ledger, files)))
     scrubber = services.provide(Scrubber(services.ledger))
     services.provide(exports.Exports(services))
-    services.provide(Auditing(services))
     gauge = partial(Gauge, labelnames=["tenant"], registry=services.metrics)
     halted = gauge("factbus_ledger_halted", "1 while a log contradicts its checkpoint")
     damaged = gauge("factbus_ledger_damaged", "Records that are damaged, or under a damaged node")

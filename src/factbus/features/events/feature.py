@@ -2,7 +2,6 @@
 
 from factbus.api.events import PUBLISH
 from factbus.features.events import pages, publishing, reading
-from factbus.features.events.reader import EventReader
 from factbus.server.feature import Feature
 from factbus.server.services import Services
 
@@ -10,7 +9,6 @@ from factbus.server.services import Services
 async def start(services: Services) -> None:
     # The busiest route skips the framework, which would cost as much again as the event itself.
     services.direct_posts[PUBLISH.path] = publishing.publish_body
-    services.provide(EventReader(services))
 
 
 FEATURE = Feature(services=[publishing, reading], pages=[pages.pages], start=start)

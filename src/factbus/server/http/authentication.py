@@ -7,7 +7,6 @@ from typing import Any
 import msgspec
 
 from factbus.errors import UnauthenticatedError
-from factbus.features.tokens.recovery import RECOVERY_PATH
 from factbus.server.feature import load_features
 from factbus.server.http.errors import explain, headers_of, status_of
 from factbus.server.http.request import Request
@@ -24,7 +23,7 @@ def needs_token(path: str) -> bool:
 @cache
 def _public_paths() -> set[str]:
     operations = (handler.operation for feature in load_features().values() for handler in feature.handlers)
-    return {operation.path for operation in operations if not operation.needs_token} | {RECOVERY_PATH}
+    return {operation.path for operation in operations if not operation.needs_token}
 
 
 class TokenMiddleware:

@@ -1,14 +1,12 @@
-"""Every failure as one shape of answer."""
+"""Every failure as an HTTP status and one shape of JSON."""
 
-import re
 from typing import Any
 
 import structlog
 from litestar import Response
-from litestar.exceptions import HTTPException, ValidationException
+from litestar.exceptions import HTTPException
 from msgspec import Struct
 
-from factbus.api.bodies import in_words
 from factbus.api.events import Problem
 from factbus.errors import (
     HTTP_STATUSES,
@@ -22,7 +20,6 @@ from factbus.errors import (
 
 MAX_BODY_BYTES = 2**20
 
-_NAMED_FIELD = re.compile(r"(?:missing required|contains unknown) field `(.{1,100}?)`|query parameter '(\w+)'")
 _SEE_THE_DOCUMENT = "/openapi.json lists the routes and their fields."
 
 log = structlog.get_logger()
@@ -54,8 +51,6 @@ def explain(error: Exception) -> FactbusError:
     match error:
         case FactbusError():
             return error
-        case ValidationException():
-            return _invalid(error)
         case HTTPException(status_code=404):
             return NotFoundError("There is no such route.", hint=_SEE_THE_DOCUMENT)
         case HTTPException(status_code=413):
@@ -64,14 +59,3 @@ def explain(error: Exception) -> FactbusError:
             return InvalidError("The body is not valid JSON.", hint="Send one JSON object, in UTF-8.")
     log.error("request_failed", exc_info=error)
     return FactbusError("The server failed.", code="internal", hint="Its log says where.")
-
-
-def _invalid(error: ValidationException) -> InvalidError:
-    detail = error.extra[0] if isinstance(error.extra, list) and error.extra else {"message": error.detail}
-    problem, place = in_words(str(detail["message"])).partition(" for path")[0][:300], str(detail.get("key", "data"))
-    if problem == "'data'":
-        return InvalidError("This route needs a body.", hint="Send one JSON object.")
-    named = _NAMED_FIELD.search(problem)
-    parts = [] if place == "data" else [place.removeprefix("data.")]
-    field = ".".join([*parts, named[1] or named[2]] if named else parts) or None
-    return InvalidError(f"{field or 'The body'}: {problem}.", field=field, hint=_SEE_THE_DOCUMENT)

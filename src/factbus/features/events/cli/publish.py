@@ -16,6 +16,7 @@ from typing import Annotated, cast
 import msgspec
 from cyclopts import Parameter
 
+from factbus.api.events import Problem, Receipt
 from factbus.cli import UsageError
 from factbus.cli.operator import operator_target
 from factbus.cli.options import Json, new_app
@@ -24,7 +25,7 @@ from factbus.cli.text import counted
 from factbus.client.connection import BlockingConnection
 from factbus.client.http import Http
 from factbus.client.modes import Async, finish
-from factbus.client.sending import Problem, Receipt, send
+from factbus.client.sending import send
 from factbus.client.wire import Envelope
 from factbus.errors import InvalidError, TooLargeError, UnavailableError
 from factbus.events.fingerprints import KEYED
