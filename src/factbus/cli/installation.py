@@ -3,7 +3,7 @@
 import tomllib
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import msgspec
 from cyclopts import Parameter
@@ -12,6 +12,9 @@ from factbus.cli import UsageError
 from factbus.cli.operator import data_folder
 from factbus.errors import InvalidError
 from factbus.text import decode_text
+
+if TYPE_CHECKING:
+    from factbus.server.settings import Settings
 
 
 class _Configured(msgspec.Struct, rename="kebab"):
@@ -37,14 +40,16 @@ class InstallationOptions:
     key_file: Annotated[Path | None, Parameter(env_var="FACTBUS_KEY_FILE")] = None
     config: Annotated[Path | None, Parameter(env_var="FACTBUS_CONFIG")] = None
 
-    def resolve(self) -> tuple[Path, str | None, Path | None]:
-        """The data folder, the database's URL and the key file."""
+    def settings(self, *, ca_file: Path | None = None) -> "Settings":
+        from factbus.server.settings import Settings  # here, so that `factbus tokens` loads no server code
+
         try:
             file = msgspec.convert(read_config(self.config) if self.config else {}, _Configured)
         except ValueError as error:
             raise UsageError(f"{self.config}: {error}.", field="config") from None
         data, key_file = (Path(text) if text else None for text in (file.data, file.key_file))
-        return data_folder(self.data or data), self.database or file.database, self.key_file or key_file
+        folder, database = data_folder(self.data or data), self.database or file.database
+        return Settings(data=folder, database=database, key_file=self.key_file or key_file, ca_file=ca_file)
 
 
 DEFAULT_INSTALLATION = InstallationOptions()

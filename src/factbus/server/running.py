@@ -12,7 +12,6 @@ from factbus.bus.protocol import Bus
 from factbus.clock import Clock
 from factbus.errors import UnavailableError
 from factbus.operations.idempotency import PRUNE_TIMER, prune_answer
-from factbus.operations.running import Commands
 from factbus.server.feature import start_features
 from factbus.server.http import listener
 from factbus.server.services import Services
@@ -77,7 +76,6 @@ async def _start_core(services: Services) -> None:
         await services.run_in_background(services.ledger.keep_up_with_other_servers)
     services.timers.handlers[PRUNE_TIMER] = prune_answer
     services.tasks.add("timers", services.timers.run)
-    services.provide(Commands(services.ledger, services.timers, services.authenticator))
     services.exits.push_async_callback(save_last_seen)
     await services.run_in_background(services.authenticator.keep_saving_last_seen)
 

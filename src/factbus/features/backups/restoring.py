@@ -55,24 +55,19 @@ class DatabaseExistsError(ConflictError):
 
 
 def restore(
-    path: Path,
-    *,
-    data: Path,
-    database: str | None,
-    key_file: Path | None,
-    checkpoints: Sequence[Checkpoint],
-    replace: bool,
-    accept: bool,
-    advance: Advance,
+    path: Path, settings: Settings, checkpoints: Sequence[Checkpoint], *, replace: bool, accept: bool, advance: Advance
 ) -> Restored:
     """Nothing is replaced until the backup has been unpacked, migrated and opened with the master key."""
+    data, database = settings.folder, settings.database
+    if replace:
+        _update_journal(settings)
     make_private_folder(data)
     with lock_folder(data), TemporaryDirectory(dir=data, prefix=STAGING_PREFIX) as staging:
         if not (database or replace) and (data / DATABASE_FILE).exists():
             raise DatabaseExistsError(f"{data} already holds a database.")
         staged, own_key = Path(staging), data / MASTER_KEY_FILE
         backup = unpack(path, staged)
-        key = key_file or (staged / MASTER_KEY_FILE if backup.has_master_key else own_key)
+        key = settings.key_file or (staged / MASTER_KEY_FILE if backup.has_master_key else own_key)
         if not key.exists():
             raise MasterKeyError(f"There is no master key at {key}, and the backup cannot be used without one.")
         if foreign := [each.origin for each in checkpoints if each.origin.installation != backup.installation]:
@@ -97,7 +92,7 @@ def restore(
     return restored._replace(set_aside=aside if aside.exists() else None)
 
 
-def note_revocations(settings: Settings) -> None:
+def _update_journal(settings: Settings) -> None:
     """Bring the journal up to date from the database that is about to be replaced, if there is one that can be read."""
     file = settings.folder / DATABASE_FILE
     if not (settings.database or file.exists()):

@@ -12,11 +12,13 @@ import msgspec
 import sqlalchemy as sa
 from msgspec import Struct
 
+from factbus.cli import UsageError
 from factbus.cli.evidence_files import replacing
 from factbus.clock import Clock
 from factbus.errors import FactbusError, InvalidError, NotFoundError
 from factbus.features.privacy.copies import scratch_folder
 from factbus.ledger.tables import heads, tenants
+from factbus.server.settings import Settings
 from factbus.store.engines import Engines, postgres_engines, sqlite_engines
 from factbus.store.files import DATABASE_FILE, MASTER_KEY_FILE
 from factbus.store.migrations import migrate
@@ -40,28 +42,27 @@ class Backup(Struct):
     has_master_key: bool
 
 
-def back_up(out: Path, *, data: Path, database: str | None, master_key: Path | None, advance: Advance) -> Backup:
+def back_up(out: Path, settings: Settings, *, include_key: bool, advance: Advance) -> Backup:
     """Write one snapshot of the database, while servers go on using it. It needs room for a copy beside `out`."""
+    data, key_file = settings.folder, settings.master_key_file
+    own_files = key_file, *(data / f"{DATABASE_FILE}{suffix}" for suffix in ("", "-wal", "-shm"))
+    if out.resolve() in map(Path.resolve, own_files):
+        raise UsageError(f"{out} is one of the server's own files.", hint="Name the backup, such as backup.zip.")
     with replacing(out) as file, scratch_folder(out.parent, data) as folder:
         copy, now = folder / DATABASE_FILE, Clock().now()
         with explained("The database could not be copied"):
-            if database:
-                _copy_postgres(database, copy, advance)
+            if settings.database:
+                _copy_postgres(settings.database, copy, advance)
             else:
                 _copy_sqlite(data / DATABASE_FILE, copy)
             with transaction(sqlite_engines(copy)) as tx:
-                sizes = sa.select(tenants.c.name, heads.c.size).join(heads, heads.c.tenant_id == tenants.c.id)
-                backup = Backup(
-                    FORMAT_VERSION,
-                    now,
-                    tx.scalar(sa.select(installation.c.id)),
-                    {row.name: row.size for row in tx.rows(sizes)},
-                    has_master_key=master_key is not None,
-                )
+                logs = sa.select(tenants.c.name, heads.c.size).join(heads, heads.c.tenant_id == tenants.c.id)
+                id, sizes = tx.scalar(sa.select(installation.c.id)), {row.name: row.size for row in tx.rows(logs)}
+        backup = Backup(FORMAT_VERSION, now, id, sizes, has_master_key=include_key)
         with ZipFile(file, "w", ZIP_DEFLATED, compresslevel=1, strict_timestamps=False) as zipped:
             zipped.writestr(DESCRIPTION_FILE, msgspec.json.format(msgspec.json.encode(backup)))
-            if master_key:
-                zipped.write(master_key, MASTER_KEY_FILE)
+            if include_key:
+                zipped.write(key_file, MASTER_KEY_FILE)
             zipped.write(copy, DATABASE_FILE)
     return backup
 

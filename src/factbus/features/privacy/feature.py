@@ -22,7 +22,7 @@ async def start(services: Services) -> None:
     services.before_serving += [partial(repeat_undone, services), writer.warn_once_if_incomplete]
     await services.run_in_background(writer.keep_current)
     if age := services.settings.retention:
-        retention = Retention(services.ledger, services.views, services.intake.quarantine, copies, age)
+        retention = Retention(services, age)
         await retention.start()
         services.tasks.add("retention", retention.run)
 

@@ -12,15 +12,13 @@ from factbus.events.payloads import FindingReport
 from factbus.features.privacy.ages import ArrivalScan, ExpiryLimits, read_clocks
 from factbus.features.privacy.copies import DatabaseCopies
 from factbus.features.privacy.removal import BATCH_SIZE, clean_files, remove_payloads, settle_views
-from factbus.intake.quarantine import Quarantine
 from factbus.ledger.append import LogHaltedError
 from factbus.ledger.change import Change
 from factbus.ledger.cursors import read_cursor, save_cursor
-from factbus.ledger.log import Ledger
 from factbus.ledger.tables import heads, identities, records
 from factbus.ledger.tenants import Tenant, tenant_names
 from factbus.ledger.tree import read_head
-from factbus.ledger.views import Views
+from factbus.server.services import Services
 from factbus.store.leased_tasks import LeasedTask
 from factbus.store.transaction import Transaction
 
@@ -35,14 +33,12 @@ log = structlog.get_logger()
 
 
 class Retention:
-    def __init__(
-        self, ledger: Ledger, views: Views, quarantine: Quarantine, copies: DatabaseCopies, age: timedelta
-    ) -> None:
-        self._ledger = ledger
-        self._store = ledger.store
-        self._views = views
-        self._quarantine = quarantine
-        self._copies = copies
+    def __init__(self, services: Services, age: timedelta) -> None:
+        self._ledger = services.ledger
+        self._store = services.store
+        self._views = services.views
+        self._quarantine = services.intake.quarantine
+        self._copies = services[DatabaseCopies]
         self._age = age
         self._interval_seconds = min(max(age.total_seconds() / 10, 1), 3600)
         self._files_are_clean = True  # Outlives `run`, which starts again after a failure.

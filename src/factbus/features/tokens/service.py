@@ -11,8 +11,7 @@ from factbus.access.admin_acts import admin_acts
 from factbus.access.cedar import Identity
 from factbus.access.principal import Principal
 from factbus.access.tables import tokens
-from factbus.access.tokens import Revoker
-from factbus.access.tokens import hash_token as hash_token
+from factbus.access.tokens import Revoker, hash_token
 from factbus.api.queries import Page, PageRequest
 from factbus.errors import ConflictError, ForbiddenError, InvalidError, NotFoundError
 from factbus.events.protection import Protector

@@ -2,13 +2,11 @@
 
 from pathlib import Path
 
-from factbus.cli import UsageError
 from factbus.cli.installation import DEFAULT_INSTALLATION, InstallationOptions
 from factbus.cli.options import Json, new_app
 from factbus.cli.output import progress, show
 from factbus.cli.text import counted
 from factbus.features.backups.saving import back_up
-from factbus.store.files import DATABASE_FILE, MASTER_KEY_FILE
 
 app = new_app("backup")
 
@@ -28,19 +26,14 @@ def backup(
         out: The zip to write.
         include_key: Add the master key. Whoever has the backup can then read every secret and sign as your logs.
     """
-    data, database, key_file = installation.resolve()
-    key_file = key_file or data / MASTER_KEY_FILE
-    if out.resolve() in {
-        path.resolve() for path in (key_file, *(data / f"{DATABASE_FILE}{end}" for end in ("", "-wal", "-shm")))
-    }:
-        raise UsageError(f"{out} is one of the server's own files.", hint="Name the backup, such as backup.zip.")
+    settings = installation.settings()
     with progress("Backing up") as advance:
-        made = back_up(out, data=data, database=database, master_key=key_file if include_key else None, advance=advance)
+        made = back_up(out, settings, include_key=include_key, advance=advance)
     show(
         made,
         f"Backed up {counted(sum(made.sizes.values()), 'record')} of {counted(len(made.sizes), 'tenant')} to {out}.",
         "It holds the master key: guard it as you do the server."
         if include_key
-        else f"It cannot be restored without {key_file}. Keep a copy of that somewhere else.",
+        else f"It cannot be restored without {settings.master_key_file}. Keep a copy of that somewhere else.",
         json=json,
     )

@@ -11,7 +11,6 @@ from factbus.cli.text import counted
 from factbus.features.backups import restoring
 from factbus.features.privacy.journal import UNKNOWN_REVOCATIONS
 from factbus.server.logs import configure_logs
-from factbus.server.settings import Settings
 
 app = new_app("restore")
 
@@ -36,21 +35,10 @@ def restore(
         checkpoint: A log's latest checkpoint, such as a watcher's, if the data folder's own were lost. Repeatable.
     """
     configure_logs("critical")  # a halted log is reported below, in words
-    data, database, key_file = installation.resolve()
-    checkpoints = [read_checkpoint(file) for file in checkpoint or ()]
-    settings = Settings(data=data, database=database, key_file=key_file)
+    settings, checkpoints = installation.settings(), [read_checkpoint(file) for file in checkpoint or ()]
     with progress("Restoring") as advance:
-        if replace:
-            restoring.note_revocations(settings)
         backup, halted, unchecked, accepted, set_aside = restoring.restore(
-            path,
-            data=data,
-            database=database,
-            key_file=key_file,
-            checkpoints=checkpoints,
-            replace=replace,
-            accept=accept,
-            advance=advance,
+            path, settings, checkpoints, replace=replace, accept=accept, advance=advance
         )
         repeated, is_known = asyncio.run(restoring.repeat_revocations(settings, backup))
     if json:

@@ -102,12 +102,9 @@ def recover(
     # Imported here, so that the other commands do not wait for the database's code to load.
     from factbus.features.tokens.tenants import recover_owner
     from factbus.server.logs import configure_logs
-    from factbus.server.settings import Settings
 
     configure_logs("warning")
-    data, database, key_file = installation.resolve()
-    settings = Settings(data=data, database=database, key_file=key_file, ca_file=ca_file)
-    _reveal(asyncio.run(recover_owner(settings, tenant)), json=json)
+    _reveal(asyncio.run(recover_owner(installation.settings(ca_file=ca_file), tenant)), json=json)
 
 
 def _reveal(issued: api.IssuedToken, *, json: bool) -> None:
