@@ -19,6 +19,10 @@ JSON = "application/json"
 _VARIABLE = re.compile(r"\{(\w+)(?::path)?\}")
 
 
+class PerEvent(str):
+    """A permission that the role must hold, while the service applies policies by each event's type and source."""
+
+
 @dataclass(frozen=True, eq=False)
 class Operation(Generic[Answer]):
     """A route, what it takes and answers, and who may use it.
@@ -27,7 +31,7 @@ class Operation(Generic[Answer]):
         path: `{name}` is one segment, and `{name:path}` is the rest of the path.
         takes: A `Query`, the type of the JSON body, or None.
         answers: An answer of None is sent as status 204.
-        permission: All of these are required. None leaves it to the service, which checks each thing it touches.
+        permission: All of these are required. None leaves it to the service, where it depends on whose a thing is.
         needs_token: False if anyone may call it, or the service authenticates the caller itself.
         is_idempotent: Doing it twice is harmless, so the SDK retries it without an idempotency key.
         until: For a long poll, whether an answer is the one that the caller is waiting for.

@@ -87,7 +87,7 @@ class Admission:
 
 
 class Intake:
-    def __init__(self, ledger: Ledger, _authenticator: object, metrics: CollectorRegistry) -> None:
+    def __init__(self, ledger: Ledger, metrics: CollectorRegistry) -> None:
         self.completers: list[Completer] = []
         self.checks: list[IntakeCheck] = []
         self.door = self  # goes when telemetry has switched

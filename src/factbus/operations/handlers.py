@@ -18,7 +18,7 @@ from types import ModuleType
 from typing import Any, Concatenate, Literal, ParamSpec, Protocol, TypeVar
 
 from factbus.access.principal import Principal
-from factbus.api.operation import Operation
+from factbus.api.operation import Operation, PerEvent
 from factbus.ledger.change import Change
 from factbus.store.transaction import Transaction
 
@@ -42,7 +42,7 @@ class Handler:
 
     def authorise(self, principal: Principal) -> None:
         for permission in self.operation.permissions:
-            principal.require(permission)
+            (principal.require_role if isinstance(permission, PerEvent) else principal.require)(permission)
 
 
 class _Decorator(Protocol[Where, Answer]):

@@ -51,7 +51,7 @@ class Services:
         self.timers = Timers(self.ledger)
         self.guard = AddressGuard(settings.allowed_networks)
         self.body_limiter = BodyLimiter()
-        self.intake = Intake(self.ledger, self.authenticator, self.metrics)
+        self.intake = Intake(self.ledger, self.metrics)
 
         self.is_new = False  # whether this start made the installation
         self.url = ""

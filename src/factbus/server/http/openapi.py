@@ -12,10 +12,9 @@ from factbus import __version__
 from factbus.api.operation import JSON, Versioned
 from factbus.operations.handlers import Handler
 from factbus.server.feature import load_features
-from factbus.server.http.authentication import needs_token
 from factbus.server.http.errors import ErrorAnswer
 
-Schemas = dict[Any, dict[str, Any]]
+_Schemas = dict[Any, dict[str, Any]]
 
 _CONDITIONS = {
     "Idempotency-Key": "For 24 hours, a repeat gets the first answer again.",
@@ -32,15 +31,7 @@ def openapi_document() -> dict[str, Any]:
     schemas = dict(zip(shapes, references, strict=True))
     for shape in {it.operation.takes for _, it in handlers if it.operation.takes_query}:
         schemas[shape] = components.pop(schemas[shape]["$ref"].rpartition("/")[2])
-    from factbus.server.http.app import build_app
-
-    undeclared = build_app().openapi_schema.to_schema()
-    paths: dict[str, dict[str, Any]] = undeclared.get("paths", {})
-    components |= undeclared["components"]["schemas"]
-    for path, entry in ((path, entry) for path, methods in paths.items() for entry in methods.values()):
-        if needs_token(path):
-            entry["security"] = [{"token": []}]
-            entry["responses"].pop("400", None)
+    paths: dict[str, dict[str, Any]] = {}
     for tag, handler in handlers:
         methods = paths.setdefault(handler.operation.path.replace(":path}", "}"), {})
         methods[handler.operation.method.lower()] = _describe(handler, schemas) | {"tags": [tag]}
@@ -52,7 +43,7 @@ def openapi_document() -> dict[str, Any]:
     }
 
 
-def _describe(handler: Handler, schemas: Schemas) -> dict[str, Any]:
+def _describe(handler: Handler, schemas: _Schemas) -> dict[str, Any]:
     operation, name = handler.operation, handler.function.__name__
     needs = f"\n\nNeeds `{'` and `'.join(operation.permissions)}`." if operation.permissions else ""
     responses: dict[str, Any] = {}
@@ -70,7 +61,7 @@ def _describe(handler: Handler, schemas: Schemas) -> dict[str, Any]:
     }
     if operation.takes and not operation.takes_query:
         entry["requestBody"] = {"required": True, "content": {JSON: {"schema": schemas[operation.takes]}}}
-    if needs_token(operation.path):
+    if operation.needs_token:
         entry["security"] = [{"token": []}]
         content = {JSON: {"schema": schemas[ErrorAnswer]}}
         responses["default"] = {"description": "A refusal or a failure.", "content": content}
@@ -80,7 +71,7 @@ def _describe(handler: Handler, schemas: Schemas) -> dict[str, Any]:
     return entry | more | {"parameters": [*entry["parameters"], *more.get("parameters", ())]}
 
 
-def _parameters(handler: Handler, schemas: Schemas) -> Iterator[dict[str, Any]]:
+def _parameters(handler: Handler, schemas: _Schemas) -> Iterator[dict[str, Any]]:
     operation = handler.operation
     for name in operation.variables:
         yield {"name": name, "in": "path", "required": True, "schema": {"type": "string"}}

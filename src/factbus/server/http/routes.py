@@ -38,7 +38,7 @@ def route_for(handler: Handler) -> HTTPRouteHandler:
         return _response(operation, answer)
 
     path = re.sub(r"\{(\w+)\}", r"{\1:str}", operation.path)
-    return route(path, http_method=operation.method, status_code=operation.status, include_in_schema=False)(respond)
+    return route(path, http_method=operation.method, status_code=operation.status)(respond)
 
 
 async def _input(request: Request, handler: Handler) -> list[object]:
