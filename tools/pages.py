@@ -1,4 +1,4 @@
-"""The pages of the manual that are generated from the code."""
+"""The reference pages that are generated from the code."""
 
 from pathlib import Path
 
@@ -7,4 +7,8 @@ from tools.events_page import events_page
 from tools.routes_page import routes_page
 
 DOCS = Path(__file__).parents[1] / "docs"
-PAGES = {"commands.md": commands_page, "event-reference.md": events_page, "http-api.md": routes_page}
+PAGES = {
+    "reference/commands.md": commands_page,
+    "reference/event-types.md": events_page,
+    "reference/http-api.md": routes_page,
+}
