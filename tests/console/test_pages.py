@@ -7,7 +7,7 @@ import pytest
 import sqlalchemy as sa
 
 from factbus.ledger.tables import heads
-from tests.support.approvals import add_policy, ask
+from tests.support.approvals import ask
 from tests.support.facts import an_event, eventually
 
 HOSTILE = "<script>alert(1)</script>\"'><img src=x>{{7*7}}\u202e/../?&#"
@@ -37,7 +37,8 @@ async def busy(server, owner, subscribe, receiver, clock):
     now, tool = clock.now().isoformat(), {"tool": {"name": HOSTILE}, "operation_id": HOSTILE}
     receiver.answers(400)
     await subscribe(name=HOSTILE, description=HOSTILE)
-    await add_policy(owner, {"action": HOSTILE})
+    rule = {"match": {"action": HOSTILE.replace("\u202e", "")}}  # a rule may not hold that character, but its name may
+    await owner.ok("POST", "/v1/m/governance/policies", {"name": HOSTILE, "kind": "approval", "spec": rule})
     await owner.publish(
         an_event(source=HOSTILE, ModelRef=HOSTILE, AgentRef=HOSTILE, OccurredAt=now),
         an_event("edge.observed", OriginRef=HOSTILE, ResourceRef=HOSTILE, ResourceKind=HOSTILE),

@@ -18,12 +18,12 @@ from factbus.features.privacy.copies import SET_ASIDE_PREFIX, STAGING_PREFIX
 from factbus.features.privacy.journal import RevocationJournal, read_acts, undone_acts
 from factbus.ledger.append import LogHaltedError
 from factbus.ledger.log import Ledger
-from factbus.ledger.signing.checkpoints import Checkpoints
-from factbus.ledger.signing.kept import KeptCheckpoints
+from factbus.ledger.signing.checkpoints import CheckpointFiles, Checkpoints
 from factbus.proofs.checkpoint import Checkpoint
 from factbus.server.feature import start_features
 from factbus.server.services import Services
 from factbus.server.settings import Settings
+from factbus.store.copying import copy_tables
 from factbus.store.engines import postgres_engines, sqlite_engines
 from factbus.store.files import (
     DATABASE_FILE,
@@ -35,7 +35,6 @@ from factbus.store.files import (
 )
 from factbus.store.opening import migrating, open_store
 from factbus.store.tables import installation, servers
-from factbus.store.transfer import copy_tables
 from factbus.store.vault import MasterKeyError
 
 
@@ -72,7 +71,7 @@ def restore(
             raise MasterKeyError(f"There is no master key at {key}, and the backup cannot be used without one.")
         if foreign := [each.origin for each in checkpoints if each.origin.installation != backup.installation]:
             raise InvalidError(f"{foreign[0]} is not a log of this backup's installation.", field="checkpoint")
-        kept = KeptCheckpoints(data, backup.installation)
+        kept = CheckpointFiles(data, backup.installation)
         known = [*filter(None, map(kept.read, backup.sizes)), *checkpoints]
         restored = asyncio.run(_compare(staged, key, backup, known, accept=accept))
 
@@ -127,7 +126,7 @@ async def _compare(staged: Path, key_file: Path, backup: Backup, known: list[Che
     halted, unchecked = {}, sorted(backup.sizes.keys() - {checkpoint.origin.tenant for checkpoint in known})
     async with open_store(staged, key_file=key_file) as store:
         ledger = Ledger(store)
-        checkpoints = Checkpoints(ledger, KeptCheckpoints(staged, store.installation_id))
+        checkpoints = Checkpoints(ledger, CheckpointFiles(staged, store.installation_id))
         for checkpoint in known:
             if (name := checkpoint.origin.tenant) in backup.sizes:
                 try:

@@ -19,12 +19,12 @@ from factbus.errors import FactbusError, InvalidError, NotFoundError
 from factbus.features.privacy.copies import scratch_folder
 from factbus.ledger.tables import heads, tenants
 from factbus.server.settings import Settings
+from factbus.store.copying import copy_tables
 from factbus.store.engines import Engines, postgres_engines, sqlite_engines
 from factbus.store.files import DATABASE_FILE, MASTER_KEY_FILE
 from factbus.store.migrations import migrate
 from factbus.store.tables import installation
 from factbus.store.transaction import Transaction
-from factbus.store.transfer import copy_tables
 
 FORMAT_VERSION = 1
 DESCRIPTION_FILE = "backup.json"
