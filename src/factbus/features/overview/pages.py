@@ -9,7 +9,7 @@ from factbus.errors import NotFoundError
 from factbus.features.approvals.api import approvals
 from factbus.features.auditing import api as auditing
 from factbus.features.findings import api as findings
-from factbus.features.overview.activity import PERMISSION, Activity
+from factbus.features.overview.activity import PERMISSION, count_arrivals, first_arrival
 from factbus.features.spend import api as spend
 from factbus.features.webhooks import api as webhooks
 from factbus.server.console.charts import Bar, Chart, bar_chart
@@ -44,7 +44,7 @@ pages = Pages("/", MenuEntry(0, "Overview", "overview"))
 @pages.show()
 async def show_overview(ctx: PageContext) -> Html:
     services, principal = ctx.services, ctx.principal
-    began_at = await if_allowed(services[Activity].began_at(principal))
+    began_at = await if_allowed(first_arrival(services.ledger, principal))
     if began_at is None and principal.may(PERMISSION):
         return ctx.render("welcome")
     age = ctx.now - (began_at or ctx.now)
@@ -88,7 +88,7 @@ async def show_nothing(_ctx: PageContext, rest: str) -> Html:
 async def _arrivals(ctx: PageContext, span: ChartRange) -> tuple[int, Chart]:
     current = ctx.now - (ctx.now - datetime.fromtimestamp(0, UTC)) % span.step
     times = [current + span.step * bar for bar in range(1 - span.bars, 2)]
-    counts = await ctx.services[Activity].arrivals(ctx.principal, times)
+    counts = await count_arrivals(ctx.services.ledger, ctx.principal, times)
     bars = [
         Bar(
             f"{start:{span.tick}}", f"{counted(count, 'event')} from {start:%-d %b %H:%M:%S} to {end:%H:%M:%S}", [count]

@@ -21,7 +21,6 @@ from factbus.features.spend.charges import CHARGES, dimension
 from factbus.features.spend.periods import CALENDAR_UNITS, period_name, read_zone
 from factbus.features.spend.ranges import EARLIEST, LATEST, Share, shares, shares_by_period
 from factbus.features.spend.tables import AMOUNTS
-from factbus.features.telemetry.otlp.tables import uncounted_usage
 from factbus.ledger.cursors import read_cursor
 from factbus.ledger.damage import damaged_ranges
 from factbus.ledger.tenants import Tenant
@@ -57,7 +56,8 @@ async def get_spend(services: Services, principal: Principal, query: SpendQuery)
         totals, groups = _add_up(tx, principal, query, zone, _shares(tx, tenant, query, zone, since, until))
         folded = read_cursor(tx, tenant, "view/spend")
         # Telemetry gives only estimates, and holds nothing from after it arrived.
-        reasons = uncounted_usage(tx, tenant) if query.provenance == "estimated" else ()
+        sources = services.uncounted_usage if query.provenance == "estimated" else ()
+        reasons = [reason for read_reasons in sources for reason in read_reasons(tx, tenant)]
         return SpendReport(
             totals=totals,
             groups=groups,
