@@ -5,7 +5,6 @@ from collections.abc import AsyncGenerator, Iterator, Mapping
 from contextlib import aclosing, contextmanager
 from datetime import datetime
 from typing import Any
-from urllib.parse import quote
 
 import httpx
 import msgspec
@@ -27,13 +26,6 @@ class UnreachableError(UnavailableError):
 
     code = "unreachable"
     hint = "Check that `factbus serve` is running there, or set FACTBUS_URL."
-
-
-def segment(id: object) -> str:
-    """An id as one part of a path, so that no id can name another route."""
-    if not (text := str(id)):
-        raise InvalidError("The id is empty.", field="id")
-    return quote(text, safe="", errors="replace").replace(".", "%2E")
 
 
 class Http(Dual[Mode]):
