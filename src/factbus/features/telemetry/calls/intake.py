@@ -29,7 +29,7 @@ from factbus.features.telemetry.calls.samples import (
     with_sample,
 )
 from factbus.features.telemetry.calls.tables import find_reversed, save_reversed
-from factbus.intake.door import Arrival
+from factbus.intake.publishing import Arrival
 from factbus.ledger.tenants import Tenant
 from factbus.server.services import Services
 from factbus.store.transaction import Transaction

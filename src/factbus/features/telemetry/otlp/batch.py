@@ -35,7 +35,7 @@ from factbus.features.telemetry.otlp.items import Item, UnusableItemError
 from factbus.features.telemetry.otlp.mapping import facts_of
 from factbus.features.telemetry.otlp.tables import count_skipped
 from factbus.features.telemetry.otlp.tool_calls import numbered, shared_ids
-from factbus.intake.door import Admission
+from factbus.intake.publishing import Admission
 from factbus.ledger.change import Change
 from factbus.ledger.id_index import find_sealed
 

@@ -1,4 +1,4 @@
-"""CounterReading OTLP's JSON encoding, whose ids are hex: protobuf's own JSON parser would take them for base64."""
+"""Reading OTLP's JSON encoding, whose ids are hex: protobuf's own JSON parser would take them for base64."""
 
 import json
 from collections.abc import Iterator, Sequence

@@ -1,4 +1,4 @@
-"""CounterReading OTLP's protobuf encoding."""
+"""Reading OTLP's protobuf encoding."""
 
 from collections.abc import Iterable, Iterator
 from typing import TypeVar

@@ -67,19 +67,19 @@ class OtlpReceiver:
         self.body_limiter = BodyLimiter(MAX_BYTES_IN_FLIGHT)
         self.refused = RefusedExports(ledger)
         self._ledger = ledger
-        self._door = intake.door
+        self._intake = intake
         self._options = options
 
     async def export(self, principal: Principal, signal: Signal, body: bytes, *, is_json: bool = False) -> bytes:
         """The protocol's answer in the request's own encoding, once everything usable is on disk."""
-        admission = await self._door.admission(principal)
+        admission = await self._intake.admission(principal)
         options = replace(self._options, user=principal.user)
         items = await asyncio.to_thread(signal.decode, body, is_json=is_json)
         rejected: Counter[str] = Counter()
         for start in range(0, len(items), ITEMS_PER_COMMIT):
             batch = await asyncio.to_thread(ExportBatch, items[start : start + ITEMS_PER_COMMIT], options, admission)
-            refusals = await self._door.change(principal, batch.record)
-            self._door.count(["rejected"] * batch.rejected.total())
+            refusals = await self._intake.change(principal, batch.record)
+            self._intake.count(["rejected"] * batch.rejected.total())
             rejected.update(error.message for error in refusals)
             rejected += batch.rejected
         return signal.answer(rejected, is_json=is_json)
