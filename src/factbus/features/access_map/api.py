@@ -5,7 +5,7 @@ from typing import Annotated, Literal
 
 from msgspec import Meta, Struct
 
-from factbus.api.operation import Operation
+from factbus.api.operation import Operation, PerEvent
 from factbus.api.queries import MAX_LIMIT, Limit, PageRequest, Query
 from factbus.api.views import FoldedPage, ViewPage
 
@@ -82,8 +82,8 @@ class GrantSet(Struct):
 
 
 _PATH = "/v1/m/accessgraph"
+READ = PerEvent("accessgraph:read")
 
-# The service checks `accessgraph:read`, because a policy can grant it for only some sources.
-LIST_EDGES = Operation("GET", f"{_PATH}/edges", EdgeQuery, FoldedPage[Edge], permission=None)
-GET_DRIFT = Operation("GET", f"{_PATH}/drift", DriftQuery, DriftReport, permission=None)
+LIST_EDGES = Operation("GET", f"{_PATH}/edges", EdgeQuery, FoldedPage[Edge], permission=READ)
+GET_DRIFT = Operation("GET", f"{_PATH}/drift", DriftQuery, DriftReport, permission=READ)
 LIST_GRANT_SETS = Operation("GET", f"{_PATH}/grant-sets", GrantSetQuery, ViewPage[GrantSet], permission="ingest:admin")

@@ -29,8 +29,6 @@ from factbus.server.services import Services
 from factbus.store.paging import read_page
 from factbus.store.transaction import Transaction
 
-PERMISSION = "accessgraph:read"
-
 _ORDER = ("origin", "resource", "mode", "origin_kind", "resource_kind")
 _SEPARATOR = "\x1f"
 _edge = access_edges.c
@@ -39,8 +37,7 @@ _Position = Annotated[list[Annotated[str, Meta(pattern=r"^[^\x00]*$")]], Meta(mi
 
 @serves(api.LIST_EDGES)
 async def list_edges(services: Services, principal: Principal, query: EdgeQuery) -> FoldedPage[Edge]:
-    """Who touched what; or what tools declare; or what is permitted. Needs `accessgraph:read`."""
-    principal.require_role(PERMISSION)
+    """Who touched what; or what tools declare; or what is permitted."""
     position = _position(query.cursor) if query.cursor else None
     is_current = await services.views.catch_up(principal.tenant, "access")
 
@@ -58,8 +55,7 @@ async def list_edges(services: Services, principal: Principal, query: EdgeQuery)
 
 @serves(api.GET_DRIFT)
 async def get_drift(services: Services, principal: Principal, query: DriftQuery) -> DriftReport:
-    """Where what was observed differs from what is permitted or declared. Needs `accessgraph:read`."""
-    principal.require_role(PERMISSION)
+    """Where what was observed differs from what is permitted or declared."""
     is_current = await services.views.catch_up(principal.tenant, "access")
     drift = await services.store.read(lambda tx: _drift(tx, _visible_rows(tx, principal, query.group_by)))
     damaged = await services.store.read(lambda tx: damaged_ranges(tx, principal.tenant))
@@ -87,7 +83,7 @@ def _visible_rows(tx: Transaction, principal: Principal, group_by: OwnerKind | N
     edge, owner = access_edges.c, access_sessions.c
     own = edge.tenant_id == principal.tenant.id
     shown = [own]
-    if hidden := hidden_sources(tx, principal, PERMISSION, "edge.observed", sa.select(edge.source).where(own)):
+    if hidden := hidden_sources(tx, principal, api.READ, "edge.observed", sa.select(edge.source).where(own)):
         shown.append(edge.source.not_in(hidden))
     implied = edge.signal == tool_edges.SIGNAL
     if unread := _unreadable(tx, principal, tool_edges.TYPES, sa.select(edge.source).where(own, implied)):

@@ -4,7 +4,7 @@ from datetime import datetime
 
 from msgspec import Struct
 
-from factbus.api.operation import Operation
+from factbus.api.operation import Operation, PerEvent
 from factbus.api.queries import PageRequest, Since, Until
 from factbus.api.views import FoldedPage
 
@@ -30,5 +30,6 @@ class Metric(Struct, kw_only=True):
     last_seen: datetime
 
 
-# The service checks the permission, because a policy can grant it for only some sources.
-LIST = Operation("GET", "/v1/m/adoption/metrics", MetricQuery, FoldedPage[Metric], permission=None)
+READ = PerEvent("adoption:metrics:read")
+
+LIST = Operation("GET", "/v1/m/adoption/metrics", MetricQuery, FoldedPage[Metric], permission=READ)

@@ -38,7 +38,6 @@ from factbus.store.columns import from_micros, to_micros
 from factbus.store.sums import halves, key_columns, wholes
 from factbus.store.transaction import Transaction
 
-PERMISSION = "adoption:metrics:read"
 PER_PERSON_PERMISSION = "adoption:developer:read"
 IMPERSONAL_KINDS = ("team", "org", "agent")  # any other subject, a session included, may be one person
 
@@ -103,11 +102,10 @@ def erase_from_metrics(change: Change, subject: str) -> None:
 
 @serves(api.LIST)
 async def list_metrics(services: Services, principal: Principal, query: MetricQuery) -> FoldedPage[Metric]:
-    """Sums of deltas and latest snapshots. Needs `adoption:metrics:read`.
+    """Sums of deltas and latest snapshots.
 
     People are summed together unless the caller holds `adoption:developer:read`.
     """
-    principal.require_role(PERMISSION)
     if query.subject:
         principal.require_role(PER_PERSON_PERMISSION)
     start = numeric_cursor(query) or 0
@@ -148,7 +146,7 @@ def _values(
 ) -> Iterator[tuple[_Measure, str, bool, int, int, datetime]]:
     """Each series' sum of deltas from each source, and its latest snapshot, with their counts and last times."""
     within = [_sample.tenant_id == principal.tenant.id]
-    if hidden := hidden_sources(tx, principal, PERMISSION, _TYPE, sa.select(_sample.source).where(*within)):
+    if hidden := hidden_sources(tx, principal, api.READ, _TYPE, sa.select(_sample.source).where(*within)):
         within.append(_sample.source.not_in(hidden))
     # Naming the series lets the database go straight to each one's samples in the range. `_gather` matches exactly.
     wanted = (msgspec.json.encode(name).decode()[:200] for name in (query.name, query.subject) if name)

@@ -5,7 +5,7 @@ from typing import Annotated, Literal
 
 from msgspec import Meta, Struct
 
-from factbus.api.operation import Operation
+from factbus.api.operation import Operation, PerEvent
 from factbus.api.queries import PageRequest, Since, Until
 from factbus.api.views import ViewPage
 
@@ -36,5 +36,6 @@ class Finding(Struct, kw_only=True):
     atlas: list[str]
 
 
-# The service checks the permission, because a policy can grant it for only some sources.
-LIST = Operation("GET", "/v1/m/security/findings", FindingQuery, ViewPage[Finding], permission=None)
+READ = PerEvent("security:finding:read")
+
+LIST = Operation("GET", "/v1/m/security/findings", FindingQuery, ViewPage[Finding], permission=READ)

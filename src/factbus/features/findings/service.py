@@ -16,16 +16,13 @@ from factbus.ledger.queries import Selection, scan
 from factbus.operations.handlers import serves
 from factbus.server.services import Services
 
-PERMISSION = "security:finding:read"
-
 _TYPE = "finding.reported"
 _SEVERITIES = get_args(api.Severity)
 
 
 @serves(api.LIST)
 async def list_findings(services: Services, principal: Principal, query: api.FindingQuery) -> ViewPage[api.Finding]:
-    """Findings, the most recently recorded first. Needs `security:finding:read`."""
-    principal.require_role(PERMISSION)
+    """Findings, the most recently recorded first."""
     tenant, cursor = principal.tenant, numeric_cursor(query)
     # A budget raises its finding when the spend view reaches the call that crossed it.
     is_current = await services.views.catch_up(tenant, "spend")
@@ -42,7 +39,7 @@ async def list_findings(services: Services, principal: Principal, query: api.Fin
         sources.update(record.source for record in records)
         readable = (record for record in records if record.payload and principal.may_read(_TYPE, record.source))
         found += (finding for finding in map(_finding, readable) if _matches(finding, query))
-    require_some_source(principal, PERMISSION, _TYPE, sources)
+    require_some_source(principal, api.READ, _TYPE, sources)
 
     shown, has_more = found[: query.limit], len(found) > query.limit
     return ViewPage(shown, str(shown[-1].seq) if has_more else None, has_more, stale=not is_current)

@@ -6,7 +6,7 @@ from typing import Annotated, Literal, Self
 from msgspec import Meta, Struct, field
 
 from factbus.api.bodies import Body, Name
-from factbus.api.operation import Operation
+from factbus.api.operation import Operation, PerEvent
 from factbus.api.queries import Names, PageRequest, Query, Seq
 from factbus.api.views import ViewPage
 from factbus.events.canonical import MAX_INTEGER
@@ -119,11 +119,11 @@ class Budget(StoredBudget, kw_only=True):
 
 _BUDGETS = "/v1/m/finops/budgets"
 _WRITE = "finops:budget:write"
+READ = PerEvent("finops:spend:read")
 
-# For reads the service checks `finops:spend:read`, because a policy can grant it for only some sources.
-GET_SPEND = Operation("GET", "/v1/m/finops/spend", SpendQuery, SpendReport, permission=None)
-LIST_BUDGETS = Operation("GET", _BUDGETS, PageRequest, ViewPage[Budget], permission=None)
-GET_BUDGET = Operation("GET", f"{_BUDGETS}/{{id}}", None, Budget, permission=None)
+GET_SPEND = Operation("GET", "/v1/m/finops/spend", SpendQuery, SpendReport, permission=READ)
+LIST_BUDGETS = Operation("GET", _BUDGETS, PageRequest, ViewPage[Budget], permission=READ)
+GET_BUDGET = Operation("GET", f"{_BUDGETS}/{{id}}", None, Budget, permission=READ)
 CREATE_BUDGET = Operation("POST", _BUDGETS, NewBudget, Budget, permission=_WRITE, status=201)
 REPLACE_BUDGET = Operation("PUT", f"{_BUDGETS}/{{id}}", NewBudget, Budget, permission=_WRITE)
 DELETE_BUDGET = Operation("DELETE", f"{_BUDGETS}/{{id}}", None, None, permission=_WRITE)

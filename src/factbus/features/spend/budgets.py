@@ -22,7 +22,7 @@ from factbus.features.spend.api import Budget, NewBudget, StoredBudget
 from factbus.features.spend.charges import Charge, dimension
 from factbus.features.spend.periods import HOUR, period_at, period_name, read_zone
 from factbus.features.spend.ranges import EARLIEST, LATEST, Share, shares
-from factbus.features.spend.service import PERMISSION, hidden_cost_sources
+from factbus.features.spend.service import hidden_cost_sources
 from factbus.features.spend.tables import AMOUNTS, budget_crossings, budgets
 from factbus.ids import new_id
 from factbus.ledger.change import Change
@@ -110,16 +110,14 @@ async def delete_budget(services: Services, principal: Principal, id: str) -> No
 
 @serves(api.GET_BUDGET)
 async def get_budget(services: Services, principal: Principal, id: str) -> Budget:
-    """One budget, and how it stands in its present period. Needs `finops:spend:read`."""
-    principal.require_role(PERMISSION)
+    """One budget, and how it stands in its present period."""
     await services.views.catch_up(principal.tenant, "spend")
     return await services.store.read(lambda tx: _meter(tx, principal).standing(_find(tx, principal.tenant, id)))
 
 
 @serves(api.LIST_BUDGETS)
 async def list_budgets(services: Services, principal: Principal, page: PageRequest) -> ViewPage[Budget]:
-    """The budgets, and how each stands in its present period. Needs `finops:spend:read`."""
-    principal.require_role(PERMISSION)
+    """The budgets, and how each stands in its present period."""
     is_current = await services.views.catch_up(principal.tenant, "spend")
 
     def read(tx: Transaction) -> ViewPage[Budget]:

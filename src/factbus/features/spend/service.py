@@ -30,14 +30,12 @@ from factbus.store.columns import to_micros
 from factbus.store.paging import from_row
 from factbus.store.transaction import Transaction
 
-PERMISSION = "finops:spend:read"
 _PUBLISHING_ROLES = [role for role, permissions in ROLES.items() if "ingest:write" in permissions]
 
 
 @serves(api.GET_SPEND)
 async def get_spend(services: Services, principal: Principal, query: SpendQuery) -> SpendReport:
-    """What model calls cost. Estimated and billed costs are never added together. Needs `finops:spend:read`."""
-    principal.require_role(PERMISSION)
+    """What model calls cost. Estimated and billed costs are never added together."""
     tenant, zone = principal.tenant, read_zone(query.timezone)
     since, until = read_time(query.since, "since", zone), read_time(query.until, "until", zone)
     if since and until and until < since:
@@ -74,7 +72,7 @@ async def get_spend(services: Services, principal: Principal, query: SpendQuery)
 
 
 def hidden_cost_sources(tx: Transaction, principal: Principal) -> set[str]:
-    return hidden_sources(tx, principal, PERMISSION, "cost.sampled", CHARGES.sources(principal.tenant))
+    return hidden_sources(tx, principal, api.READ, "cost.sampled", CHARGES.sources(principal.tenant))
 
 
 def _add_up(
