@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal
 
 from msgspec import Meta, Struct
 
-from factbus.api.operation import Operation
+from factbus.api.operation import Operation, PerEvent
 from factbus.api.queries import PageRequest, Since, Until
 from factbus.api.views import FoldedPage
 from factbus.events.payloads import ExternalReference, Tool
@@ -140,7 +140,8 @@ class EffectQuery(PageRequest, frozen=True, kw_only=True):
     id: Annotated[str, Meta(description="What that system calls the thing.")]
 
 
-# These need a role with `audit:read`. Access policies are then applied to each step.
-LIST = Operation("GET", "/v1/executions", ExecutionQuery, FoldedPage[Execution], permission=None)
-GET = Operation("GET", "/v1/executions/{id:path}", None, Timeline, permission=None)  # a producer's ids may hold slashes
-FIND_EFFECTS = Operation("GET", "/v1/effects", EffectQuery, FoldedPage[Effect], permission=None)
+_READ = PerEvent("audit:read")
+
+LIST = Operation("GET", "/v1/executions", ExecutionQuery, FoldedPage[Execution], permission=_READ)
+GET = Operation("GET", "/v1/executions/{id:path}", None, Timeline, permission=_READ)  # a run's id may hold slashes
+FIND_EFFECTS = Operation("GET", "/v1/effects", EffectQuery, FoldedPage[Effect], permission=_READ)

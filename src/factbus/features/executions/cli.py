@@ -4,6 +4,7 @@ from datetime import datetime
 
 import msgspec
 
+from factbus.cli.event_summaries import joined, ruling, step_summary
 from factbus.cli.operator import call
 from factbus.cli.options import Csv, Json, Limit, Since, Until, new_app
 from factbus.cli.output import Columns, cell, print_json, say, show_fields, show_table
@@ -11,7 +12,6 @@ from factbus.cli.text import counted
 from factbus.cli.views import view_items, warn_if_incomplete
 from factbus.errors import NotFoundError
 from factbus.events.record import Actor
-from factbus.features.events.cli.event_lines import joined, ruling, step_summary
 from factbus.features.executions import api
 
 app = new_app("executions")

@@ -163,7 +163,6 @@ async def find_effects(services: Services, principal: Principal, query: api.Effe
 
 async def _read_index(services: Services, principal: Principal, read: Callable[[Transaction, bool], T]) -> T:
     """`read` is told whether the index is still behind the log."""
-    principal.require_role("audit:read")
     is_current = await services.views.catch_up(principal.tenant, ExecutionIndex.name)
     return await services.store.read(lambda tx: read(tx, not is_current))
 

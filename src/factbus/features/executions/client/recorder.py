@@ -102,10 +102,10 @@ async def open_run(
 class Run(Api[Mode]):
     """One execution of an agent."""
 
-    def __init__(self, connection: Connection, mode: type[Mode], recorder: RunRecorder) -> None:
+    def __init__(self, connection: Connection, mode: type[Mode], trail: RunRecorder) -> None:
         super().__init__(connection, mode)
-        self._recorder = recorder
-        self.id = str(recorder.context.execution_id)
+        self._recorder = trail
+        self.id = str(trail.context.execution_id)
 
     @overload
     def execution(self: "Run[Sync]", **about: Unpack[RunDetails]) -> AbstractContextManager["Run[Sync]", None]: ...
