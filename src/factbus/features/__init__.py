@@ -29,7 +29,7 @@ FEATURES: dict[str, dict[str, tuple[str, str]]] = {
     "importers": {"import": ("Send", "Import audit logs, grants and agent traffic.")},
     "agents": {
         "connect": ("Send", "Set up an agent to report here."),
-        "hook": ("Send", "Serve one Claude Code hook call."),
+        "hook": ("Send", "Record, and perhaps gate, one tool call of a coding agent."),
     },
     "mcp": {"mcp": ("Send", "Offer work, messages and approvals to an agent, over MCP.")},
     "schemas": {"schemas": ("Send", "Register and check your own event types.")},
