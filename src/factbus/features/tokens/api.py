@@ -7,7 +7,7 @@ from msgspec import Meta, Struct, field
 
 from factbus.access.roles import Role, SystemPermission
 from factbus.api.bodies import Body, Name, Seconds, shaped
-from factbus.api.operation import Operation
+from factbus.api.operation import Operation, PerEvent
 from factbus.api.queries import Page, PageRequest, Query
 
 FIRST_TENANT = "default"
@@ -90,7 +90,12 @@ GET = Operation("GET", "/v1/tokens/{id}", None, Token, permission=_ADMIN)
 LIST_MADE = Operation("GET", "/v1/tokens/{id}/made", PageRequest, Page[Made], permission=_ADMIN)
 REVOKE = Operation("DELETE", "/v1/tokens/{id}", RevokeQuery, None, permission=_ADMIN)
 PREDECESSORS = Operation(
-    "POST", "/v1/tokens/predecessors", TokenFingerprints, TokenFingerprints, permission=None, is_idempotent=True
+    "POST",
+    "/v1/tokens/predecessors",
+    TokenFingerprints,
+    TokenFingerprints,
+    permission=PerEvent("ingest:write"),
+    is_idempotent=True,
 )
 RECOVER = Operation(
     "POST",

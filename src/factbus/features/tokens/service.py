@@ -95,7 +95,6 @@ async def revoke_token(services: Services, principal: Principal, id: str, query:
 @reads(api.PREDECESSORS)
 def list_predecessors(tx: Transaction, principal: Principal, asked: api.TokenFingerprints) -> api.TokenFingerprints:
     """Those of these tokens whose spooled events the caller may send: they are of its tenant and agent."""
-    principal.require_role("ingest:write")
     found, query = [], sa.select(tokens).filter_by(tenant_id=principal.tenant.id)
     for fingerprint in asked.fingerprints:
         start = bytes.fromhex(fingerprint)
