@@ -17,7 +17,7 @@ from factbus.cli.output import note, print_json, say
 from factbus.errors import FactbusError
 from factbus.events.signatures import new_secret, verify_webhook
 from factbus.features.webhooks import api
-from factbus.features.webhooks.cli.subscriptions import EventTypesOption, MatchSourcesOption
+from factbus.features.webhooks.cli.subscriptions import MatchSourcesOption, SubscribedTypesOption
 
 MAX_BODY_BYTES = 2**20
 
@@ -29,7 +29,7 @@ app = new_app("listen")
 @app.default
 def listen(
     *,
-    type: EventTypesOption = None,
+    type: SubscribedTypesOption = None,
     source: MatchSourcesOption = None,
     role: Role = "auditor",
     forward_to: str | None = None,

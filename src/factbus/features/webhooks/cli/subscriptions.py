@@ -18,7 +18,7 @@ from factbus.features.webhooks import api
 app = new_app("subscriptions")
 
 SubscriptionArgument = Annotated[str, Parameter(help="The subscription's id or name.")]
-EventTypesOption = Annotated[list[str] | None, Parameter(name=["--type", "--event-types"])]
+SubscribedTypesOption = Annotated[list[str] | None, Parameter(name=["--type", "--event-types"])]
 MatchSourcesOption = Annotated[list[str] | None, Parameter(name=["--source", "--match-sources"])]
 
 _COLUMNS: Columns = {
@@ -58,7 +58,7 @@ class SubscriptionChoices:
         hold_on_outage: Pause and probe an endpoint that keeps failing, rather than use up attempts.
     """
 
-    event_types: EventTypesOption = None
+    event_types: SubscribedTypesOption = None
     match_sources: MatchSourcesOption = None
     role: Role | None = None
     description: str | None = None
