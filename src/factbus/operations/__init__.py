@@ -1,1 +1,1 @@
-"""What the stateful modules share: lifecycles, commands that are safe to repeat, and deadlines."""
+"""What operations share: their handlers, idempotency keys and version checks, and deadlines."""

@@ -18,5 +18,5 @@ def digest(value: object) -> str:
 
 
 def plan_hash(change: Change, command: str, **arguments: object) -> str:
-    """Binds a command to its arguments, and to the token that was allowed to run it (none, for a timer)."""
+    """A hash of a command, its arguments, and the token that ran it (none, for a timer)."""
     return digest({"command": command, "arguments": arguments, "tenant": change.tenant.name, "by": change.token_id})

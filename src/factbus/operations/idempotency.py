@@ -22,7 +22,8 @@ from factbus.store.transaction import Row
 ANSWERS_KEPT = timedelta(hours=24)
 PRUNE_TIMER = "answer.prune"
 
-# A stored fingerprint holds a name for its operation: the operation's id, or else this one.
+# A stored fingerprint holds a name for its operation: the one given here, or else the operation's id. Changing a
+# name, or the fields of a body, makes the repeat of a stored request look like another request.
 FINGERPRINT_NAMES = {
     "create_work_item": "create_item",
     "transition_work_item": "transition",

@@ -41,7 +41,7 @@ def clear_timer(change: Change, kind: str, subject: str) -> None:
 
 
 def by_the_clock(change: Change) -> Change:
-    """For a command that meets a deadline before its timer does: those events are no token's doing."""
+    """The change with no token, for a command that applies a passed deadline before its timer has fired."""
     return replace(change, token_id=None)
 
 
@@ -56,7 +56,7 @@ class Timers:
         with self._store.signals.watch(_SOON) as soon:
             while True:
                 soon.clear()
-                seconds, tenant_ids = await self._store.read(_outlook)
+                seconds, tenant_ids = await self._store.read(_next_due)
                 for tenant_id in tenant_ids:
                     await self.settle(await self._ledger.tenant(tenant_id))
                 if not tenant_ids:
@@ -90,7 +90,7 @@ class Timers:
         return None
 
 
-def _outlook(tx: Transaction) -> tuple[float, Sequence[int]]:
+def _next_due(tx: Transaction) -> tuple[float, Sequence[int]]:
     """How long to sleep, and the tenants that have a timer due."""
     earliest = tx.scalar(sa.select(sa.func.min(timers.c.due_at)))
     if earliest is None or earliest > tx.now:

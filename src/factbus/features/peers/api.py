@@ -8,7 +8,7 @@ from msgspec import Meta, Struct
 from factbus.api.bodies import Body, Name, shaped
 from factbus.api.operation import Versioned
 from factbus.api.queries import LongPoll, Page, PageRequest
-from factbus.features.work.api.fields import Deadline, LongText, NoteText, Title, Uuid, Who
+from factbus.features.work.api.fields import Deadline, LongText, LowerUuid, NoteText, Title, Who
 from factbus.features.work.api.items import READ, WRITE
 from factbus.features.work.api.messages import StateQuery
 from factbus.features.work.api.model import Party
@@ -89,13 +89,13 @@ class NewSpec(Body, frozen=True, kw_only=True):
     auth_header_name: SpecName | None = None
     timeout_seconds: Annotated[int, Meta(ge=1, le=3600)] = 60
     send_context_id: bool = True
-    token_id: Uuid | None = None
+    token_id: LowerUuid | None = None
     silence_seconds: Deadline = 3600
     inbox: Who | None = None
 
 
 class NewBinding(Body, frozen=True, kw_only=True):
-    work_item_id: Uuid
+    work_item_id: LowerUuid
     spec: SpecName
     text: PeerText | None = None
     arguments: dict[str, Any] | None = None
@@ -110,7 +110,7 @@ class NewInbound(Body, frozen=True, kw_only=True):
     """A ready item that the peer takes on, or the title of one that it brings."""
 
     spec: SpecName
-    work_item_id: Uuid | None = None
+    work_item_id: LowerUuid | None = None
     title: Title | None = None
     brief_md: LongText | None = None
     external_id: Name | None = None

@@ -5,14 +5,7 @@ from collections.abc import AsyncGenerator, Mapping
 from factbus.client.calling import Api
 from factbus.client.modes import Mode, call, stream
 from factbus.features.peers import api
-from factbus.features.peers.api import (
-    Binding,
-    BindingOutcome,
-    BindingSpec,
-    PeerAuthType,
-    PeerProtocol,
-    PeerState,
-)
+from factbus.features.peers.api import Binding, BindingOutcome, BindingSpec, PeerAuthType, PeerProtocol, PeerState
 from factbus.features.work.api.fields import Who
 
 

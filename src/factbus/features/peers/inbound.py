@@ -8,7 +8,7 @@ from factbus.features.peers.api import Binding
 from factbus.features.peers.bindings import get_binding
 from factbus.features.peers.lifecycle import OPEN, PeerStatus
 from factbus.features.peers.specs import usable_spec
-from factbus.features.peers.tables import BINDINGS, SPECS, bindings, specs
+from factbus.features.peers.tables import BINDINGS, SPECS
 from factbus.features.work.api.items import NewItem, ReadyItem
 from factbus.features.work.item_changes import open_item
 from factbus.features.work.items import create_work_item
@@ -63,8 +63,8 @@ def write_to_binding(change: Change, principal: Principal, id: str, wanted: api.
 
 
 def lose_bindings_of_token(change: Change, token_id: str) -> None:
-    named = SPECS.select(change.tenant, token_id=token_id).with_only_columns(specs.c.id)
-    theirs = bindings.c.state.in_(OPEN), bindings.c.spec_id.in_(named)
+    named = SPECS.select(change.tenant, token_id=token_id).with_only_columns(SPECS.c.id)
+    theirs = BINDINGS.c.state.in_(OPEN), BINDINGS.c.spec_id.in_(named)
     for binding in BINDINGS.all(change.tx, BINDINGS.select(change.tenant, direction="inbound").where(*theirs)):
         moves.observe(change, binding, PeerStatus("ambiguous", "token_revoked"))
 

@@ -6,7 +6,7 @@ from factbus.errors import ConflictError
 from factbus.events.payloads.work import ProtocolBindingEvent
 from factbus.features.peers.api import BindingVerdict
 from factbus.features.peers.lifecycle import BINDING, CODES, ITEM_STATUSES, OPEN, PeerStatus
-from factbus.features.peers.tables import BINDINGS, SPECS, StoredBinding, StoredSpec, bindings
+from factbus.features.peers.tables import BINDINGS, SPECS, StoredBinding, StoredSpec
 from factbus.features.work import delivery
 from factbus.features.work.api.fields import MAX_TEXT_BYTES
 from factbus.features.work.api.lifecycles import ITEM
@@ -44,7 +44,7 @@ def reserve(
     external_id: str | None = None,
 ) -> StoredBinding:
     """Bind a ready item. With a server to call the peer the binding is outbound, and without one inbound."""
-    earlier = BINDINGS.select(change.tenant, work_item_id=item.id).order_by(bindings.c.generation.desc())
+    earlier = BINDINGS.select(change.tenant, work_item_id=item.id).order_by(BINDINGS.c.generation.desc())
     last = BINDINGS.first(change.tx, earlier)
     if last and not last.terminal:
         raise ConflictError(

@@ -14,7 +14,7 @@ from factbus.api.queries import Page
 from factbus.errors import ConflictError, InvalidError, MissingExtraError
 from factbus.features.peers import api
 from factbus.features.peers.api import BindingSpec
-from factbus.features.peers.tables import SPECS, StoredSpec, specs
+from factbus.features.peers.tables import SPECS, StoredSpec
 from factbus.features.work.parties import party_of, read_party
 from factbus.ids import new_id
 from factbus.ledger.change import Change
@@ -135,7 +135,7 @@ def _find(tx: Transaction, tenant: Tenant, which: str, *, field: str | None = No
 
 
 def _latest(tx: Transaction, tenant: Tenant, name: str) -> StoredSpec | None:
-    return SPECS.first(tx, SPECS.select(tenant, name=name).order_by(specs.c.generation.desc()))
+    return SPECS.first(tx, SPECS.select(tenant, name=name).order_by(SPECS.c.generation.desc()))
 
 
 def _require_coherent(wanted: api.NewSpec) -> None:

@@ -17,7 +17,7 @@ from factbus.features.work.api.model import DecisionRequest, WorkItem
 from factbus.features.work.item_changes import open_item, require_fence
 from factbus.features.work.items import item_named_in
 from factbus.features.work.parties import party_of, read_party
-from factbus.features.work.tables import MESSAGES, REQUESTS, SOURCE, RowQuery, decision_requests, row_topic
+from factbus.features.work.tables import MESSAGES, REQUESTS, SOURCE, RowQuery, row_topic
 from factbus.ids import new_id
 from factbus.ledger.change import Change
 from factbus.operations.handlers import changes, reads
@@ -29,7 +29,7 @@ from factbus.store.transaction import Transaction
 @reads(api.GET_REQUEST, topic=row_topic)
 def get_decision_request(tx: Transaction, principal: Principal, id: str) -> DecisionRequest:
     """One request. `wait` long-polls for its outcome."""
-    request = REQUESTS.first(tx, _visible_to(principal).where(decision_requests.c.id == id))
+    request = REQUESTS.first(tx, _visible_to(principal).where(REQUESTS.c.id == id))
     if request is None:
         raise REQUESTS.missing()
     return request
@@ -120,12 +120,12 @@ def _visible_to(principal: Principal, **equal: str | None) -> RowQuery:
     if principal.may("sessions:decision-request:read"):
         return query
     principal.require("sessions:decision-request:write")
-    return query.where(sa.or_(decision_requests.c.requester == me, decision_requests.c.decider == me))
+    return query.where(sa.or_(REQUESTS.c.requester == me, REQUESTS.c.decider == me))
 
 
 def _undecided(change: Change, item: WorkItem) -> RowQuery:
     on_item = REQUESTS.select(change.tenant, work_item_id=item.id)
-    return on_item.where(decision_requests.c.state.in_(UNDECIDED)).order_by(decision_requests.c.id)
+    return on_item.where(REQUESTS.c.state.in_(UNDECIDED)).order_by(REQUESTS.c.id)
 
 
 def _resolve(change: Change, principal: Principal, request: DecisionRequest, choice: str | None) -> None:

@@ -24,7 +24,7 @@ from factbus.features.work.item_changes import (
 )
 from factbus.features.work.items import item_named_in
 from factbus.features.work.parties import party_of, read_party
-from factbus.features.work.tables import HANDOFFS, MESSAGES, SOURCE, handoffs, row_topic
+from factbus.features.work.tables import HANDOFFS, MESSAGES, SOURCE, row_topic
 from factbus.ids import new_id
 from factbus.ledger.change import Change
 from factbus.operations.handlers import changes, reads
@@ -56,7 +56,7 @@ def list_handoffs(tx: Transaction, principal: Principal, wanted: api.StateQuery)
     )
     if not principal.may("sessions:handoff:read"):
         principal.require("sessions:handoff:write")
-        query = query.where(sa.or_(handoffs.c.offered_by == me, handoffs.c.reader == me))
+        query = query.where(sa.or_(HANDOFFS.c.offered_by == me, HANDOFFS.c.reader == me))
     found = HANDOFFS.page(tx, query, wanted)
     found.items = [_as_seen_by(principal, handoff) for handoff in found.items]
     return found

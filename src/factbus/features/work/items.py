@@ -15,7 +15,7 @@ from factbus.features.work.api.lifecycles import ITEM
 from factbus.features.work.api.model import Dependency, WorkItem
 from factbus.features.work.item_changes import CommandResult, announce
 from factbus.features.work.parties import party_of, read_party
-from factbus.features.work.tables import DEPENDENCIES, ITEMS, RowQuery, dependencies, items, row_topic
+from factbus.features.work.tables import DEPENDENCIES, ITEMS, RowQuery, row_topic
 from factbus.ids import derived_id, new_id
 from factbus.ledger.change import Change
 from factbus.ledger.tables import tenants
@@ -74,8 +74,8 @@ def list_work_items(tx: Transaction, principal: Principal, wanted: api.ItemQuery
         ITEM.check_state(status, field="status")
     owner = read_party(tx, principal.tenant, wanted.owner, "owner") if wanted.owner else None
     query = ITEMS.select(principal.tenant, owner=owner, workspace_id=wanted.workspace_id)
-    query = query.where(items.c.archived_at.is_not(None) if wanted.archived else items.c.archived_at.is_(None))
-    found = ITEMS.page(tx, query.where(items.c.status.in_(wanted.status)) if wanted.status else query, wanted)
+    query = query.where(ITEMS.c.archived_at.is_not(None) if wanted.archived else ITEMS.c.archived_at.is_(None))
+    found = ITEMS.page(tx, query.where(ITEMS.c.status.in_(wanted.status)) if wanted.status else query, wanted)
     found.items = [_as_seen_by(principal, item) for item in found.items]
     return found
 
@@ -119,7 +119,7 @@ def remove_dependency(
 
 
 def require_dependencies_met(change: Change, item: WorkItem) -> None:
-    query = _items_needed_by(change.tenant, item.id).where(items.c.status != "completed").order_by(items.c.id)
+    query = _items_needed_by(change.tenant, item.id).where(ITEMS.c.status != "completed").order_by(ITEMS.c.id)
     if unmet := ITEMS.first(change.tx, query):
         raise ConflictError(
             f"The work item depends on {unmet.id}, which is {unmet.status}.",
@@ -142,12 +142,12 @@ def _between(change: Change, item: WorkItem, other_id: str) -> Dependency | None
 
 
 def _needed_by(tenant: Tenant, id: str | sa.ColumnElement[str]) -> RowQuery:
-    live = dependencies.c.tenant_id == tenant.id, dependencies.c.removed_at.is_(None)
-    return sa.select(dependencies.c.depends_on).where(dependencies.c.work_item_id == id, *live)
+    live = DEPENDENCIES.c.tenant_id == tenant.id, DEPENDENCIES.c.removed_at.is_(None)
+    return sa.select(DEPENDENCIES.c.depends_on).where(DEPENDENCIES.c.work_item_id == id, *live)
 
 
 def _items_needed_by(tenant: Tenant, id: str) -> RowQuery:
-    return ITEMS.select(tenant).where(items.c.id.in_(_needed_by(tenant, id)))
+    return ITEMS.select(tenant).where(ITEMS.c.id.in_(_needed_by(tenant, id)))
 
 
 def _leads_to(change: Change, start: str, goal: str) -> bool:

@@ -23,7 +23,7 @@ from factbus.features.work.item_changes import (
 )
 from factbus.features.work.items import get_work_item, require_dependencies_met
 from factbus.features.work.parties import open_session, party_of, speaks_for
-from factbus.features.work.tables import ITEMS, items
+from factbus.features.work.tables import ITEMS
 from factbus.ledger.change import Change
 from factbus.operations.handlers import changes, reads
 from factbus.operations.hashes import text_hash
@@ -61,11 +61,11 @@ def claim_work_item(change: Change, principal: Principal, wanted: api.LeaseClaim
 @reads(api.CLAIMABLE, topic=lambda principal: ready_topic(principal.tenant))
 def find_claimable_work_item(tx: Transaction, principal: Principal, query: api.ClaimableQuery) -> Page[WorkItem]:
     """The item that a claim would take. Workers wait here, since a claim that waited could outlive its caller."""
-    mine = sa.or_(items.c.owner.is_(None), items.c.owner.in_(_owners_served(tx, principal, query.holder_sid)))
+    mine = sa.or_(ITEMS.c.owner.is_(None), ITEMS.c.owner.in_(_owners_served(tx, principal, query.holder_sid)))
     ready = ITEMS.select(principal.tenant, status="ready", workspace_id=query.workspace_id).where(mine)
     # In two steps, since ordering by both at once would sort a whole queue of equals at every claim.
-    highest = tx.scalar(ready.with_only_columns(items.c.priority).order_by(items.c.priority.desc()).limit(1))
-    item = None if highest is None else ITEMS.first(tx, ready.where(items.c.priority == highest).order_by(items.c.id))
+    highest = tx.scalar(ready.with_only_columns(ITEMS.c.priority).order_by(ITEMS.c.priority.desc()).limit(1))
+    item = None if highest is None else ITEMS.first(tx, ready.where(ITEMS.c.priority == highest).order_by(ITEMS.c.id))
     return Page([item] if item else [], None, False)
 
 
@@ -175,8 +175,8 @@ def _end(change: Change, item: WorkItem, command: str, code: str, reason: str | 
 
 def _end_leases_of(change: Change, *, holder_sid: str | None = None, token_id: str | None = None) -> list[str]:
     ended = []
-    active = sa.select(items.c.id, items.c.lease).filter_by(tenant_id=change.tenant.id, status="active")
-    for id, lease in change.tx.rows(active.order_by(items.c.id)):
+    active = sa.select(ITEMS.c.id, ITEMS.c.lease).filter_by(tenant_id=change.tenant.id, status="active")
+    for id, lease in change.tx.rows(active.order_by(ITEMS.c.id)):
         is_dead = lease.token_id and token_id in {None, lease.token_id} and holder_sid in {None, lease.holder_sid}
         if is_dead and (item := open_item(change, id)).live_lease:
             ended.append(_end(change, item, "lease.owner_died", "owner_session_died").work_item_id)

@@ -16,7 +16,7 @@ from factbus.features.work.api.lifecycles import MESSAGE
 from factbus.features.work.api.model import Message, Party
 from factbus.features.work.item_changes import open_item
 from factbus.features.work.parties import party_of, read_party
-from factbus.features.work.tables import MESSAGES, messages, row_topic
+from factbus.features.work.tables import MESSAGES, row_topic
 from factbus.ledger.change import Change
 from factbus.operations.handlers import changes, reads
 from factbus.operations.timers import by_the_clock
@@ -40,7 +40,7 @@ def list_messages(tx: Transaction, principal: Principal, wanted: api.StateQuery)
         party_of(principal),
     )
     if not principal.may("sessions:message:read"):
-        query = query.where(sa.or_(messages.c.sender == me, messages.c.reader == me))
+        query = query.where(sa.or_(MESSAGES.c.sender == me, MESSAGES.c.reader == me))
     found = MESSAGES.page(tx, query, wanted)
     found.items = [_as_seen_by(principal, message) for message in found.items]
     return found
@@ -51,7 +51,7 @@ def read_inbox(tx: Transaction, principal: Principal, page: api.InboxQuery) -> P
     """The caller's unacknowledged messages, even overdue ones, oldest first. `wait` long-polls until there is one."""
     _require_reader(principal)
     mine = MESSAGES.select(principal.tenant, reader=party_of(principal), state="published")
-    return MESSAGES.page(tx, mine.where(messages.c.acknowledged_at.is_(None)), page, newest_first=False)
+    return MESSAGES.page(tx, mine.where(MESSAGES.c.acknowledged_at.is_(None)), page, newest_first=False)
 
 
 @changes(api.SEND)

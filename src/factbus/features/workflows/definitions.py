@@ -10,14 +10,7 @@ from factbus.api.queries import Page, PageRequest
 from factbus.errors import FactbusError, NotFoundError, UnavailableError
 from factbus.features.peers.caller import PeerCaller
 from factbus.features.workflows import api
-from factbus.features.workflows.api import (
-    Forecast,
-    NewWorkflow,
-    Output,
-    StepProblem,
-    Workflow,
-    WorkflowStep,
-)
+from factbus.features.workflows.api import Forecast, NewWorkflow, Output, StepProblem, Workflow, WorkflowStep
 from factbus.features.workflows.graph import INPUT, check, in_order, read_config
 from factbus.features.workflows.steps import KINDS, StepContext
 from factbus.features.workflows.tables import workflows

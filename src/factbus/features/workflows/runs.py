@@ -15,13 +15,7 @@ from factbus.errors import FactbusError, NotFoundError, UnavailableError
 from factbus.events.record import Draft
 from factbus.features.peers.caller import PeerCaller
 from factbus.features.workflows import api
-from factbus.features.workflows.api import (
-    LIFECYCLE,
-    NewRun,
-    StepProblem,
-    StepProgress,
-    WorkflowRun,
-)
+from factbus.features.workflows.api import LIFECYCLE, NewRun, StepProblem, StepProgress, WorkflowRun
 from factbus.features.workflows.definitions import get_workflow
 from factbus.features.workflows.graph import INPUT, check, in_order, read_config
 from factbus.features.workflows.steps import KINDS, Awaited, StepContext

@@ -21,7 +21,7 @@ from factbus.features.peers.api import NewBinding
 from factbus.features.peers.bindings import get_binding, start_binding
 from factbus.features.peers.caller import PeerCaller
 from factbus.features.work import handoffs, messages
-from factbus.features.work.api.fields import Uuid
+from factbus.features.work.api.fields import LowerUuid
 from factbus.features.work.api.items import AssignItem, NewItem, ReadyItem, Transition
 from factbus.features.work.api.messages import HandoffRefusal, NewHandoff, NewMessage
 from factbus.features.work.items import create_work_item
@@ -107,11 +107,11 @@ class CreateConfig(NewItem, frozen=True, kw_only=True):
 
 
 class OnItem(msgspec.Struct):
-    work_item_id: Uuid
+    work_item_id: LowerUuid
 
 
 class AckConfig(Body, frozen=True, kw_only=True):
-    message_id: Uuid
+    message_id: LowerUuid
 
 
 def _open_gate(context: StepContext, config: GateConfig) -> Output:

@@ -20,7 +20,7 @@ LongText = Annotated[str, shaped(r"[^\x00]*", "text without NUL")]
 ShortKey = Annotated[
     str, shaped(r"[A-Za-z0-9][\w.:/-]{0,99}", "a key of up to 100 letters, digits and `_.:/-`, such as tests-pass")
 ]
-Uuid = Annotated[str, shaped(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}", "a UUID in lower case")]
+LowerUuid = Annotated[str, shaped(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}", "a UUID in lower case")]
 Hash = Annotated[str, shaped(r"(sha256:)?[0-9A-Fa-f]{64}", "a SHA-256 as 64 hex digits, with or without `sha256:`")]
 Priority = Annotated[int, Meta(ge=-1000, le=1000, description="Higher is more urgent.")] | PriorityName
 Fence = Annotated[int, Meta(ge=0, le=MAX_INTEGER)]

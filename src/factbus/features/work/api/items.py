@@ -7,7 +7,7 @@ from msgspec import UNSET, Meta, UnsetType
 from factbus.api.bodies import Body, Name
 from factbus.api.operation import Versioned
 from factbus.api.queries import LongPoll, Names, Page, PageRequest
-from factbus.features.work.api.fields import Fence, Hash, LongText, NoteText, Priority, ShortKey, Title, Uuid, Who
+from factbus.features.work.api.fields import Fence, Hash, LongText, LowerUuid, NoteText, Priority, ShortKey, Title, Who
 from factbus.features.work.api.lifecycles import FINAL
 from factbus.features.work.api.model import Transitioned, WorkDecision, WorkItem
 
@@ -26,7 +26,7 @@ class NewItem(Body, frozen=True, kw_only=True):
     priority: Priority = 0
     owner: Who | None = None
     acceptance: Annotated[tuple[NewCriterion | NoteText, ...], Meta(max_length=MAX_CRITERIA)] = ()
-    workspace_id: Uuid | None = None
+    workspace_id: LowerUuid | None = None
 
 
 class ItemQuery(PageRequest, frozen=True):
@@ -91,11 +91,11 @@ class AssignItem(ItemCommand, frozen=True, kw_only=True, tag="item.assign"):
 
 
 class AddDependency(ItemCommand, frozen=True, kw_only=True, tag="dependency.add"):
-    depends_on: Uuid
+    depends_on: LowerUuid
 
 
 class RemoveDependency(ItemCommand, frozen=True, kw_only=True, tag="dependency.remove"):
-    depends_on: Uuid
+    depends_on: LowerUuid
 
 
 class AddCriterion(ItemCommand, frozen=True, kw_only=True, tag="acceptance.add"):
@@ -115,7 +115,7 @@ class EvaluateCriterion(ItemCommand, frozen=True, kw_only=True, tag="acceptance.
     state: Literal["passed", "failed", "waived"]
     evidence_ref: NoteText | None = None
     evidence_hash: Hash | None = None
-    decision_id: Uuid | None = None
+    decision_id: LowerUuid | None = None
 
 
 class SetDecision(ItemCommand, frozen=True, kw_only=True, tag="decision.set"):

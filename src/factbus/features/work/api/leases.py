@@ -5,7 +5,7 @@ from msgspec import Struct
 from factbus.api.bodies import Body, Name
 from factbus.api.operation import Versioned
 from factbus.api.queries import LongPoll, Page
-from factbus.features.work.api.fields import Fence, NoteText, Ttl, Uuid
+from factbus.features.work.api.fields import Fence, LowerUuid, NoteText, Ttl
 from factbus.features.work.api.items import PATH, READ
 from factbus.features.work.api.model import Leased, WorkItem
 
@@ -27,7 +27,7 @@ class LeaseAcquisition(NewLease, frozen=True, kw_only=True):
 
 
 class LeaseClaim(NewLease, frozen=True, kw_only=True):
-    workspace_id: Uuid | None = None
+    workspace_id: LowerUuid | None = None
 
 
 class LeaseTakeover(NewLease, frozen=True, kw_only=True):
@@ -36,7 +36,7 @@ class LeaseTakeover(NewLease, frozen=True, kw_only=True):
     fence: Fence | None = None
     force: bool = False
     reason: NoteText | None = None
-    decision_id: Uuid | None = None
+    decision_id: LowerUuid | None = None
 
 
 class LeaseRenewal(HolderSession, frozen=True, kw_only=True):

@@ -10,7 +10,7 @@ from msgspec import Meta
 from factbus.api.bodies import Body, Name
 from factbus.api.operation import Versioned
 from factbus.api.queries import LongPoll, Page, PageRequest, Wait
-from factbus.features.work.api.fields import Deadline, Fence, LongText, NoteText, ShortKey, Title, Uuid, Who
+from factbus.features.work.api.fields import Deadline, Fence, LongText, LowerUuid, NoteText, ShortKey, Title, Who
 from factbus.features.work.api.lifecycles import UNDECIDED
 from factbus.features.work.api.model import DecisionRequest, Handoff, Message
 
@@ -22,7 +22,7 @@ RequestTransition = Literal["resolve", "accept", "block", "reject", "cancel"]
 class NewMessage(Body, frozen=True, kw_only=True):
     recipient: Who
     content: Annotated[LongText, Meta(min_length=1)]
-    work_item_id: Uuid | None = None
+    work_item_id: LowerUuid | None = None
     ack_required: bool = False
     ack_within_seconds: Deadline | None = None
     expires_in_seconds: Deadline | None = None
@@ -34,7 +34,7 @@ class Reroute(Body, frozen=True, kw_only=True):
 
 
 class NewDecisionRequest(Body, frozen=True, kw_only=True):
-    work_item_id: Uuid
+    work_item_id: LowerUuid
     key: ShortKey
     question: NoteText
     decider: Who
@@ -51,7 +51,7 @@ class DecisionResponse(Body, frozen=True, kw_only=True):
 
 
 class NewHandoff(Body, frozen=True, kw_only=True):
-    work_item_id: Uuid
+    work_item_id: LowerUuid
     target: Who
     note: NoteText | None = None
     expires_in_seconds: Deadline = 3600
