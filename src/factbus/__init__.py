@@ -9,6 +9,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
+    from factbus.api.events import Receipt
     from factbus.bus.memory import MemoryBus
     from factbus.bus.nats import NatsBus
     from factbus.bus.protocol import Bus, Subscription
@@ -16,7 +17,6 @@ if TYPE_CHECKING:
     from factbus.client.digests import digest
     from factbus.client.http import UnreachableError
     from factbus.client.outbox import Outbox
-    from factbus.client.sending import Receipt
     from factbus.client.spool import Backlogged, Refused, SpoolError
     from factbus.errors import (
         ConflictError,
@@ -64,7 +64,7 @@ __all__ = [
 # Searched in this order, cheapest first.
 _HOMES = (
     "errors", "events.record", "events.event", "events.payloads", "events.signatures", "features.work.api.model",
-    "features.peers.api", "bus.protocol", "bus.memory", "client.http", "client.sending", "client.spool",
+    "features.peers.api", "bus.protocol", "bus.memory", "client.http", "api.events", "client.spool",
     "client.digests", "features.approvals.client", "features.work.client.jobs", "features.work.client.work",
     "features.workflows.api", "features.executions.client.steps", "features.executions.client.recorder",
     "client.clients", "client.outbox", "bus.nats",
