@@ -8,7 +8,7 @@ from typing import Annotated, Any, Generic, TypeVar, cast
 import msgspec
 from msgspec import Meta, Struct, inspect
 
-from factbus.api.spelling import options_of, read_body
+from factbus.api.spelling import options_of, read_body, require_choice
 from factbus.errors import InvalidError
 from factbus.events.masking import scrub
 
@@ -61,7 +61,7 @@ def read_query(shape: type[T], parameters: Iterable[tuple[str, str]]) -> T:
             raise InvalidError(f"The query parameter `{name}` is repeated.", field=name, hint="Give it once.")
         else:
             is_time = any(isinstance(option, inspect.DateTimeType) for option in options)
-            given[name] = read_time(text, name) if is_time else text
+            given[name] = read_time(text, name) if is_time else require_choice(options, text, name)
     query: T = read_body(shape, given, synonyms=False, strict=False)
     return query
 

@@ -1,4 +1,4 @@
-"""Reading a command as its caller spelt it: a field may go by another name, and a refusal says what is taken."""
+"""Reading a body into its type. A field may go by a synonym, and a refusal lists what is taken."""
 
 import re
 from collections.abc import Iterator
@@ -43,9 +43,8 @@ def read_body(shape: Any, value: object, place: str = "", *, synonyms: bool = Tr
     except msgspec.ValidationError as error:
         problem, _, path = in_words(str(error)).partition(" - at `$")
         named = _NAMED_FIELD.search(problem)
-        raise _refusal(
-            place + path.rstrip("`") + (f".{named[1]}" if named else ""), problem[:300], _SEE_FIELDS
-        ) from None
+        field = place + path.rstrip("`") + (f".{named[1]}" if named else "")
+        raise _refusal(field, problem[:300], _SEE_FIELDS) from None
 
 
 def respelled(shape: Any, value: object, place: str = "") -> Any:
@@ -60,10 +59,16 @@ def _respelled(type: inspect.Type, value: object, place: str) -> Any:
     for option in options:
         if isinstance(value, list) and isinstance(option, inspect.CollectionType):
             return [_respelled(option.item_type, item, f"{place}[{index}]") for index, item in enumerate(value)]
-        if isinstance(value, str) and isinstance(option, inspect.LiteralType) and value not in option.values:
+    return require_choice(options, value, place) if isinstance(value, str) else value
+
+
+def require_choice(options: list[inspect.Type], text: str, place: str) -> str:
+    """Where only certain words are taken, a refusal lists them."""
+    for option in options:
+        if isinstance(option, inspect.LiteralType) and text not in option.values:
             number = "an integer, or " if any(isinstance(it, inspect.IntType) for it in options) else ""
             raise _refusal(place, "There is no such value", f"Use {number}one of {', '.join(map(str, option.values))}.")
-    return value
+    return text
 
 
 def options_of(type: inspect.Type) -> Iterator[inspect.Type]:
