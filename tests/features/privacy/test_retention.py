@@ -17,14 +17,14 @@ pytestmark = pytest.mark.settings(retain="90d")
 
 
 async def run_for(server, **duration):
-    """Let time pass, then wait for two more readings of the clock, between which lies a whole sweep."""
+    """Let time pass, then wait for a whole sweep: three more readings, as the first may predate the jump."""
 
     async def readings():
         return set(await server.services.store.read(lambda tx: tx.scalars(sa.select(clock_readings.c.uptime))))
 
     async def swept():
         server.clock.advance(minutes=10)
-        return len(await readings() - before) >= 2
+        return len(await readings() - before) >= 3
 
     server.clock.advance(**duration)
     before = await readings()
