@@ -20,7 +20,9 @@ Version = tuple[int, int, int]
 
 _VERSION = re.compile(r"v?([0-9]{1,6})(?:\.([0-9]{1,6}))?(?:\.([0-9]{1,6}))?(?:[-+][\w.+-]{1,40})?", re.ASCII)
 
-EventId = Annotated[str, Meta(pattern=f"^$|{ID_PATTERN}", description="An id is up to 200 visible ASCII characters.")]
+SubmittedId = Annotated[
+    str, Meta(pattern=f"^$|{ID_PATTERN}", description="An id is up to 200 visible ASCII characters.")
+]
 OneLine = Annotated[
     str,
     Meta(max_length=MAX_LINE, pattern=r"^[^\x00-\x1f\x7f-\x9f]*$", description="Send text with no control characters."),
@@ -60,7 +62,7 @@ class ContextForm(OpenForm, frozen=True, kw_only=True):
 
 class LongForm(ContextForm, frozen=True, kw_only=True):
     schema_version: str | Integer
-    event_id: EventId | None = None
+    event_id: SubmittedId | None = None
     event_type: OneLine
     tenant_id: OneLine | None = None
     source: SourceForm | None = None
@@ -73,7 +75,7 @@ class LongForm(ContextForm, frozen=True, kw_only=True):
 
 
 class ShortForm(PascalCasePayload, frozen=True, kw_only=True):
-    id: EventId | None = None
+    id: SubmittedId | None = None
     type: OneLine
     tenant: OneLine | None = None
     source: OneLine | None = None

@@ -1,4 +1,7 @@
-"""Column types that behave alike on SQLite and PostgreSQL, and the metadata that every table joins."""
+"""Column types that behave alike on SQLite and PostgreSQL, and the metadata that every table joins.
+
+The migrations use these, so what a type or a helper here stores must never change.
+"""
 
 from datetime import UTC, datetime, timedelta
 from typing import Any

@@ -8,12 +8,12 @@ from factbus.events.payloads.fields import Count, Ordinal, Payload, about, class
 
 MAX_NAME = 512
 
-Name = Annotated[str, Meta(min_length=1, max_length=MAX_NAME)]
+EvidenceName = Annotated[str, Meta(min_length=1, max_length=MAX_NAME)]
 Digest = Annotated[str, Meta(pattern="^[a-z0-9-]{1,20}:[a-f0-9]{32,128}$"), classed("hashed")]
-OperationId = Annotated[Name, about("Shared by every event about one use of a tool, retries included.")]
-Outcome = Annotated[Name, usually("succeeded", "failed", "rejected", "unknown")]
-ReasonCode = Annotated[Name, about("A short code, never free text.")]
-ErrorType = Annotated[Name, about("The error's class, never its message.")]
+OperationId = Annotated[EvidenceName, about("Shared by every event about one use of a tool, retries included.")]
+Outcome = Annotated[EvidenceName, usually("succeeded", "failed", "rejected", "unknown")]
+ReasonCode = Annotated[EvidenceName, about("A short code, never free text.")]
+ErrorType = Annotated[EvidenceName, about("The error's class, never its message.")]
 
 
 class Evidence(Payload, frozen=True, kw_only=True):
@@ -23,30 +23,30 @@ class Evidence(Payload, frozen=True, kw_only=True):
 class Tool(Evidence, frozen=True, kw_only=True):
     """A tool that an agent can call."""
 
-    name: Name
-    version: Name | None = None
+    name: EvidenceName
+    version: EvidenceName | None = None
 
 
 class Model(Evidence, frozen=True, kw_only=True):
     """A model, and who serves it."""
 
-    name: Name
-    provider: Name | None = None
+    name: EvidenceName
+    provider: EvidenceName | None = None
 
 
 class Authorization(Evidence, frozen=True, kw_only=True):
     """What a rule said about an operation."""
 
-    decision: Annotated[Name, usually("allow", "deny", "require_approval")]
-    policy_id: Name | None = None
+    decision: Annotated[EvidenceName, usually("allow", "deny", "require_approval")]
+    policy_id: EvidenceName | None = None
 
 
 class ExternalReference(Evidence, frozen=True, kw_only=True):
     """The thing that an operation made or changed in another system."""
 
-    system: Name
-    type: Name | None = None
-    id: Name
+    system: EvidenceName
+    type: EvidenceName | None = None
+    id: EvidenceName
 
 
 Reference = Annotated[ExternalReference, classed("external")]
@@ -55,8 +55,8 @@ Reference = Annotated[ExternalReference, classed("external")]
 class RequestAccepted(Evidence, frozen=True, kw_only=True):
     """An agent took on a request, which starts an execution."""
 
-    request_id: Name | None = None
-    name: Annotated[Name, about("What the run is called.")] | None = None
+    request_id: EvidenceName | None = None
+    name: Annotated[EvidenceName, about("What the run is called.")] | None = None
     input_digest: Digest | None = None
 
 
@@ -64,8 +64,8 @@ class ModelCalled(Evidence, frozen=True, kw_only=True):
     """A call to a model. Its cost is a separate `cost.sampled` with the same call reference."""
 
     model: Model
-    operation_id: Name | None = None
-    call_ref: Name | None = None
+    operation_id: EvidenceName | None = None
+    call_ref: EvidenceName | None = None
     input_digest: Digest | None = None
     result_digest: Digest | None = None
     input_tokens: Count | None = None
@@ -79,7 +79,7 @@ class GapReported(Evidence, frozen=True, kw_only=True):
     """Part of a run was not recorded."""
 
     reason_code: Annotated[ReasonCode, usually("hook_failed", "hook_timed_out", "model_calls_lost")]
-    subject: Annotated[Name, about("The hook or the model.")] | None = None
+    subject: Annotated[EvidenceName, about("The hook or the model.")] | None = None
     missing_tokens: Annotated[Count, about("Replaces the subject's earlier figure. 0 closes the gap.")] | None = None
 
 
@@ -87,8 +87,8 @@ class Step(Evidence, frozen=True, kw_only=True):
     """What ties a step to its operation, its authority and its input."""
 
     attempt: Ordinal | None = None
-    approval_id: Name | None = None
-    idempotency_key: Name | None = None
+    approval_id: EvidenceName | None = None
+    idempotency_key: EvidenceName | None = None
     input_digest: Digest | None = None
 
 
@@ -104,10 +104,10 @@ class PolicyDecided(Step, frozen=True, kw_only=True):
 class ApprovalRecorded(Step, frozen=True, kw_only=True):
     """One person's decision. The event's actor is that person."""
 
-    decision: Annotated[Name, usually("approve", "reject")]
+    decision: Annotated[EvidenceName, usually("approve", "reject")]
     operation_id: OperationId | None = None
     tool: Tool | None = None
-    action: Name | None = None
+    action: EvidenceName | None = None
     reason_code: ReasonCode | None = None
 
 

@@ -14,10 +14,10 @@ from factbus.client.modes import Sync
 
 app = new_app("events")
 
-EventTypesOption = Annotated[
+TypeFilterOption = Annotated[
     list[str] | None, Parameter(name="--type", help="A type, or a prefix such as `work.*`. Repeatable.")
 ]
-EventSourcesOption = Annotated[
+SourceFilterOption = Annotated[
     list[str] | None, Parameter(name="--source", help="Only events from this source. Repeatable.")
 ]
 
@@ -27,8 +27,8 @@ _COLUMNS: Columns = {"Seq": "Seq", "Time": "Time", "Type": "Type", "Source": "So
 @app.default
 def events(
     *,
-    types: EventTypesOption = None,
-    sources: EventSourcesOption = None,
+    types: TypeFilterOption = None,
+    sources: SourceFilterOption = None,
     since: Since = None,
     until: Until = None,
     from_seq: Annotated[int | None, Parameter(validator=validators.Number(gte=0))] = None,

@@ -12,7 +12,7 @@ from factbus.cli.output import cell, note, print_json, say
 from factbus.client.connection import BlockingConnection
 from factbus.client.following import Reader
 from factbus.client.modes import Sync
-from factbus.features.events.cli.events import EventSourcesOption, EventTypesOption
+from factbus.features.events.cli.events import SourceFilterOption, TypeFilterOption
 
 app = new_app("tail")
 
@@ -20,8 +20,8 @@ app = new_app("tail")
 @app.default
 def tail(
     *,
-    types: EventTypesOption = None,
-    sources: EventSourcesOption = None,
+    types: TypeFilterOption = None,
+    sources: SourceFilterOption = None,
     last: Annotated[int, Parameter(alias="-n", validator=validators.Number(gte=0))] = 10,
     from_seq: Annotated[int | None, Parameter(validator=validators.Number(gte=0))] = None,
     cursor: Path | None = None,
