@@ -4,7 +4,7 @@ from typing import Annotated, Any, Literal
 
 from msgspec import Meta, Struct
 
-from factbus.api.operation import Operation
+from factbus.api.operation import Operation, PerEvent
 from factbus.api.queries import Limit, Names, Query, Seq, Since, Until, Wait
 
 
@@ -54,7 +54,7 @@ class EventList(Struct):
     has_more: bool
 
 
-# Each event is checked against the caller's role and policies, by its own type and source.
-PUBLISH = Operation("POST", "/v1/events", None, Published, permission=None, is_idempotent=True)
+PUBLISH = Operation("POST", "/v1/events", None, Published, permission=PerEvent("ingest:write"), is_idempotent=True)
+# The permission to read depends on each event's type. Events that the caller may not read are left out.
 LIST = Operation("GET", "/v1/events", EventQuery, EventList, permission=None)
 STREAM = Operation("GET", "/v1/events/stream", StreamQuery, str, permission=None, media_type="text/event-stream")

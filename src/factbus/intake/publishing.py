@@ -90,7 +90,6 @@ class Intake:
     def __init__(self, ledger: Ledger, metrics: CollectorRegistry) -> None:
         self.completers: list[Completer] = []
         self.checks: list[IntakeCheck] = []
-        self.door = self  # goes when telemetry has switched
         self.schemas = SchemaCache(ledger.store)
         self.quarantine = Quarantine(ledger.store.vault)
         self._ledger = ledger

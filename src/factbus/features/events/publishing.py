@@ -40,7 +40,7 @@ async def publish_events(request: Request, _principal: Principal) -> Response[Pu
 
 
 async def publish_body(request: Request) -> tuple[int, Published]:
-    request.principal.require_role("ingest:write")
+    request.principal.require_role("ingest:write")  # A direct POST has not been through the declaration's check.
     async with large_body(request, MAX_BODY_BYTES, request.services.body_limiter) as body:
         split = partial(split_body, body, ndjson=request.raw_header(b"content-type").lower().startswith(_JSON_LINES))
         items, is_single = await asyncio.to_thread(split) if len(body) > _SLOW_TO_SPLIT else split()

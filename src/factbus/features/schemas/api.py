@@ -7,7 +7,7 @@ from msgspec import Meta, Struct
 
 from factbus.api.bodies import Body, Name
 from factbus.api.events import Receipt
-from factbus.api.operation import Operation
+from factbus.api.operation import Operation, PerEvent
 from factbus.api.queries import MAX_LIMIT, Page, PageRequest, Query
 from factbus.events.submission import ID_PATTERN
 
@@ -70,7 +70,7 @@ class Discarded(Struct):
     discarded: int
 
 
-_READ = "schemas:read"
+_READ, _ADMIN = "schemas:read", PerEvent("ingest:admin")
 
 REGISTER = Operation(
     "POST", "/v1/schemas", NewSchema, RegisteredSchema, permission="schemas:write", status=201, is_idempotent=True
@@ -78,7 +78,6 @@ REGISTER = Operation(
 LIST = Operation("GET", "/v1/schemas", PageRequest, Page[RegisteredSchema], permission=_READ)
 GET = Operation("GET", "/v1/schemas/{type}", SchemaQuery, RegisteredSchema, permission=_READ)
 LIST_HELD = Operation("GET", "/v1/quarantine", PageRequest, Page[HeldSummary], permission=_READ)
-# These need `ingest:admin`, which is checked for each type of event that they touch.
-GET_HELD = Operation("GET", "/v1/quarantine/event", HeldEventQuery, HeldEvent, permission=None)
-RELEASE = Operation("POST", "/v1/quarantine/release", QuarantineRelease, Released, permission=None)
-DISCARD = Operation("POST", "/v1/quarantine/discard", QuarantineChoice, Discarded, permission=None)
+GET_HELD = Operation("GET", "/v1/quarantine/event", HeldEventQuery, HeldEvent, permission=_ADMIN)
+RELEASE = Operation("POST", "/v1/quarantine/release", QuarantineRelease, Released, permission=_ADMIN)
+DISCARD = Operation("POST", "/v1/quarantine/discard", QuarantineChoice, Discarded, permission=_ADMIN)

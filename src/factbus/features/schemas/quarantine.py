@@ -86,7 +86,6 @@ def discard_quarantined(change: Change, principal: Principal, wanted: api.Quaran
 
 
 def _chosen(tx: Transaction, principal: Principal, choice: api.QuarantineChoice) -> Sequence[Row]:
-    principal.require_role("ingest:admin")
     query = sa.select(quarantine).filter_by(tenant_id=principal.tenant.id).order_by(quarantine.c.number)
     query = query if choice.ids is None else query.where(quarantine.c.id.in_(choice.ids))
     rows = tx.rows(query if choice.type is None else query.filter_by(type=choice.type))

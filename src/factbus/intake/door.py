@@ -1,5 +1,0 @@
-"""Goes when telemetry has switched."""
-
-from factbus.intake.publishing import Admission, Arrival
-
-__all__ = ["Admission", "Arrival"]

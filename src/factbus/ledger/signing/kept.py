@@ -1,5 +1,0 @@
-"""Goes when backups has switched."""
-
-from factbus.ledger.signing.checkpoints import CheckpointFiles
-
-KeptCheckpoints = CheckpointFiles
