@@ -6,8 +6,7 @@ from typing import Protocol
 
 import msgspec
 
-from factbus.api.events import PUBLISH, Published
-from factbus.api.events import Problem as Problem
+from factbus.api.events import PUBLISH, Problem, Published
 from factbus.api.events import Receipt as Receipt
 from factbus.client.http import Http
 from factbus.client.modes import Async
