@@ -10,12 +10,13 @@ from hypothesis import strategies as st
 from msgspec.structs import replace
 
 from factbus.errors import FactbusError, ForbiddenError, InvalidError, TooLargeError
-from factbus.events.admission import Sender, admit, admit_event, admit_json, built_in
+from factbus.events.admission import admit, admit_event, admit_json, built_in
 from factbus.events.event import Event, decode_event, envelope, event_of
 from factbus.events.fast_path import admit_plain
 from factbus.events.payloads import AdminRecorded, CostSample, ToolCompleted
 from factbus.events.protection import token_for
 from factbus.events.record import NO_PREVIOUS_HASH, Actor, Context, seal
+from factbus.events.sender import Sender
 from factbus.events.submission import UnsupportedVersionError
 from factbus.ids import new_id
 

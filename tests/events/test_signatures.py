@@ -8,7 +8,13 @@ import stripe
 
 from factbus.errors import InvalidError
 from factbus.events.payloads import FindingReport
-from factbus.events.signatures import Signer, WebhookRejectedError, new_secret, verify_webhook, verify_webhook_batch
+from factbus.events.signatures import (
+    WebhookRejectedError,
+    WebhookSigner,
+    new_secret,
+    verify_webhook,
+    verify_webhook_batch,
+)
 
 SECRET = new_secret()
 BODY = (
@@ -18,7 +24,7 @@ BODY = (
 
 
 def signed(body=BODY, secret=SECRET, age=0):
-    return Signer(secret).headers(body, "a.b", int(time.time()) - age)
+    return WebhookSigner(secret).headers(body, "a.b", int(time.time()) - age)
 
 
 def test_other_peoples_verifiers_accept_both_signatures():

@@ -8,7 +8,8 @@ from factbus.connectors.importers import Options
 from factbus.connectors.importers.files import find_files
 from factbus.connectors.importers.run import ImportRun, known_importers, load_importer
 from factbus.errors import InvalidError
-from factbus.events.admission import Sender, admit
+from factbus.events.admission import admit
+from factbus.events.sender import Sender
 
 
 class Destination:

@@ -3,8 +3,8 @@
 from collections.abc import Iterator
 from typing import Any
 
-from factbus.cli.output import dollars
 from factbus.events.catalog import EVIDENCE_TYPES
+from factbus.text import dollars
 
 LONGEST_SUMMARY = 120
 

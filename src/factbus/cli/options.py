@@ -83,12 +83,12 @@ UNCONDITIONAL = ConditionOptions()
 
 Json = Annotated[bool, Parameter(name="--json", help="Print JSON.", show_default=False)]
 Csv = Annotated[bool, Parameter(name="--csv", help="Print CSV.", show_default=False)]
-Limit = Annotated[int, Parameter(help="Show at most this many.", validator=validators.Number(gte=1))]
+LimitOption = Annotated[int, Parameter(help="Show at most this many.", validator=validators.Number(gte=1))]
 Label = Annotated[
     list[str] | None, Parameter(help="Such as team=search: put on every cost that the token reports. Repeatable.")
 ]
 Duration = Annotated[timedelta | None, Parameter(converter=_duration, n_tokens=1, metavar="DURATION")]
-Wait = Annotated[Duration, Parameter(help="Wait up to this long for the outcome, such as 30s.")]
+WaitOption = Annotated[Duration, Parameter(help="Wait up to this long for the outcome, such as 30s.")]
 Moment = Annotated[datetime | None, Parameter(converter=_moment, n_tokens=1, metavar="TIME")]
-Since = Annotated[Moment, Parameter(help="From this time: an age such as 2h, a UTC day or month, or RFC 3339.")]
-Until = Annotated[Moment, Parameter(help="Before this time.")]
+SinceOption = Annotated[Moment, Parameter(help="From this time: an age such as 2h, a UTC day or month, or RFC 3339.")]
+UntilOption = Annotated[Moment, Parameter(help="Before this time.")]

@@ -97,11 +97,6 @@ def cell(value: object) -> str:
     return printable(msgspec.json.encode(value).decode())
 
 
-def dollars(micro_usd: int) -> str:
-    amount = abs(micro_usd) / 1e6
-    return f"{'-' if micro_usd < 0 else ''}${amount:,.{4 if 0 < amount < 1 else 2}f}"
-
-
 @contextmanager
 def progress(doing: str, *, total: int | None = None, unit: str = "") -> Iterator[Callable[[int], None]]:
     """A bar on the terminal, if there is one, while the block runs. Call what it yields with each amount done."""

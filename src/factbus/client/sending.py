@@ -6,8 +6,7 @@ from typing import Protocol
 
 import msgspec
 
-from factbus.api.events import PUBLISH, Problem, Published
-from factbus.api.events import Receipt as Receipt
+from factbus.api.events import PUBLISH, Problem, Published, Receipt
 from factbus.client.http import Http
 from factbus.client.modes import Async
 from factbus.errors import ConflictError, InvalidError, TooLargeError

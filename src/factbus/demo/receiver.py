@@ -12,7 +12,7 @@ STUMBLES_ON = "effect.confirmed"
 
 
 @dataclass(frozen=True)
-class Arrival:
+class ReceivedWebhook:
     """A request whose signature was good, and our answer to it."""
 
     event: Event
@@ -27,7 +27,7 @@ class Receiver(ThreadingHTTPServer):
         super().__init__(("127.0.0.1", 0), _Handler)
         self.url = f"http://127.0.0.1:{self.server_port}/events"
         self.secret = ""
-        self.arrivals: list[Arrival] = []
+        self.arrivals: list[ReceivedWebhook] = []
         self.stumble = threading.Semaphore(1)
         threading.Thread(target=self.serve_forever, args=(0.05,), daemon=True).start()
 
@@ -47,7 +47,7 @@ class _Handler(BaseHTTPRequestHandler):
             status = 401
         else:
             status = 503 if event.type == STUMBLES_ON and self.server.stumble.acquire(blocking=False) else 200
-            self.server.arrivals.append(Arrival(event, self.headers["X-Olivares-Delivery"], status))
+            self.server.arrivals.append(ReceivedWebhook(event, self.headers["X-Olivares-Delivery"], status))
         self.send_response(status)
         self.send_header("Content-Length", "0")
         self.end_headers()

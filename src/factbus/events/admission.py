@@ -33,8 +33,6 @@ from factbus.events.submission import (
 )
 from factbus.ids import new_id
 
-__all__ = ["Sender", "UnknownTypeError", "admit", "admit_event", "admit_json", "built_in"]
-
 _encode = msgspec.json.Encoder().encode
 
 

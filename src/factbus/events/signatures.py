@@ -26,7 +26,7 @@ def new_secret() -> str:
     return "whsec_" + b64encode(secrets.token_bytes(32)).decode()
 
 
-class Signer:
+class WebhookSigner:
     """Signs with one secret. Only a secret of the form `whsec_` + base64 can make Standard Webhooks headers."""
 
     def __init__(self, secret: str) -> None:
@@ -72,7 +72,7 @@ def verify_signature(
     offered = [value for name, _, value in parts if name == "v1" and value.isascii()]
     if not offered or not _TIMESTAMP.fullmatch(timestamp):
         raise WebhookRejectedError("The X-Olivares-Signature header is missing or malformed.")
-    expected = Signer(secret).signature(body.encode() if isinstance(body, str) else body, int(timestamp))
+    expected = WebhookSigner(secret).signature(body.encode() if isinstance(body, str) else body, int(timestamp))
     if not any(hmac.compare_digest(expected, signature) for signature in offered):
         raise WebhookRejectedError(
             "The signature does not match.",

@@ -27,7 +27,7 @@ FEATURES: dict[str, dict[str, tuple[str, str]]] = {
         "copy-database": ("Administer", "Copy everything to another database."),
     },
     "importers": {"import": ("Send", "Import audit logs, grants and agent traffic.")},
-    "agents": {
+    "coding_agents": {
         "connect": ("Send", "Set up an agent to report here."),
         "hook": ("Send", "Record, and perhaps gate, one tool call of a coding agent."),
     },

@@ -21,12 +21,13 @@ from prometheus_client import CollectorRegistry, Counter
 from factbus.access.principal import Principal
 from factbus.api import events as api
 from factbus.errors import FactbusError, UnavailableError
-from factbus.events.admission import Sender, UnknownTypeError, admit
+from factbus.events.admission import UnknownTypeError, admit
 from factbus.events.record import Draft
+from factbus.events.sender import Sender
 from factbus.events.submission import UnsupportedVersionError
 from factbus.intake.quarantine import IntakeOutcome, Quarantine, Quarantined, read_unsupported
 from factbus.intake.schemas import SchemaCache
-from factbus.ledger.append import AppendOutcome, EventIdReusedError, Receipt
+from factbus.ledger.append import AppendedEvent, AppendOutcome, EventIdReusedError
 from factbus.ledger.change import Change
 from factbus.ledger.group_commit import GroupCommit
 from factbus.ledger.id_index import find_sealed
@@ -99,12 +100,12 @@ class Intake:
 
     async def publish_until_refused(
         self, principal: Principal, items: Sequence[Item], read: Callable[[Item, Sender], Draft]
-    ) -> list[Receipt | FactbusError]:
+    ) -> list[AppendedEvent | FactbusError]:
         """The items' outcomes in order, up to the first refusal. No item after that one is stored."""
         admitted = await self.admit_each(await self.admission(principal), items, read)
         drafts = [it for it in takewhile(lambda it: isinstance(it, Draft), admitted) if isinstance(it, Draft)]
         outcomes = [*await self._append(principal, drafts, stop_at_refusal=True)]
-        if all(isinstance(it, Receipt) for it in outcomes):
+        if all(isinstance(it, AppendedEvent) for it in outcomes):
             outcomes += [it for it in admitted if isinstance(it, FactbusError)][:1]
         self.count(map(status_of, outcomes))
         return outcomes
@@ -151,7 +152,7 @@ class Intake:
 
     async def _append(
         self, principal: Principal, drafts: Sequence[Draft], *, stop_at_refusal: bool = False
-    ) -> Sequence[Receipt | FactbusError]:
+    ) -> Sequence[AppendedEvent | FactbusError]:
         """An outcome for each draft, once it is on disk. With `stop_at_refusal`, the first refusal is the last."""
         if not self._is_checked(drafts):
             return await self._ledger.append(principal.tenant, drafts) if drafts else []
@@ -159,14 +160,14 @@ class Intake:
         if not stop_at_refusal:
             return await self._checked_commits.submit(principal.tenant, arrivals)
 
-        def append_until_refusal(change: Change) -> list[Receipt | FactbusError]:
+        def append_until_refusal(change: Change) -> list[AppendedEvent | FactbusError]:
             refused = self._refusals(change, arrivals)
             before = list(takewhile(lambda draft: draft.id not in refused, drafts))
             return [*change.append(before), *(refused[draft.id] for draft in drafts[len(before) :][:1])]
 
         return await self._ledger.change(principal.tenant, append_until_refusal)
 
-    def append_in(self, change: Change, arrivals: Sequence[Arrival]) -> list[Receipt | FactbusError]:
+    def append_in(self, change: Change, arrivals: Sequence[Arrival]) -> list[AppendedEvent | FactbusError]:
         """As `append`, as a part of a larger change."""
         refused = self._refusals(change, arrivals)
         appended = iter(change.append([draft for draft, _ in arrivals if draft.id not in refused]))
@@ -178,8 +179,8 @@ class Intake:
         Whatever it appends is checked and counted. Returns the refusals.
         """
 
-        def run(change: Change) -> list[Receipt | FactbusError]:
-            outcomes: list[Receipt | FactbusError] = []
+        def run(change: Change) -> list[AppendedEvent | FactbusError]:
+            outcomes: list[AppendedEvent | FactbusError] = []
 
             def append(drafts: Sequence[Draft]) -> list[AppendOutcome]:
                 outcomes.extend(more := self.append_in(change, [Arrival(draft, principal) for draft in drafts]))
@@ -190,7 +191,7 @@ class Intake:
 
         outcomes = await self._ledger.change(principal.tenant, run, by=principal.id)
         self.count("duplicate" if isinstance(it, EventIdReusedError) else status_of(it) for it in outcomes)
-        return [it for it in outcomes if not isinstance(it, Receipt | EventIdReusedError)]
+        return [it for it in outcomes if not isinstance(it, AppendedEvent | EventIdReusedError)]
 
     def count(self, statuses: Iterable[str]) -> None:
         for status, count in Tally(statuses).items():
@@ -217,7 +218,7 @@ class Intake:
             for index, outcome in zip(unsupported, held, strict=True):
                 outcomes[index] = outcome
 
-    async def _commit(self, tenant: Tenant, arrivals: list[Arrival]) -> list[Receipt | FactbusError]:
+    async def _commit(self, tenant: Tenant, arrivals: list[Arrival]) -> list[AppendedEvent | FactbusError]:
         return await self._ledger.change(tenant, lambda change: self.append_in(change, arrivals))
 
     def _is_checked(self, drafts: Sequence[Draft]) -> bool:
@@ -239,13 +240,13 @@ class Intake:
 
 
 def status_of(outcome: IntakeOutcome) -> str:
-    if isinstance(outcome, Receipt):
+    if isinstance(outcome, AppendedEvent):
         return "duplicate" if outcome.duplicate else "accepted"
     return "quarantined" if isinstance(outcome, Quarantined) else "rejected"
 
 
 def receipt_of(outcome: IntakeOutcome) -> api.Receipt:
-    if isinstance(outcome, Receipt):
+    if isinstance(outcome, AppendedEvent):
         return api.Receipt("duplicate" if outcome.duplicate else "accepted", outcome.id, outcome.seq)
     if isinstance(outcome, Quarantined):
         return api.Receipt("quarantined", outcome.id)

@@ -19,7 +19,7 @@ from factbus.events.protection import Protector
 from factbus.events.sender import Sender, check_tenant
 from factbus.events.submission import DEFAULT_SOURCE, ID_PATTERN, UnsupportedVersionError, read_submission
 from factbus.intake.tables import quarantine
-from factbus.ledger.append import EventIdReusedError, Receipt
+from factbus.ledger.append import AppendedEvent, EventIdReusedError
 from factbus.ledger.change import Change
 from factbus.ledger.id_index import find_sealed
 from factbus.ledger.tenants import Tenant
@@ -33,7 +33,7 @@ class Quarantined(Struct):
     id: str
 
 
-IntakeOutcome = Receipt | Quarantined | FactbusError
+IntakeOutcome = AppendedEvent | Quarantined | FactbusError
 
 
 class UnsupportedEvent(Struct, kw_only=True):
@@ -69,7 +69,7 @@ class Quarantine:
             if (first.fingerprint if first else held.get(event.id, event.fingerprint)) != event.fingerprint:
                 outcomes.append(EventIdReusedError("This id already belongs to a different event.", field="ID"))
             elif first:
-                outcomes.append(Receipt(event.id, first.seq, duplicate=True))
+                outcomes.append(AppendedEvent(event.id, first.seq, duplicate=True))
             elif event.id not in held and len(held) >= MAX_HELD:
                 outcomes.append(
                     QuarantineFullError(f"Version {event.version} is unsupported and the quarantine is full.")

@@ -27,13 +27,13 @@ class LogHaltedError(UnavailableError):
     retry_after_seconds = 30
 
 
-class Receipt(Struct, gc=False):
+class AppendedEvent(Struct, gc=False):
     id: str
     seq: int
     duplicate: bool
 
 
-AppendOutcome = Receipt | EventIdReusedError
+AppendOutcome = AppendedEvent | EventIdReusedError
 AppendStep = Callable[[Transaction, Tenant, list[Draft]], list[Draft]]
 """Sees the new drafts of an append, inside its transaction, and returns any more to seal after them."""
 
@@ -75,9 +75,9 @@ def append(
         if first.fingerprint != draft.fingerprint:
             outcomes.append(EventIdReusedError("This id already belongs to a different event.", field="ID"))
         elif isinstance(first, Sealed):
-            outcomes.append(Receipt(draft.id, first.seq, duplicate=True))
+            outcomes.append(AppendedEvent(draft.id, first.seq, duplicate=True))
         else:
-            outcomes.append(Receipt(draft.id, seqs[draft.id], duplicate=first is not draft))
+            outcomes.append(AppendedEvent(draft.id, seqs[draft.id], duplicate=first is not draft))
     return outcomes, added
 
 

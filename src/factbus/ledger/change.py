@@ -9,7 +9,7 @@ from msgspec import Struct
 from factbus.events.admission import built_in
 from factbus.events.payloads.built_in import AdminRecorded
 from factbus.events.record import NO_CONTEXT, Context, Draft
-from factbus.ledger.append import AppendOutcome, Receipt
+from factbus.ledger.append import AppendedEvent, AppendOutcome
 from factbus.ledger.tenants import Tenant
 from factbus.store.transaction import Transaction
 
@@ -29,7 +29,7 @@ class Change:
 
     def record(
         self, type: str, payload: Struct, *, source: str, id: str | None = None, context: Context = NO_CONTEXT
-    ) -> Receipt:
+    ) -> AppendedEvent:
         """Append one event of a built-in module."""
         draft = built_in(
             type,
@@ -42,11 +42,11 @@ class Change:
             key=self.tenant.key,
         )
         [outcome] = self.append([draft])
-        if not isinstance(outcome, Receipt):
+        if not isinstance(outcome, AppendedEvent):
             raise outcome
         return outcome
 
-    def record_admin(self, action: str, subject_id: str, **details: str | int | bool) -> Receipt:
+    def record_admin(self, action: str, subject_id: str, **details: str | int | bool) -> AppendedEvent:
         """Put an administrative act, such as `token.created`, on the record. Details hold no secret or person."""
         subject_kind = action.partition(".")[0]
         payload = AdminRecorded(

@@ -1,6 +1,6 @@
 """What the receiver has seen of the day."""
 
-from factbus.demo.receiver import Arrival
+from factbus.demo.receiver import ReceivedWebhook
 from factbus.demo.stage import Stage
 
 SHOWN = ("cost.sampled", "edge.observed", "approval.resolved")
@@ -29,5 +29,5 @@ def _first_seq(stage: Stage) -> int:
     return next(stage.owner.events(types=["policy.changed"])).seq or 1
 
 
-def _line(arrival: Arrival) -> str:
+def _line(arrival: ReceivedWebhook) -> str:
     return f"#{arrival.event.seq:<4}{arrival.event.type:<18} signature good, answered {arrival.status}"

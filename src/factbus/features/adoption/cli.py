@@ -1,6 +1,6 @@
 """`factbus metrics`."""
 
-from factbus.cli.options import Csv, Json, Since, Until, new_app
+from factbus.cli.options import Csv, Json, SinceOption, UntilOption, new_app
 from factbus.cli.output import Columns, show_table
 from factbus.cli.views import view_items
 from factbus.features.adoption import api
@@ -24,8 +24,8 @@ def metrics(
     *,
     name: str | None = None,
     subject: str | None = None,
-    since: Since = None,
-    until: Until = None,
+    since: SinceOption = None,
+    until: UntilOption = None,
     json: Json = False,
     csv: Csv = False,
 ) -> None:

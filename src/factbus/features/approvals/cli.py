@@ -8,7 +8,7 @@ from cyclopts import Parameter
 
 from factbus.cli.interrupts import stopping_as_interrupt
 from factbus.cli.operator import call, sdk
-from factbus.cli.options import Csv, Duration, Json, Limit, new_app, seconds
+from factbus.cli.options import Csv, Duration, Json, LimitOption, new_app, seconds
 from factbus.cli.output import Columns, cell, note, say, show, show_fields, show_table
 from factbus.client.calling import POLL_SECONDS
 from factbus.client.modes import Sync
@@ -94,7 +94,7 @@ def list_(
     *,
     status: api.ApprovalStatus | None = None,
     execution: str | None = None,
-    limit: Limit = 100,
+    limit: LimitOption = 100,
     json: Json = False,
     csv: Csv = False,
 ) -> None:

@@ -6,13 +6,13 @@ import msgspec
 
 from factbus.cli.event_summaries import joined, ruling, step_summary
 from factbus.cli.operator import call
-from factbus.cli.options import Csv, Json, Limit, Since, Until, new_app
+from factbus.cli.options import Csv, Json, LimitOption, SinceOption, UntilOption, new_app
 from factbus.cli.output import Columns, cell, print_json, say, show_fields, show_table
-from factbus.cli.text import counted
 from factbus.cli.views import view_items, warn_if_incomplete
 from factbus.errors import NotFoundError
 from factbus.events.record import Actor
 from factbus.features.executions import api
+from factbus.text import counted
 
 app = new_app("executions")
 
@@ -23,10 +23,10 @@ _RUN_COLUMNS = {"ID": "id", "Started": "started_at", "Actor": "actor_id", "Steps
 def list_(
     *,
     actor: str | None = None,
-    since: Since = None,
-    until: Until = None,
+    since: SinceOption = None,
+    until: UntilOption = None,
     gaps: bool = False,
-    limit: Limit = 50,
+    limit: LimitOption = 50,
     json: Json = False,
     csv: Csv = False,
 ) -> None:

@@ -1,6 +1,6 @@
 """`factbus findings`."""
 
-from factbus.cli.options import Csv, Json, Limit, Since, Until, new_app
+from factbus.cli.options import Csv, Json, LimitOption, SinceOption, UntilOption, new_app
 from factbus.cli.output import show_table
 from factbus.cli.views import view_items
 from factbus.features.findings import api
@@ -16,9 +16,9 @@ def findings(
     kind: str | None = None,
     severity: api.Severity = "info",
     subject: str | None = None,
-    since: Since = None,
-    until: Until = None,
-    limit: Limit = 100,
+    since: SinceOption = None,
+    until: UntilOption = None,
+    limit: LimitOption = 100,
     json: Json = False,
     csv: Csv = False,
 ) -> None:

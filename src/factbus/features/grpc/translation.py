@@ -9,12 +9,13 @@ from google.protobuf.message import DecodeError, Message
 from google.protobuf.timestamp_pb2 import Timestamp
 
 from factbus.errors import InvalidError
-from factbus.events.admission import Sender, admit_event
+from factbus.events.admission import admit_event
 from factbus.events.catalog import LIVE_TYPES, TYPE_OF_PAYLOAD
 from factbus.events.event import Event, decode_payload
 from factbus.events.limits import read_json
 from factbus.events.payloads import CostSample, EdgeObservation, FindingReport, MetricSample, Observation
 from factbus.events.record import Draft, Record
+from factbus.events.sender import Sender
 from factbus.features.grpc import connector_pb2 as wire
 from factbus.features.telemetry.otlp import from_protobuf
 

@@ -15,7 +15,6 @@ from factbus.cli import UsageError
 from factbus.cli.operator import operator_target
 from factbus.cli.options import Json, new_app
 from factbus.cli.output import note, print_json, progress, say
-from factbus.cli.text import counted
 from factbus.cli.views import view_items
 from factbus.client.connection import BlockingConnection
 from factbus.client.http import Http
@@ -27,6 +26,7 @@ from factbus.connectors.importers.importer import Importer, Options
 from factbus.connectors.importers.run import ImportProblem, ImportRun, Tally, known_importers, load_importer
 from factbus.errors import InvalidError, NotFoundError, UnavailableError
 from factbus.features.access_map.api import LIST_GRANT_SETS
+from factbus.text import counted
 
 POLL_SECONDS = 0.5
 MAX_ALIKE_SHOWN = 10

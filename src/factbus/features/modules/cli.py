@@ -1,10 +1,10 @@
 """`factbus bus`."""
 
 from factbus.cli.operator import call, items
-from factbus.cli.options import Csv, Json, Limit, new_app
+from factbus.cli.options import Csv, Json, LimitOption, new_app
 from factbus.cli.output import Columns, show, show_table
-from factbus.cli.text import counted
 from factbus.features.modules import api
+from factbus.text import counted
 
 app = new_app("bus")
 
@@ -19,7 +19,7 @@ _COLUMNS: Columns = {
 
 
 @app.command
-def dead_letters(*, module: str | None = None, limit: Limit = 100, json: Json = False, csv: Csv = False) -> None:
+def dead_letters(*, module: str | None = None, limit: LimitOption = 100, json: Json = False, csv: Csv = False) -> None:
     """List the events that an installed module gave up on.
 
     Args:

@@ -17,7 +17,8 @@ from factbus.server.console.context import PageContext
 from factbus.server.console.daily_spend import daily_spend
 from factbus.server.console.rendering import Html, redirect
 from factbus.server.console.routing import MenuEntry, Pages, if_allowed
-from factbus.server.console.wording import compact, counted
+from factbus.server.console.wording import compact
+from factbus.text import counted
 
 SPEND_DAYS = 14
 ROWS = 4

@@ -8,7 +8,17 @@ from cyclopts import Group, Parameter
 
 from factbus.cli import UsageError
 from factbus.cli.operator import sdk
-from factbus.cli.options import UNCONDITIONAL, ConditionOptions, Csv, Duration, Json, Limit, Wait, new_app, seconds
+from factbus.cli.options import (
+    UNCONDITIONAL,
+    ConditionOptions,
+    Csv,
+    Duration,
+    Json,
+    LimitOption,
+    WaitOption,
+    new_app,
+    seconds,
+)
 from factbus.cli.output import Columns, note, show, show_fields, show_table
 from factbus.client.modes import Sync
 from factbus.features.peers.api import IN_PROGRESS, Binding, BindingOutcome, PeerAuthType, PeerProtocol, PeerState
@@ -122,7 +132,7 @@ def start(
     text: str | None = None,
     arguments: str | None = None,
     reply_to: str | None = None,
-    wait: Wait = None,
+    wait: WaitOption = None,
     conditions: ConditionOptions = UNCONDITIONAL,
     json: Json = False,
 ) -> int:
@@ -143,7 +153,7 @@ def start(
 
 @app.command(name="list", group=_BINDINGS)
 def list_(
-    *, state: str | None = None, item: str | None = None, limit: Limit = 100, json: Json = False, csv: Csv = False
+    *, state: str | None = None, item: str | None = None, limit: LimitOption = 100, json: Json = False, csv: Csv = False
 ) -> None:
     """List bindings, newest first.
 
@@ -156,7 +166,7 @@ def list_(
 
 
 @app.command(name="show", group=_BINDINGS)
-def show_(id: BindingArgument, *, wait: Wait = None, json: Json = False) -> None:
+def show_(id: BindingArgument, *, wait: WaitOption = None, json: Json = False) -> None:
     """Show a binding."""
     binding = sdk(Bindings[Sync]).get(id, wait=seconds(wait) or 0)
     show_fields(binding if json else with_names(binding), json=json)
@@ -167,7 +177,7 @@ def answer(
     id: BindingArgument,
     text: str,
     *,
-    wait: Wait = None,
+    wait: WaitOption = None,
     conditions: ConditionOptions = UNCONDITIONAL,
     json: Json = False,
 ) -> int:
@@ -184,7 +194,7 @@ def cancel(
     id: BindingArgument,
     *,
     reason: str | None = None,
-    wait: Wait = None,
+    wait: WaitOption = None,
     conditions: ConditionOptions = UNCONDITIONAL,
     json: Json = False,
 ) -> int:

@@ -5,10 +5,11 @@ from pathlib import Path
 
 from factbus.cli import UsageError
 from factbus.cli.operator import call
-from factbus.cli.options import Csv, Json, Since, Until, new_app
-from factbus.cli.output import Columns, dollars, show, show_table
+from factbus.cli.options import Csv, Json, SinceOption, UntilOption, new_app
+from factbus.cli.output import Columns, show, show_table
 from factbus.features.prices import api
 from factbus.features.prices.files import read_price_file
+from factbus.text import dollars
 
 REPRICE_TIMEOUT_SECONDS = 3600
 
@@ -48,7 +49,7 @@ def list_(*, json: Json = False, csv: Csv = False) -> None:
 
 
 @app.command
-def reprice(*, since: Since = None, until: Until = None, dry_run: bool = False, json: Json = False) -> None:
+def reprice(*, since: SinceOption = None, until: UntilOption = None, dry_run: bool = False, json: Json = False) -> None:
     """Apply the price list to past calls. Each sample that changes is reversed and recorded again.
 
     Args:

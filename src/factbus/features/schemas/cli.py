@@ -8,11 +8,10 @@ from factbus.cli import UsageError
 from factbus.cli.operator import call, items
 from factbus.cli.options import Csv, Json, new_app
 from factbus.cli.output import print_json, progress, say, show, show_table
-from factbus.cli.text import counted
 from factbus.errors import InvalidError
 from factbus.features.schemas import api
 from factbus.proofs.archive import open_archive
-from factbus.text import decode_text
+from factbus.text import counted, decode_text
 
 app = new_app("schemas")
 

@@ -22,7 +22,7 @@ from factbus.features.schemas import api
 from factbus.intake.publishing import Admission, Arrival, receipt_of, status_of
 from factbus.intake.quarantine import delete_held
 from factbus.intake.tables import quarantine
-from factbus.ledger.append import Receipt
+from factbus.ledger.append import AppendedEvent
 from factbus.ledger.change import Change
 from factbus.operations.handlers import changes, reads, serves
 from factbus.server.services import Services
@@ -58,12 +58,12 @@ async def release_quarantined(services: Services, principal: Principal, wanted: 
     rows = await services.store.read(lambda tx: _chosen(tx, principal, wanted))
     arrivals, refused = await _admit_again(services, rows, as_version)
 
-    def release(change: Change) -> dict[str, Receipt | FactbusError]:
+    def release(change: Change) -> dict[str, AppendedEvent | FactbusError]:
         # One that was erased or discarded since it was read must not come back.
         waiting = set(change.tx.scalars(sa.select(quarantine.c.id).filter_by(tenant_id=change.tenant.id)))
         ready = [arrival for arrival in arrivals if arrival.draft.id in waiting]
         appended = dict(zip([draft.id for draft, _ in ready], intake.append_in(change, ready), strict=True))
-        if count := delete_held(change, [id for id, outcome in appended.items() if isinstance(outcome, Receipt)]):
+        if count := delete_held(change, [id for id, outcome in appended.items() if isinstance(outcome, AppendedEvent)]):
             details = {"as_version": as_version} if as_version else {}
             change.record_admin("quarantine.released", wanted.type or "*", events=count, **details)
         return appended
@@ -98,7 +98,7 @@ def _chosen(tx: Transaction, principal: Principal, choice: api.QuarantineChoice)
 
 async def _admit_again(
     services: Services, rows: Sequence[Row], as_version: str | None
-) -> tuple[list[Arrival], dict[str, Receipt | FactbusError]]:
+) -> tuple[list[Arrival], dict[str, AppendedEvent | FactbusError]]:
     """The events that pass admission today, and by id the refusals of the others."""
 
     def read(row: Row, sender: Sender) -> Draft:
@@ -113,7 +113,7 @@ async def _admit_again(
         return draft
 
     intake, admissions = services.intake, dict[str, Admission]()
-    arrivals, refused = [], dict[str, Receipt | FactbusError]()
+    arrivals, refused = [], dict[str, AppendedEvent | FactbusError]()
     for row in rows:
         # With the rights of whoever sent it, or waiting in quarantine would be a way to borrow an admin's.
         if row.submitted_by not in admissions:

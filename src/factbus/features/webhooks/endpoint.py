@@ -7,7 +7,7 @@ from hashlib import sha256
 
 from factbus.access.addresses import parse_url
 from factbus.events.record import Record
-from factbus.events.signatures import Signer
+from factbus.events.signatures import WebhookSigner
 from factbus.features.webhooks.api import SubscriptionOptions
 from factbus.features.webhooks.formats import format_named
 from factbus.features.webhooks.retry import AttemptOutcome
@@ -20,7 +20,7 @@ class WebhookEndpoint:
         options, credentials = subscription.options, subscription.credentials
         self._options = options
         self._pool = ConnectionPool(dialler, parse_url(credentials.endpoint))
-        self._signer = Signer(credentials.secret)
+        self._signer = WebhookSigner(credentials.secret)
         self._format = format = format_named(options.format, public_url=public_url)
         self._headers = [f"Content-Type: {format.batch_content_type if options.batch_size else format.content_type}"]
         if credentials.auth_value:

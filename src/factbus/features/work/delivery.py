@@ -17,7 +17,7 @@ from factbus.features.work.items import default_id
 from factbus.features.work.parties import party_behind
 from factbus.features.work.tables import MESSAGES, SOURCE
 from factbus.ids import new_id
-from factbus.ledger.append import Receipt
+from factbus.ledger.append import AppendedEvent
 from factbus.ledger.change import Change
 from factbus.ledger.tenants import Tenant
 from factbus.operations.hashes import plan_hash, text_hash
@@ -148,7 +148,7 @@ def acknowledge(change: Change, message: Message) -> None:
     )
 
 
-def close_delivery(change: Change, message: Message, command: Literal["retract", "expire", "overdue"]) -> Receipt:
+def close_delivery(change: Change, message: Message, command: Literal["retract", "expire", "overdue"]) -> AppendedEvent:
     message.state = MESSAGE.after(message.state, command)
     if was_open := DELIVERY.allows(message.delivery_state, command):
         _move_delivery(message, command)
@@ -191,7 +191,7 @@ def save(change: Change, message: Message) -> None:
         clear_timer(change, MESSAGE_TIMER, message.id)
 
 
-def record(change: Change, type: str, shape: Any, command: str, message: Message, **fields: object) -> Receipt:
+def record(change: Change, type: str, shape: Any, command: str, message: Message, **fields: object) -> AppendedEvent:
     plan = plan_hash(change, command, message=message)
     payload = shape(schema_version=1, command=command, message_id=message.id, plan_hash=plan, **fields)
     return change.record(type, payload, source=SOURCE)

@@ -10,15 +10,15 @@ from msgspec.structs import asdict
 
 from factbus.cli import UsageError
 from factbus.cli.operator import call, sdk
-from factbus.cli.options import Csv, Json, Limit, new_app
+from factbus.cli.options import Csv, Json, LimitOption, new_app
 from factbus.cli.output import Columns, note, print_json, say, show, show_fields, show_table
 from factbus.cli.picking import pick
-from factbus.cli.text import counted
 from factbus.client.modes import Sync
 from factbus.errors import InvalidError
 from factbus.features.workflows.api import DRY_RUN_DRAFT, MAX_BYTES, DryRun, RunStatus, StepProgress, Workflow
 from factbus.features.workflows.client import Workflows
 from factbus.features.workflows.text import parse
+from factbus.text import counted
 
 app = new_app("workflows")
 
@@ -116,7 +116,7 @@ def runs(
     workflow: Annotated[str | None, Parameter(help="Only this workflow's.")] = None,
     *,
     status: RunStatus | None = None,
-    limit: Limit = 100,
+    limit: LimitOption = 100,
     json: Json = False,
     csv: Csv = False,
 ) -> None:

@@ -5,7 +5,8 @@ from datetime import date, timedelta
 from typing import Any, NamedTuple
 
 from factbus.server.console.charts import Bar, Chart, bar_chart
-from factbus.server.console.wording import compact, counted, dollars
+from factbus.server.console.wording import compact
+from factbus.text import counted, dollars
 
 MAX_SERIES = 5
 

@@ -9,6 +9,7 @@ from markupsafe import Markup
 
 from factbus.server.console import wording
 from factbus.server.console.assets import asset_url
+from factbus.text import counted, dollars
 
 Html = Response[Any]
 
@@ -40,10 +41,17 @@ _templates = Environment(
     lstrip_blocks=True,
 )
 _templates.globals["asset_url"] = asset_url
-_templates.filters |= {
-    name: getattr(wording, name)
-    for name in ("compact", "counted", "dollars", "duration", "gist", "indented", "number", "relative")
-}
+_FILTERS = (
+    counted,
+    dollars,
+    wording.compact,
+    wording.duration,
+    wording.gist,
+    wording.indented,
+    wording.number,
+    wording.relative,
+)
+_templates.filters |= {function.__name__: function for function in _FILTERS}
 
 
 def set_menu(entries: list[tuple[str, Any]]) -> None:

@@ -6,6 +6,8 @@ from typing import Any
 
 import msgspec
 
+from factbus.text import dollars
+
 _UNITS = ((86_400, "d"), (3600, "h"), (60, "min"), (1, "s"))
 _MAGNITUDES = ((10**12, "T"), (10**9, "B"), (10**6, "M"), (10**3, "k"))
 # Characters that are invisible or reorder a line, with which a command could pose as another.
@@ -33,20 +35,9 @@ def number(value: int) -> str:
     return f"{value:,}"
 
 
-def counted(value: int, noun: str, plural: str | None = None) -> str:
-    return f"{value:,} {noun if value == 1 else plural or noun + 's'}"
-
-
 def compact(value: float) -> str:
     size, suffix = next((each for each in _MAGNITUDES if abs(value) >= each[0] * 0.9995), (1, ""))
     return f"{value / size:.3g}{suffix}"
-
-
-def dollars(micro_usd: int) -> str:
-    """To the cent, unless that would hide most of it."""
-    size = abs(micro_usd)
-    places = 2 if size >= 100_000 or size % 10_000 == 0 else 4 if size >= 100 else 6
-    return f"{'-' if micro_usd < 0 else ''}${size / 1e6:,.{places}f}"
 
 
 def duration(length: timedelta, units: int = 2) -> str:

@@ -6,14 +6,14 @@ from pathlib import Path
 
 from factbus.cli.evidence_files import read_checkpoint, replacing
 from factbus.cli.operator import connect
-from factbus.cli.options import Json, Since, Until, new_app
+from factbus.cli.options import Json, SinceOption, UntilOption, new_app
 from factbus.cli.output import note, progress, show
-from factbus.cli.text import counted
 from factbus.features.auditing import api
 from factbus.proofs.archive import open_archive
 from factbus.proofs.checkpoint import DivergedError
 from factbus.proofs.manifest import Manifest
 from factbus.proofs.verifier import read_manifest
+from factbus.text import counted
 
 app = new_app("export")
 
@@ -27,8 +27,8 @@ def export(
     *,
     from_seq: int | None = None,
     to_seq: int | None = None,
-    since: Since = None,
-    until: Until = None,
+    since: SinceOption = None,
+    until: UntilOption = None,
     execution: str | None = None,
     actor: str | None = None,
     after_checkpoint: Path | None = None,

@@ -7,13 +7,14 @@ from typing import Any
 import msgspec
 
 from factbus.cli.operator import call
-from factbus.cli.options import Json, Limit, new_app
+from factbus.cli.options import Json, LimitOption, new_app
 from factbus.cli.output import note, print_json, say, show, show_fields
-from factbus.cli.text import counted, printable
+from factbus.cli.text import printable
 from factbus.features.auditing import api
 from factbus.features.auditing.cli.watch import LedgerConnection, damage_in, watch
 from factbus.proofs.checkpoint import Checkpoint
 from factbus.proofs.ranges import ranges_text
+from factbus.text import counted
 
 app = new_app("ledger")
 app.command(watch)
@@ -64,7 +65,7 @@ def checkpoint(*, json: Json = False) -> None:
 
 
 @app.command
-def records(*, from_seq: int = 1, limit: Limit = 100, json: Json = False) -> None:
+def records(*, from_seq: int = 1, limit: LimitOption = 100, json: Json = False) -> None:
     """Print sealed records as JSON Lines. They are byte for byte as they were hashed, except on a terminal.
 
     Args:

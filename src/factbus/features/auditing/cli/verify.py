@@ -8,8 +8,8 @@ import msgspec
 from factbus.cli.evidence_files import read_checkpoint, read_keys
 from factbus.cli.options import Json, new_app
 from factbus.cli.output import print_json, progress, say
-from factbus.cli.text import counted
 from factbus.proofs.verifier import Contents, Verdict, verify_export
+from factbus.text import counted
 
 app = new_app("verify")
 

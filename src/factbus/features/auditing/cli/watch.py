@@ -16,7 +16,6 @@ from factbus.cli.evidence_files import read_checkpoint, read_keys, replacing
 from factbus.cli.operator import operator_target
 from factbus.cli.options import Duration, Json
 from factbus.cli.output import note, print_json, say
-from factbus.cli.text import counted
 from factbus.client.calling import call_operation
 from factbus.client.connection import BlockingConnection
 from factbus.client.modes import finish
@@ -25,6 +24,7 @@ from factbus.features.auditing import api
 from factbus.proofs.checkpoint import Checkpoint, DivergedError, lineage
 from factbus.proofs.notes import UnknownKeyError, VerifierKey
 from factbus.proofs.ranges import ranges_text
+from factbus.text import counted
 
 T = TypeVar("T")
 

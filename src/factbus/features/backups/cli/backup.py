@@ -5,8 +5,8 @@ from pathlib import Path
 from factbus.cli.installation import DEFAULT_INSTALLATION, InstallationOptions
 from factbus.cli.options import Json, new_app
 from factbus.cli.output import progress, show
-from factbus.cli.text import counted
 from factbus.features.backups.saving import back_up
+from factbus.text import counted
 
 app = new_app("backup")
 

@@ -5,8 +5,8 @@ from pathlib import Path
 from factbus.cli.operator import data_folder
 from factbus.cli.options import Json, new_app
 from factbus.cli.output import progress, show
-from factbus.cli.text import counted
 from factbus.store.copying import copy_to_postgres
+from factbus.text import counted
 
 app = new_app("copy-database")
 

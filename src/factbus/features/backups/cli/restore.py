@@ -7,10 +7,10 @@ from factbus.cli.evidence_files import read_checkpoint
 from factbus.cli.installation import DEFAULT_INSTALLATION, InstallationOptions
 from factbus.cli.options import Json, new_app
 from factbus.cli.output import print_json, progress, say
-from factbus.cli.text import counted
 from factbus.features.backups import restoring
 from factbus.features.privacy.journal import UNKNOWN_REVOCATIONS
 from factbus.server.logs import configure_logs
+from factbus.text import counted
 
 app = new_app("restore")
 

@@ -6,7 +6,7 @@ from cyclopts import Parameter, validators
 
 from factbus.cli.event_summaries import summary
 from factbus.cli.operator import operator_target
-from factbus.cli.options import Csv, Json, Limit, Since, Until, new_app
+from factbus.cli.options import Csv, Json, LimitOption, SinceOption, UntilOption, new_app
 from factbus.cli.output import Columns, note, show_table
 from factbus.client.connection import BlockingConnection
 from factbus.client.following import Reader
@@ -29,10 +29,10 @@ def events(
     *,
     types: TypeFilterOption = None,
     sources: SourceFilterOption = None,
-    since: Since = None,
-    until: Until = None,
+    since: SinceOption = None,
+    until: UntilOption = None,
     from_seq: Annotated[int | None, Parameter(validator=validators.Number(gte=0))] = None,
-    limit: Limit = 100,
+    limit: LimitOption = 100,
     all_: Annotated[bool, Parameter(name="--all", show_default=False)] = False,
     json: Json = False,
     csv: Csv = False,

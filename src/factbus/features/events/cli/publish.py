@@ -21,7 +21,6 @@ from factbus.cli import UsageError
 from factbus.cli.operator import operator_target
 from factbus.cli.options import Json, new_app
 from factbus.cli.output import note, print_json, progress, say
-from factbus.cli.text import counted
 from factbus.client.connection import BlockingConnection
 from factbus.client.http import Http
 from factbus.client.modes import Async, finish
@@ -31,7 +30,7 @@ from factbus.errors import InvalidError, TooLargeError, UnavailableError
 from factbus.events.fingerprints import KEYED
 from factbus.events.limits import read_json
 from factbus.features.events.cli.json_files import FoundValue, read_values
-from factbus.text import NotUtf8Error
+from factbus.text import NotUtf8Error, counted
 
 CHUNK_BYTES = 2**19
 MOST_ERRORS_SHOWN = 1000

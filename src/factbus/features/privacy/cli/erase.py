@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from factbus.cli.operator import call
 from factbus.cli.options import Json, new_app
 from factbus.cli.output import progress, show
-from factbus.cli.text import counted
 from factbus.features.privacy import api
+from factbus.text import counted
 
 app = new_app("erase")
 

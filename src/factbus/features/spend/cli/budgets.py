@@ -9,9 +9,10 @@ from cyclopts import Parameter, Token
 from factbus.cli import UsageError
 from factbus.cli.operator import call
 from factbus.cli.options import Csv, Json, new_app
-from factbus.cli.output import Columns, dollars, show, show_table
+from factbus.cli.output import Columns, show, show_table
 from factbus.cli.views import view_items
 from factbus.features.spend import api
+from factbus.text import dollars
 
 app = new_app("budgets")
 

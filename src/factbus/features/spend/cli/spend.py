@@ -10,11 +10,11 @@ from msgspec.structs import asdict
 from factbus.cli import UsageError
 from factbus.cli.operator import call
 from factbus.cli.options import Csv, Json, new_app, read_moment
-from factbus.cli.output import Columns, dollars, print_json, say, show_table
-from factbus.cli.text import counted
+from factbus.cli.output import Columns, print_json, say, show_table
 from factbus.cli.views import warn_if_incomplete
 from factbus.features.spend import api
 from factbus.features.spend.periods import CALENDAR_UNITS, read_zone
+from factbus.text import counted, dollars
 
 MAX_TOKENS_SHOWN = 20
 

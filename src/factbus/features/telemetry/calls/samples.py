@@ -7,11 +7,12 @@ from typing import NamedTuple
 import msgspec
 from msgspec.structs import asdict, replace
 
-from factbus.events.admission import Sender, admit_json, built_in
+from factbus.events.admission import admit_json, built_in
 from factbus.events.canonical import canonical
 from factbus.events.event import Event
 from factbus.events.payloads import CostSample
 from factbus.events.record import Context, Draft, Record, Redaction
+from factbus.events.sender import Sender
 from factbus.features.prices.rules import PriceList
 from factbus.features.prices.tables import read_prices
 from factbus.features.telemetry.calls.reports import key_of

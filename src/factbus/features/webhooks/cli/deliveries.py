@@ -6,7 +6,7 @@ from cyclopts import Parameter
 from msgspec.structs import asdict
 
 from factbus.cli.operator import call, items
-from factbus.cli.options import Csv, Json, Limit, new_app
+from factbus.cli.options import Csv, Json, LimitOption, new_app
 from factbus.cli.output import Columns, print_json, say, show, show_fields, show_table
 from factbus.features.webhooks import api
 from factbus.features.webhooks.cli.subscriptions import find_id
@@ -34,7 +34,7 @@ def list_(
     subscription: SubscriptionOption = None,
     status: api.DeliveryStatus | None = None,
     type: DeliveryTypeOption = None,
-    limit: Limit = 100,
+    limit: LimitOption = 100,
     json: Json = False,
     csv: Csv = False,
 ) -> None:
@@ -53,7 +53,7 @@ def dead_letters(
     *,
     subscription: SubscriptionOption = None,
     type: DeliveryTypeOption = None,
-    limit: Limit = 100,
+    limit: LimitOption = 100,
     json: Json = False,
     csv: Csv = False,
 ) -> None:

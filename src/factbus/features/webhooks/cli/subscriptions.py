@@ -12,8 +12,8 @@ from factbus.cli.operator import call, items
 from factbus.cli.options import Csv, Json, new_app
 from factbus.cli.output import Columns, cell, note, print_json, say, show, show_fields, show_table
 from factbus.cli.picking import pick
-from factbus.cli.text import counted
 from factbus.features.webhooks import api
+from factbus.text import counted
 
 app = new_app("subscriptions")
 

@@ -5,7 +5,17 @@ from typing import Annotated
 from cyclopts import Parameter
 
 from factbus.cli.operator import sdk
-from factbus.cli.options import UNCONDITIONAL, ConditionOptions, Csv, Duration, Json, Limit, Wait, new_app, seconds
+from factbus.cli.options import (
+    UNCONDITIONAL,
+    ConditionOptions,
+    Csv,
+    Duration,
+    Json,
+    LimitOption,
+    WaitOption,
+    new_app,
+    seconds,
+)
 from factbus.cli.output import Columns, show, show_fields, show_table
 from factbus.client.modes import Sync
 from factbus.features.work.api.model import Handoff
@@ -51,7 +61,7 @@ def offer(
 
 @app.command(name="list")
 def list_(
-    *, state: str | None = None, item: str | None = None, limit: Limit = 100, json: Json = False, csv: Csv = False
+    *, state: str | None = None, item: str | None = None, limit: LimitOption = 100, json: Json = False, csv: Csv = False
 ) -> None:
     """List handoffs, newest first.
 
@@ -64,7 +74,7 @@ def list_(
 
 
 @app.command(name="show")
-def show_(id: HandoffArgument, *, wait: Wait = None, json: Json = False) -> None:
+def show_(id: HandoffArgument, *, wait: WaitOption = None, json: Json = False) -> None:
     """Show a handoff."""
     handoff = sdk(Handoffs[Sync]).get(id, wait=seconds(wait) or 0)
     show_fields(handoff if json else with_names(handoff), json=json)

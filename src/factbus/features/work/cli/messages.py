@@ -5,7 +5,17 @@ from typing import Annotated
 from cyclopts import Parameter
 
 from factbus.cli.operator import items, sdk
-from factbus.cli.options import UNCONDITIONAL, ConditionOptions, Csv, Duration, Json, Limit, Wait, new_app, seconds
+from factbus.cli.options import (
+    UNCONDITIONAL,
+    ConditionOptions,
+    Csv,
+    Duration,
+    Json,
+    LimitOption,
+    WaitOption,
+    new_app,
+    seconds,
+)
 from factbus.cli.output import Columns, print_json, say, show, show_fields, show_table
 from factbus.client.modes import Sync
 from factbus.features.work.api import messages as api
@@ -64,7 +74,7 @@ def send(
 
 
 @app.command
-def inbox(*, wait: Duration = None, limit: Limit = 100, json: Json = False) -> None:
+def inbox(*, wait: Duration = None, limit: LimitOption = 100, json: Json = False) -> None:
     """Read the messages that you have not acknowledged, oldest first.
 
     Args:
@@ -83,7 +93,7 @@ def inbox(*, wait: Duration = None, limit: Limit = 100, json: Json = False) -> N
 
 @app.command(name="list")
 def list_(
-    *, state: str | None = None, item: str | None = None, limit: Limit = 100, json: Json = False, csv: Csv = False
+    *, state: str | None = None, item: str | None = None, limit: LimitOption = 100, json: Json = False, csv: Csv = False
 ) -> None:
     """List messages, newest first.
 
@@ -97,7 +107,7 @@ def list_(
 
 
 @app.command(name="show")
-def show_(id: MessageArgument, *, wait: Wait = None, json: Json = False) -> None:
+def show_(id: MessageArgument, *, wait: WaitOption = None, json: Json = False) -> None:
     """Show a message, and whether it was acknowledged."""
     message = sdk(Messages[Sync]).get(id, wait=seconds(wait) or 0)
     if json:

@@ -7,7 +7,7 @@ from cyclopts import Group, Parameter
 from msgspec.structs import asdict
 
 from factbus.cli.operator import call, items, sdk
-from factbus.cli.options import UNCONDITIONAL, ConditionOptions, Csv, Json, Limit, Wait, new_app, seconds
+from factbus.cli.options import UNCONDITIONAL, ConditionOptions, Csv, Json, LimitOption, WaitOption, new_app, seconds
 from factbus.cli.output import Columns, print_json, say, show, show_fields, show_table
 from factbus.client.modes import Sync
 from factbus.errors import ForbiddenError
@@ -77,7 +77,7 @@ def list_(
     owner: str | None = None,
     workspace: str | None = None,
     archived: bool = False,
-    limit: Limit = 100,
+    limit: LimitOption = 100,
     json: Json = False,
     csv: Csv = False,
 ) -> None:
@@ -94,7 +94,7 @@ def list_(
 
 
 @app.command(name="show")
-def show_(id: ItemArgument, *, wait: Wait = None, json: Json = False) -> None:
+def show_(id: ItemArgument, *, wait: WaitOption = None, json: Json = False) -> None:
     """Show a work item with its criteria, dependencies and decisions."""
     item = sdk(Work[Sync]).get(id, wait=seconds(wait) or 0)
     needed, decided = list(items(api.DEPENDENCIES, id)), []

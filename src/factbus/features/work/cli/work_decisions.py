@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Literal
 
 from factbus.cli.operator import sdk
-from factbus.cli.options import UNCONDITIONAL, ConditionOptions, Csv, Duration, Json, Limit, Wait, seconds
+from factbus.cli.options import UNCONDITIONAL, ConditionOptions, Csv, Duration, Json, LimitOption, WaitOption, seconds
 from factbus.cli.output import Columns, show, show_table
 from factbus.client.modes import Sync
 from factbus.features.work.api.messages import RequestTransition
@@ -128,7 +128,7 @@ def ask(
     key: str,
     option: list[str] | None = None,
     expires_in: Duration = None,
-    wait: Wait = None,
+    wait: WaitOption = None,
     conditions: ConditionOptions = UNCONDITIONAL,
     json: Json = False,
 ) -> None:
@@ -147,7 +147,7 @@ def ask(
 
 
 def requests(
-    *, state: str | None = None, item: str | None = None, limit: Limit = 100, json: Json = False, csv: Csv = False
+    *, state: str | None = None, item: str | None = None, limit: LimitOption = 100, json: Json = False, csv: Csv = False
 ) -> None:
     """List requests for a decision, newest first.
 

@@ -13,7 +13,7 @@ import pytest
 
 from factbus import AsyncClient
 from factbus.events.masking import scrub_id
-from factbus.features.agents.cli import hook
+from factbus.features.coding_agents.cli import hook
 from tests.support.cli import run_cli
 from tests.support.facts import eventually
 
@@ -73,7 +73,9 @@ async def test_the_owner_token_is_never_used(server, owner):
 
 
 def test_neither_the_hook_nor_the_importers_load_the_server_or_the_command_line_parser():
-    program = "import sys, factbus.features.agents.cli.hook, factbus.connectors.importers.follow; print(*sys.modules)"
+    program = (
+        "import sys, factbus.features.coding_agents.cli.hook, factbus.connectors.importers.follow; print(*sys.modules)"
+    )
     loaded = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True, check=True).stdout
     assert not {"cyclopts", "rich", "sqlalchemy", "litestar", "grpc", "yaml"} & set(loaded.split())
 

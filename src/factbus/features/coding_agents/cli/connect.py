@@ -16,8 +16,8 @@ from factbus.cli.operator import call, items, operator_target
 from factbus.cli.options import Csv, Json, Label, labels, new_app
 from factbus.cli.output import note, print_json, say, show_table
 from factbus.connectors.coding_agents import CLAUDE_CODE, CODEX, CODING_AGENTS, GEMINI, CodingAgent
-from factbus.features.agents.installed_settings import read_settings, settings_path
-from factbus.features.agents.settings import (
+from factbus.features.coding_agents.installed_settings import read_settings, settings_path
+from factbus.features.coding_agents.settings import (
     AgentSettings,
     Destination,
     HookCommand,
@@ -27,7 +27,7 @@ from factbus.features.agents.settings import (
     gemini_settings,
     this_program,
 )
-from factbus.features.agents.setup_checks import check_setup
+from factbus.features.coding_agents.setup_checks import check_setup
 from factbus.features.telemetry.api import LIST_SKIPPED
 from factbus.features.tokens import api as tokens
 

@@ -13,8 +13,8 @@ from factbus.client.connection import Target
 from factbus.client.http import blocking_http
 from factbus.connectors.coding_agents import CodingAgent
 from factbus.errors import FactbusError
-from factbus.features.agents.installed_settings import InstalledHook, InstalledSettings
-from factbus.features.agents.settings import GATE_TIMEOUT_SECONDS, Destination
+from factbus.features.coding_agents.installed_settings import InstalledHook, InstalledSettings
+from factbus.features.coding_agents.settings import GATE_TIMEOUT_SECONDS, Destination
 from factbus.ids import new_id
 
 CHECK_NAME = "factbus-connect-check"

@@ -35,7 +35,7 @@ from factbus.connectors.hooks import HookedCall, HookStep, ToolHook, read_tool_h
 from factbus.connectors.importers.importer import masked
 from factbus.errors import FactbusError, InvalidError
 from factbus.events.event import Event
-from factbus.features.agents import gemini_calls
+from factbus.features.coding_agents import gemini_calls
 from factbus.ids import new_id
 from factbus.text import decode_text
 
@@ -89,7 +89,7 @@ def _agent_of(words: list[str]) -> CodingAgent:
     if set(words) - {"--gate", "--json", "--agent", name}:
         _warn("An option is not known, and was ignored. `factbus hook --help` lists them.")
     if name == CODEX.name:
-        from factbus.features.agents.codex_config import hook_environment
+        from factbus.features.coding_agents.codex_config import hook_environment
 
         os.environ.update(hook_environment())
     return CODING_AGENTS[name]
@@ -111,7 +111,7 @@ def _record_and_gate(agent: CodingAgent, hook_input: bytes) -> None:
     if hook is None or hook.step != "proposed":
         _report_errors(lambda: _record_only(agent, hook_input))
         return
-    from factbus.features.agents import gate
+    from factbus.features.coding_agents import gate
 
     hook.session_id, hook.tool_use_id = hook.session_id or new_id(), hook.tool_use_id or new_id()
     call, _ = _identify(agent, hook, "proposed")

@@ -15,8 +15,8 @@ from msgspec import Struct, field
 
 from factbus.connectors.coding_agents import CLAUDE_CODE, CODEX, GEMINI, CodingAgent
 from factbus.errors import InvalidError, NotFoundError
-from factbus.features.agents.codex_config import codex_home, exporter_environment
-from factbus.features.agents.settings import TEMPORALITY, AgentSettings, Destination
+from factbus.features.coding_agents.codex_config import codex_home, exporter_environment
+from factbus.features.coding_agents.settings import TEMPORALITY, AgentSettings, Destination
 from factbus.text import decode_text
 
 _STRING_OR_COMMENT = re.compile(r'("(?:[^"\\\n]|\\.)*")|//[^\n]*|/\*.*?\*/', re.DOTALL)

@@ -11,7 +11,7 @@ from collections import Counter
 
 import pytest
 
-from factbus.features.agents import gate
+from factbus.features.coding_agents import gate
 from tests.support.approvals import APPROVALS, add_policy, decide, next_pending
 from tests.support.cli import run_cli
 
@@ -205,7 +205,7 @@ async def test_an_approver_sees_every_key_of_a_long_input(hook, owner, dana):
 
 def test_a_server_that_never_answers_is_not_waited_for(tmp_path, monkeypatch):
     monkeypatch.setattr(gate, "FIRST_RULES_SECONDS", 0.1)
-    monkeypatch.setattr("factbus.features.agents.cli.hook.SEND_SECONDS", 0.1)
+    monkeypatch.setattr("factbus.features.coding_agents.cli.hook.SEND_SECONDS", 0.1)
     with socket.create_server(("127.0.0.1", 0)) as silent:
         url = f"http://127.0.0.1:{silent.getsockname()[1]}"
         env = {"FACTBUS_URL": url, "FACTBUS_TOKEN": "fb_x", "XDG_STATE_HOME": tmp_path}
@@ -214,5 +214,8 @@ def test_a_server_that_never_answers_is_not_waited_for(tmp_path, monkeypatch):
 
 
 def test_the_gate_loads_nothing_heavy():
-    look = "import sys, factbus.features.agents.gate; print({'cyclopts', 'sqlalchemy', 'cedarpy'} & set(sys.modules))"
+    look = (
+        "import sys, factbus.features.coding_agents.gate; "
+        "print({'cyclopts', 'sqlalchemy', 'cedarpy'} & set(sys.modules))"
+    )
     assert subprocess.check_output([sys.executable, "-c", look], text=True) == "set()\n"

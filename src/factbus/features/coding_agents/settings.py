@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from factbus.connectors.coding_agents import CLAUDE_CODE, CODEX, GEMINI, CodingAgent
-from factbus.features.agents.codex_config import LOGS_PATH
+from factbus.features.coding_agents.codex_config import LOGS_PATH
 
 HOOK_TIMEOUT_SECONDS = 10
 GATE_TIMEOUT_SECONDS = 600
