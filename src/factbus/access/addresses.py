@@ -46,7 +46,7 @@ class UnresolvedError(InvalidError):
 
 
 @dataclass(frozen=True)
-class Destination:
+class OutboundUrl:
     """A URL taken apart. Call `url`, never the text it came from: another parser might find another host there."""
 
     tls: bool
@@ -69,7 +69,7 @@ class Destination:
         return _literal(self.host) is not None
 
 
-def parse_url(url: str, *, field: str = "endpoint") -> Destination:
+def parse_url(url: str, *, field: str = "endpoint") -> OutboundUrl:
     def invalid(problem: str, hint: str = "Write it like https://hooks.example.com/factbus.") -> InvalidError:
         return InvalidError(f"{field} {problem}.", field=field, hint=hint)
 
@@ -93,7 +93,7 @@ def parse_url(url: str, *, field: str = "endpoint") -> Destination:
         raise invalid("has a malformed host or port")
     tls = parts.scheme == "https"
     path = quote(parts.path + (f"?{parts.query}" if parts.query else ""), safe="%/?:@!$&'()*+,;=[]")
-    return Destination(tls, host if address is None else str(address), port or (443 if tls else 80), path)
+    return OutboundUrl(tls, host if address is None else str(address), port or (443 if tls else 80), path)
 
 
 def is_public(address: Address) -> bool:
@@ -125,7 +125,7 @@ class AddressGuard:
         parsed = _unmapped(ip_address(address))
         return any(parsed in network for network in self.allowed) or (tls and is_public(parsed))
 
-    async def resolve(self, target: Destination, *, field: str = "endpoint") -> list[str]:
+    async def resolve(self, target: OutboundUrl, *, field: str = "endpoint") -> list[str]:
         """The target's addresses that may be dialled: at least one, or an error."""
         try:
             async with asyncio.timeout(LOOKUP_SECONDS):
@@ -140,7 +140,7 @@ class AddressGuard:
             raise AddressRefusedError(f"{target.host} is public, so it must be called over HTTPS.", field=field)
         raise AddressRefusedError(f"{target.host} is not a public address, nor an allowed one.", field=field)
 
-    async def check(self, url: str, *, field: str = "endpoint") -> Destination:
+    async def check(self, url: str, *, field: str = "endpoint") -> OutboundUrl:
         """Judge a URL that is about to be saved. An HTTPS name that does not resolve yet is left to each call."""
         target = parse_url(url, field=field)
         try:

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import certifi
 
-from factbus.access.addresses import AddressGuard, Destination, UnresolvedError
+from factbus.access.addresses import AddressGuard, OutboundUrl, UnresolvedError
 
 
 @dataclass(frozen=True)
@@ -24,7 +24,7 @@ class Egress:
             context.load_verify_locations(self.ca_file)
         return context
 
-    async def hosts_to_dial(self, target: Destination) -> list[str]:
+    async def hosts_to_dial(self, target: OutboundUrl) -> list[str]:
         """The target's permitted addresses, to be tried in turn, or its host for the proxy to dial.
 
         Raises `AddressRefusedError` or `UnresolvedError` rather than return none.

@@ -5,7 +5,7 @@ from collections.abc import AsyncIterator
 
 import httpx2
 
-from factbus.access.addresses import Destination, UnresolvedError, parse_url
+from factbus.access.addresses import OutboundUrl, UnresolvedError, parse_url
 from factbus.access.egress import Egress
 from factbus.errors import InvalidError
 from factbus.features.peers.calls import CallProgress
@@ -66,7 +66,7 @@ class _GuardedTransport(httpx2.AsyncBaseTransport):
     async def aclose(self) -> None:
         await self._http.aclose()
 
-    async def _permitted(self, request: httpx2.Request) -> tuple[Destination, list[str]]:
+    async def _permitted(self, request: httpx2.Request) -> tuple[OutboundUrl, list[str]]:
         """Where the request may be dialled. Its URL may be an agent card's, and so the peer's own choice."""
         try:
             target = parse_url(str(request.url))
@@ -79,7 +79,7 @@ class _GuardedTransport(httpx2.AsyncBaseTransport):
             raise _noted(self._progress, "card_names_another_origin")
         return target, hosts
 
-    def _pinned(self, request: httpx2.Request, target: Destination, host: str) -> httpx2.Request:
+    def _pinned(self, request: httpx2.Request, target: OutboundUrl, host: str) -> httpx2.Request:
         """Dial the address that the guard saw. The name still decides the Host header and the certificate."""
         headers = request.headers.copy()
         headers.update(self._address.headers)

@@ -10,7 +10,7 @@ from functools import cached_property, partial
 from math import ceil
 from urllib.parse import unquote, urlsplit
 
-from factbus.access.addresses import AddressRefusedError, Destination, UnresolvedError
+from factbus.access.addresses import AddressRefusedError, OutboundUrl, UnresolvedError
 from factbus.access.egress import Egress
 from factbus.features.webhooks.connection import ReceiverConnection
 from factbus.features.webhooks.retry import AttemptOutcome
@@ -46,7 +46,7 @@ class WebhookDialler:
         login = unquote(f"{self.proxy.username}:{self.proxy.password or ''}")
         return f"Proxy-Authorization: Basic {b64encode(login.encode()).decode()}\r\n"
 
-    async def connect(self, target: Destination, deadline: float) -> ReceiverConnection:
+    async def connect(self, target: OutboundUrl, deadline: float) -> ReceiverConnection:
         async with asyncio.timeout_at(deadline):
             if not self.proxy:
                 addresses = await self.egress.hosts_to_dial(target)
@@ -75,7 +75,7 @@ class WebhookDialler:
                     return await dial(address)
         return await dial(addresses[-1])
 
-    async def _tunnel(self, proxied: ReceiverConnection, target: Destination, deadline: float) -> ReceiverConnection:
+    async def _tunnel(self, proxied: ReceiverConnection, target: OutboundUrl, deadline: float) -> ReceiverConnection:
         place = f"[{target.host}]:{target.port}" if ":" in target.host else f"{target.host}:{target.port}"
         inner = ReceiverConnection(self._open)
         try:
@@ -95,7 +95,7 @@ class WebhookDialler:
 class ConnectionPool:
     """The connections to one endpoint. They are kept, because opening one costs far more than a request."""
 
-    def __init__(self, dialler: WebhookDialler, target: Destination) -> None:
+    def __init__(self, dialler: WebhookDialler, target: OutboundUrl) -> None:
         self._dialler = dialler
         self._target = target
         self._idle: list[tuple[ReceiverConnection, float]] = []
