@@ -11,6 +11,7 @@ PERMISSIONS = {
     "schemas:read": "Read the tenant's schemas",
     "schemas:write": "Register schemas",
     "audit:read": "Read evidence, `custom.*` events, executions and the ledger; export",
+    "audit:input:read": "Read the inputs of tool calls that were kept",
     "audit:admin": "Rotate the signing key, accept a restore, rebuild a view",
     "privacy:admin": "Erase a person, and resolve a pseudonym",
     "accessgraph:read": "Read the access map and its events",
@@ -29,6 +30,8 @@ PERMISSIONS = {
     "governance:approval:write": "Ask for approvals, and read one's own",
     "governance:approval:admin": "Decide approvals",
     "governance:request:admin": "Cancel or use up another's approval",
+    "governance:agent:read": "List agents, and see which are stopped",
+    "governance:agent:admin": "Suspend and resume agents",
     "sessions:work:read": "Read work items and bindings",
     "sessions:work:write": "Create work items and work on them",
     "sessions:work:admin": "Archive, fail or cancel any item; register remote peers",
@@ -59,7 +62,7 @@ def _ending(suffix: str) -> frozenset[str]:
     return frozenset(name for name in PERMISSIONS if name.endswith(suffix) and name not in SYSTEM_PERMISSIONS)
 
 
-_PRIVILEGED_READS = {"accessgraph:read", "security:observed:read", "adoption:developer:read"}
+_PRIVILEGED_READS = {"audit:input:read", "accessgraph:read", "security:observed:read", "adoption:developer:read"}
 _AGENT = {
     "ingest:write",
     "governance:approval:write",
