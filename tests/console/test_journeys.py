@@ -2,44 +2,15 @@
 
 import asyncio
 import json
-import shutil
 
 import pytest
-from playwright.async_api import async_playwright, expect
+from playwright.async_api import expect
 
 from tests.support.approvals import add_policy, ask, read
-from tests.support.facts import an_event, unavailable
+from tests.support.console import follow_link, press
+from tests.support.facts import an_event
 
 pytestmark = pytest.mark.one_database
-
-OFFLINE = ["--disable-background-networking", "--disable-component-update", "--disable-sync", "--disable-quic"]
-
-expect.set_options(timeout=20_000)
-
-
-@pytest.fixture
-async def page(server):
-    """A tab, which must end the test with no script error, no breach of policy and no request to another host."""
-    if not (chromium := shutil.which("chromium")):
-        unavailable("chromium is not on PATH; on Debian, `apt-get install chromium`")
-    faults = []
-    async with async_playwright() as playwright:
-        browser = await playwright.chromium.launch(executable_path=chromium, args=OFFLINE)
-        page = await browser.new_page(base_url=server.url)
-        page.on("pageerror", faults.append)
-        page.on("console", lambda message: "Content Security Policy" in message.text and faults.append(message.text))
-        page.on("request", lambda request: request.url.startswith(server.url) or faults.append(request.url))
-        yield page
-        await browser.close()
-    assert faults == []
-
-
-async def follow_link(page, caller):
-    await page.goto((await caller.ok("POST", "/v1/console/links"))["url"])
-
-
-async def press(page, name, role="button"):
-    await page.get_by_role(role, name=name, exact=True).click()
 
 
 async def test_someone_signs_in_by_keyboard_and_lands_where_they_were_going(page, server, owner):
