@@ -80,6 +80,13 @@ async def test_a_negotiated_cost_beats_the_list_price_and_keeps_its_labels(serve
         assert (it["CostMicroUSD"], it["Labels"], it["AgentRef"]) == (315_000, {"deal": "2026"}, "reviewer")
 
 
+@pytest.mark.parametrize("field", ["user", "agent"])
+async def test_no_discount_is_taken_on_somebody_elses_call(server, field):
+    await send(await server.caller("agent", **{field: "ada"}), spanned())
+    await (await server.caller("agent", **{field: "bob"})).publish(sample(315_000))
+    assert [it["CostMicroUSD"] for it in await standing(server.owner)] == [450_000]
+
+
 async def test_the_tenants_price_is_not_undercut_by_another_token(server):
     prices = [{"provider": "*", "model": "*", "discount_percent": 10}]
     async for [it] in in_every_order(server, ("agent", sample(315_000)), ("producer", spanned()), prices=prices):

@@ -6,7 +6,7 @@ Within one token's reports:
 
 Between tokens, where one may be trying to hide what another reported:
 - The highest token counts and the highest cost win. As an exception, a list price is only an estimate, and gives way
-  to a stated cost of at least half as much for the same token counts.
+  to a stated cost of at least half as much for the same token counts, unless it is another person's or agent's.
 - The leading token says when the call was made, to which model and for whom. The others only fill in what it left out.
 """
 
@@ -36,7 +36,7 @@ def leading_first(call: list[TokenClaim], tokens: Mapping[str, ReportingToken]) 
     return sorted(call, key=lambda it: (tokens[it.best.token].role == "agent", min(r.arrival for r in it.reports)))
 
 
-def combined_usage(call: list[TokenClaim], prices: PriceList) -> CostSample:
+def combined_usage(call: list[TokenClaim], prices: PriceList, tokens: Mapping[str, ReportingToken]) -> CostSample:
     """The call's token counts and cost. The leading claim comes first."""
     claims = [_priced(claim, prices) for claim in call]
     if len(claims) == 1:
@@ -46,7 +46,7 @@ def combined_usage(call: list[TokenClaim], prices: PriceList) -> CostSample:
     sample, lead = costliest.sample, claims[0].sample
     if stated and not sample.unpriced:
         detailed = max((it for it in claims if it.usage == costliest.usage), key=credibility)
-        cost = stated.sample.cost_micro_usd if _is_discount(stated, costliest) else sample.cost_micro_usd
+        cost = stated.sample.cost_micro_usd if _is_discount(stated, costliest, tokens) else sample.cost_micro_usd
         # Marked as stated either way, or repricing could take it below what a token stated.
         sample = _at_stated_cost(detailed, cost)
     elif any(claims[0].usage):
@@ -93,9 +93,12 @@ def _at_stated_cost(report: CallReport, cost: int) -> CostSample:
     return replace(report.sample, cost_micro_usd=cost, unpriced=None, price_source="stated", list_cost_micro_usd=None)
 
 
-def _is_discount(stated: CallReport, costliest: CallReport) -> bool:
+def _is_discount(stated: CallReport, costliest: CallReport, tokens: Mapping[str, ReportingToken]) -> bool:
+    one, other = tokens[stated.token], tokens[costliest.token]
     return (
-        not costliest.states_cost
+        other.user in (None, one.user)
+        and other.agent in (None, one.agent)
+        and not costliest.states_cost
         and costliest.sample.price_source != "tenant"
         and stated.usage == costliest.usage
         and stated.sample.cost_micro_usd >= LEAST_SHARE_OF_LIST_PRICE * costliest.sample.cost_micro_usd

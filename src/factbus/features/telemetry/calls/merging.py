@@ -148,7 +148,7 @@ class _Merger:
         known = self._attributing_entries(call, arrived)
         sample = reports[0].sample
         if len(reports) > 1:
-            sample = combined_usage(call, self.corrections.prices)
+            sample = combined_usage(call, self.corrections.prices, self._tokens)
         elif known and not arrived:
             sample = self.corrections.prices.apply(sample)
         sample = attributed(sample, call, [*(it.sample for it in known), *(it.sample for it in reports)], self._tokens)
