@@ -1,0 +1,1 @@
+"""Inputs that an agent chose to keep: masked, encrypted and outside the log."""
