@@ -8,6 +8,15 @@ from factbus.events.payloads.fields import Count, Ordinal, Payload, about, class
 
 MAX_NAME = 512
 
+# The reasons of the gaps that the server itself reports, each with what it says of the attempt.
+BYPASSES = {
+    "approval_missing": "ran without the approval that a policy requires",
+    "approval_invalid": "ran under an approval that was not given for it",
+    "approval_reused": "ran under an approval that had been used already",
+    "policy_denied": "ran although a policy denies it",
+    "agent_suspended": "ran while its agent was suspended",
+}
+
 EvidenceName = Annotated[str, Meta(min_length=1, max_length=MAX_NAME)]
 Digest = Annotated[str, Meta(pattern="^[a-z0-9-]{1,20}:[a-f0-9]{32,128}$"), classed("hashed")]
 OperationId = Annotated[EvidenceName, about("Shared by every event about one use of a tool, retries included.")]
@@ -76,11 +85,14 @@ class ModelCalled(Evidence, frozen=True, kw_only=True):
 
 
 class GapReported(Evidence, frozen=True, kw_only=True):
-    """Part of a run was not recorded."""
+    """Part of a run was not recorded, or the server found that an attempt should have been stopped."""
 
-    reason_code: Annotated[ReasonCode, usually("hook_failed", "hook_timed_out", "model_calls_lost")]
-    subject: Annotated[EvidenceName, about("The hook or the model.")] | None = None
+    reason_code: Annotated[ReasonCode, usually("hook_failed", "hook_timed_out", "model_calls_lost", *BYPASSES)]
+    subject: Annotated[EvidenceName, about("The hook, the model or the tool.")] | None = None
     missing_tokens: Annotated[Count, about("Replaces the subject's earlier figure. 0 closes the gap.")] | None = None
+    operation_id: OperationId | None = None
+    attempt: Ordinal | None = None
+    policy_id: EvidenceName | None = None
 
 
 class Step(Evidence, frozen=True, kw_only=True):

@@ -7,7 +7,7 @@ from msgspec import Meta, Struct, field
 
 from factbus.api.bodies import Body, Name
 from factbus.api.operation import Operation, PerEvent
-from factbus.api.queries import Names, PageRequest, Query, Seq
+from factbus.api.queries import Limit, Names, PageRequest, Query, Seq
 from factbus.api.views import ViewPage
 from factbus.events.canonical import MAX_INTEGER
 
@@ -26,6 +26,11 @@ class SpendQuery(Query, frozen=True):
     provenance: Provenance = "estimated"
     as_of_seq: Annotated[Seq | None, Meta(description="Leave out what was recorded later.")] = None
     timezone: Annotated[str, Meta(description="The IANA time zone of periods, and of days in the range.")] = "UTC"
+    scope: Annotated[
+        tuple[str, ...], Meta(description="Only this spend, as in `agent=triage` or `label:team=search`. Repeatable.")
+    ] = ()
+    limit: Annotated[Limit | None, Meta(description="The most groups to return. Without it, all are returned.")] = None
+    cursor: Annotated[str | None, Meta(description="The `cursor` of the page before.")] = None
 
     @classmethod
     def of_last_days(cls, days: int | None, today: date, *group_by: str, provenance: Provenance = "estimated") -> Self:
@@ -85,6 +90,9 @@ class SpendReport(Struct):
     timezone: str
     uncounted: list[UncountedUsage]
     damaged: list[tuple[int, int]]
+    labels: list[str] = field(default_factory=list)  # the names of those on the spend in range
+    cursor: str | None = None
+    has_more: bool = False
 
 
 class NewBudget(Body, frozen=True, kw_only=True):
