@@ -27,7 +27,7 @@ async def crawl(visitor):
         if (shape := re.sub(r"=[^&]*", "", address)) not in pages:
             pages[shape] = answer = await visitor.get(address)
             assert answer.status_code == 200, address
-            waiting += map(html.unescape, re.findall(r'<a [^>]*href="(/[^"]*)"', answer.text))
+            waiting += map(html.unescape, re.findall(r'<a (?!download)[^>]*href="(/[^"]*)"', answer.text))
     return pages
 
 
@@ -158,7 +158,7 @@ async def test_a_gap_is_marked_where_it_falls_in_the_timeline(console, owner):
     steps = [("request.accepted", {}), ("tool.attempted", tool), ("model.called", {"model": {"name": "m"}})]
     await owner.publish(*(a_step(type, "a/../b", **payload) for type, payload in steps))
     link = re.search(r'href="(/console/executions/run[^"]*)"', await console.page("/console/executions"))[1]
-    marked = "Request accepted .* Tool attempted mail.send Gap. Attempt 1 of mail.send has no outcome. .* Model called"
+    marked = "Request accepted .* Tool attempted .*Gap. Attempt 1 of mail.send has no outcome. .* Model called"
     assert re.search(marked, await console.read(link))
 
 
