@@ -22,6 +22,7 @@ tokens = Table(
     optional("revoked_at", Instant),
     optional("last_seen_at", Instant),
     optional("labels", Document(dict[str, str])),
+    required("groups", Document(list[str])),
     Index("tokens_by_hash", "hash", unique=True),
 )
 

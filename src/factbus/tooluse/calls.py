@@ -47,6 +47,7 @@ class ToolUse:
     tool: str
     input: Mapping[str, object]
     folder: str | None = None
+    has_named_arguments: bool = True  # False if the input is not known, or is not an object
 
     @cached_property
     def script(self) -> ShellScript:

@@ -6,7 +6,8 @@ import pytest
 
 from factbus.connectors.coding_agents import accesses_of
 from factbus.errors import InvalidError
-from factbus.features.approvals.api.rules import Match, check_spec
+from factbus.features.approvals.api.checks import check_spec
+from factbus.features.approvals.api.rules import Match
 from factbus.tooluse.calls import ToolUse
 
 FORCE = "git push*--force*"

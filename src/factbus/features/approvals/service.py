@@ -1,19 +1,21 @@
 """Asking for an approval, deciding it, and using it once.
 
 - A request gets the strictest terms of the policies that match it, and can only tighten them.
-- Only a person votes, and only once. Nobody decides their own request, nor a critical one from their agent.
+- Only a person votes, and only once. Nobody decides their own request, nor a critical or independent one
+  from their agent.
+- What a policy denies, and whatever a stopped agent wants, can be neither asked for nor used.
 - One rejection ends a request.
 - Only those who may decide a request see its preview.
 """
 
-from collections.abc import Collection, Mapping
 from datetime import datetime, timedelta
 
 import sqlalchemy as sa
 from msgspec.structs import asdict
 
-from factbus.access.policies import enabled_specs
 from factbus.access.principal import Principal
+from factbus.access.stops import agent_name, require_not_stopped
+from factbus.access.tables import tokens
 from factbus.api.queries import Page
 from factbus.errors import ConflictError, ForbiddenError
 from factbus.events.field_rules import run_id_spellings, stored_name, stored_run_id
@@ -23,15 +25,7 @@ from factbus.events.protection import token_for
 from factbus.events.record import Actor, Context
 from factbus.features.approvals.api import approvals as api
 from factbus.features.approvals.api.approvals import LIFECYCLE, Approval, NewApproval, Vote
-from factbus.features.approvals.api.rules import (
-    LIST_RULES,
-    ApprovalRule,
-    PolicySpec,
-    Terms,
-    read_spec,
-    strictest,
-    strictness,
-)
+from factbus.features.approvals.api.rules import PolicySpec, Terms, strictest, strictness
 from factbus.features.approvals.digests import as_logged, same_digest
 from factbus.features.approvals.previews import fit_preview, show_preview
 from factbus.features.approvals.rows import (
@@ -46,15 +40,15 @@ from factbus.features.approvals.rows import (
     update,
     visible_to,
 )
+from factbus.features.approvals.rulebook import RulesInForce
 from factbus.features.approvals.tables import approvals
+from factbus.features.approvals.terms import applying, is_among, matched_by_input, quorums_of, require_not_denied, terms_of
 from factbus.ids import new_id
 from factbus.ledger.change import Change
-from factbus.ledger.tenants import Tenant
 from factbus.operations.handlers import changes, reads
 from factbus.operations.timers import set_timer
 from factbus.store.paging import from_row, read_page
 from factbus.store.transaction import Row, Transaction
-from factbus.tooluse.calls import ToolUse
 
 
 class ApprovalMismatchError(ConflictError):
@@ -70,6 +64,11 @@ class NotAPersonError(ForbiddenError):
 class OwnRequestError(ForbiddenError):
     code = "own_request"
     hint = "Ask another approver."
+
+
+class NotAnApproverError(ForbiddenError):
+    code = "not_an_approver"
+    hint = "Ask one of them."
 
 
 class AlreadyVotedError(ConflictError):
@@ -92,29 +91,16 @@ def list_approvals(tx: Transaction, principal: Principal, query: api.ApprovalQue
     return read_page(tx, found, query, by=approvals.c.id, build=lambda row: _shown(principal, row), newest_first=True)
 
 
-@reads(LIST_RULES)
-def list_approval_rules(tx: Transaction, principal: Principal) -> Page[ApprovalRule]:
-    """What each enabled approval policy matches, so that an agent knows when to ask."""
-    if not principal.may("governance:policy:read"):
-        principal.require(api.ASK)
-    rules = [ApprovalRule(id, spec.match) for id, spec in _policy_specs(tx, principal.tenant).items()]
-    return Page(rules, None, False)  # always one page, so that no cache holds only some of them
-
-
 @changes(api.REQUEST)
 def request_approval(change: Change, principal: Principal, wanted: NewApproval) -> Approval:
     """Ask people to approve an action. Policies set the terms, and the request can only tighten them."""
-    specs = _policy_specs(change.tx, change.tenant)
+    require_not_stopped(change.tx, principal)
+    in_force, agent = RulesInForce.read(change.tx, change.tenant), agent_name(principal)
     preview = fit_preview(wanted.preview or "")
-    # For a caller that did not match the rules itself: the preview is a tool's input, or else a command.
-    use = ToolUse(wanted.action, preview if isinstance(preview, dict) else {"command": preview})
-    by_input = [
-        id
-        for id, spec in specs.items()
-        if spec.match.input
-        and (id in wanted.matched_policies or (preview and spec.match.matches(use, wanted.subject_kind)))
-    ]
-    policy_ref, ruled = _terms_for(specs, wanted.action, wanted.subject_kind, by_input)
+    by_input = matched_by_input(in_force, wanted, preview, agent)
+    specs = applying(in_force, wanted.action, wanted.subject_kind, agent, by_input)
+    require_not_denied(in_force, specs)
+    policy_ref, ruled = terms_of(specs)
     terms = strictest(ruled, _asked_terms(wanted))
     id, key = new_id(), change.tenant.key
     insert = sa.insert(approvals).values(
@@ -142,7 +128,11 @@ def request_approval(change: Change, principal: Principal, wanted: NewApproval) 
         ),
         by_agent=principal.lineage[0].kind == "agent",
         requester=_person_behind(principal),
+        agent=agent,
+        quorums=quorums_of(specs.values()),
+        independent=any(spec.independent for spec in specs.values()),
         voters=[],
+        voter_groups={},
         decisions=[],
         created_at=change.now,
         expires_at=_deadline(change, EXPIRE, id, terms.expires_in_seconds),
@@ -171,32 +161,51 @@ def decide_approval(change: Change, principal: Principal, id: str, vote: api.New
     user, person = principal.user, _person_behind(principal)
     if not (user and person) or principal.agent:
         raise NotAPersonError("Only a token that names a user, and no agent, may decide.")
-    policy_ref, terms = _terms_now(change, row)
-    if not _may_vote(person, row, terms):
-        whose = "A critical request is not decided by its agent's own user"
+    in_force, specs = _policies_now(change, row)
+    policy_ref, terms = _terms_now(row, specs)
+    quorums = quorums_of(specs.values(), row.quorums)
+    independent = row.independent or any(spec.independent for spec in specs.values())
+    barred = None if row.by_agent and not independent and terms.risk_tier != "critical" else row.requester
+    if person == barred:
+        whose = f"{'An independent' if independent else 'A critical'} request is not decided by its agent's own user"
         raise OwnRequestError(f"{whose if row.by_agent else 'Nobody decides their own request'}.")
     LIFECYCLE.after(state_of(row, change.now), vote.decision)
     if person in row.voters:
         raise AlreadyVotedError("You have already decided this approval.")
+    if vote.decision == "approve":
+        require_not_denied(in_force, specs)
+    groups = change.tx.scalar(sa.select(tokens.c.groups).filter_by(id=principal.id))
+    if quorums and not any(is_among(quorum, user, groups) for quorum in quorums):
+        named = ", ".join(dict.fromkeys(glob for quorum in quorums for glob in quorum.approvers))
+        raise NotAnApproverError(f"A policy leaves this request to {named}.")
 
-    # A vote that was cast before a policy made the request critical may no longer count.
-    approvers = sum(_may_vote(voter, row, terms) for voter in row.voters) + (vote.decision == "approve")
     cast = Vote(decision=vote.decision, user=user, note=_scrubbed(vote.note), decided_at=change.now)
+    voters, votes, groups_of = [*row.voters, person], [*row.decisions, cast], row.voter_groups | {person: groups}
+    # A vote that was cast before a policy was tightened may no longer count.
+    counted_in = [
+        [quorum for quorum in quorums if is_among(quorum, each.user, groups_of.get(voter, ()))]
+        for voter, each in zip(voters, votes, strict=True)
+        if each.decision == "approve" and voter != barred
+    ]
+    approvers = sum(bool(among or not quorums) for among in counted_in)
     values = {
-        "voters": [*row.voters, person],
-        "decisions": [*row.decisions, cast],
+        "voters": voters,
+        "voter_groups": groups_of,
+        "decisions": votes,
         "approve_count": approvers,
         "reject_count": int(vote.decision == "reject"),
         "risk_tier": terms.risk_tier,
         "required_approvals": terms.required_approvals,
+        "independent": independent,
         "policy_ref": policy_ref,
     }
     _record_vote(change, row, cast)
     if vote.decision == "reject":
         return _without_preview(resolve(change, row, "reject", **values))
-    if approvers >= terms.required_approvals:
+    quorums_met = all(sum(quorum in among for among in counted_in) >= quorum.required for quorum in quorums)
+    if approvers >= terms.required_approvals and quorums_met:
         return _without_preview(resolve(change, row, "grant", **values))
-    return _without_preview(update(change, row, **values))
+    return _without_preview(update(change, row, quorums=quorums, **values))
 
 
 @changes(api.CANCEL, current=get_approval)
@@ -209,6 +218,8 @@ def cancel_approval(change: Change, principal: Principal, id: str) -> Approval:
 def consume_approval(change: Change, principal: Principal, id: str, use: api.ApprovalUse) -> Approval:
     """Use an approval, once, for exactly what it was given."""
     row = _find_for_requester(change, principal, id, "consume")
+    require_not_stopped(change.tx, principal)
+    require_not_denied(*_policies_now(change, row))
     for field, value in asdict(use).items():
         given = getattr(row, field)
         stored = value and stored_name(value, change.tenant.key)
@@ -218,36 +229,18 @@ def consume_approval(change: Change, principal: Principal, id: str, use: api.App
     return _without_preview(update(change, row, consumed_at=change.now))
 
 
-def _policy_specs(tx: Transaction, tenant: Tenant) -> dict[str, PolicySpec]:
-    return {id: read_spec(spec) for id, spec in enabled_specs(tx, tenant, "approval").items()}
+def _policies_now(change: Change, row: Row) -> tuple[RulesInForce, dict[str, PolicySpec]]:
+    in_force = RulesInForce.read(change.tx, change.tenant)
+    return in_force, applying(in_force, row.action, row.subject_kind, row.agent, row.matched_policies)
 
 
-def _terms_for(
-    specs: Mapping[str, PolicySpec], action: str, subject_kind: str, by_input: Collection[str]
-) -> tuple[str | None, Terms]:
-    """The strictest policy that matches, and what all that match ask for between them."""
-    matching = {
-        id: strictest(spec)
-        for id, spec in specs.items()
-        if spec.match.covers(action, subject_kind) and (spec.match.input is None or id in by_input)
-    }
-    if not matching:
-        return None, Terms()
-    return max(matching, key=lambda id: strictness(matching[id])), strictest(*matching.values())
-
-
-def _terms_now(change: Change, row: Row) -> tuple[str | None, Terms]:
+def _terms_now(row: Row, specs: dict[str, PolicySpec]) -> tuple[str | None, Terms]:
     """A policy that was tightened while the request waited applies to it. One that was relaxed does not."""
     opened = Terms(risk_tier=row.risk_tier, required_approvals=row.required_approvals)
-    specs = _policy_specs(change.tx, change.tenant)
-    policy_ref, ruled = _terms_for(specs, row.action, row.subject_kind, row.matched_policies)
+    policy_ref, ruled = terms_of(specs)
     if policy_ref is None:
         return row.policy_ref, opened
     return policy_ref if strictness(ruled) > strictness(opened) else row.policy_ref, strictest(opened, ruled)
-
-
-def _may_vote(person: str, row: Row, terms: Terms) -> bool:
-    return person != row.requester or (row.by_agent and terms.risk_tier != "critical")
 
 
 def _record_vote(change: Change, row: Row, vote: Vote) -> None:

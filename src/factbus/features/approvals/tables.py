@@ -2,7 +2,7 @@
 
 from sqlalchemy import Index, Table
 
-from factbus.features.approvals.api.approvals import Requester, Vote
+from factbus.features.approvals.api.approvals import ApproverQuorum, Requester, Vote
 from factbus.store.columns import Document, Flag, Instant, Number, Text, key, metadata, optional, required
 
 approvals = Table(
@@ -32,6 +32,10 @@ approvals = Table(
     # People are compared by pseudonym, so that erasing a name does not give its bearer a second vote.
     optional("requester", Text),
     required("voters", Document(list[str])),
+    required("voter_groups", Document(dict[str, list[str]])),
+    required("quorums", Document(list[ApproverQuorum])),
+    required("independent", Flag),
+    optional("agent", Text),
     required("decisions", Document(list[Vote])),
     required("created_at", Instant),
     optional("expires_at", Instant),

@@ -12,6 +12,7 @@ from factbus.api.queries import Page, PageRequest, Query
 
 FIRST_TENANT = "default"
 MAX_LABELS = 16
+MAX_GROUPS = 100
 
 MadeKind = Literal["token", "subscription"]
 TokenLabels = Annotated[
@@ -28,6 +29,9 @@ class NewToken(Body, frozen=True, kw_only=True):
     expires_in_seconds: Seconds | None = None
     system_permissions: tuple[SystemPermission, ...] = ()
     labels: TokenLabels = field(default_factory=dict)
+    groups: Annotated[
+        tuple[Name, ...], Meta(max_length=MAX_GROUPS, description="For `group:NAME` in a policy's `approvers`.")
+    ] = ()
 
 
 class Token(Struct, kw_only=True):
@@ -38,6 +42,7 @@ class Token(Struct, kw_only=True):
     agent: str | None
     system_permissions: list[str]
     labels: dict[str, str]
+    groups: list[str] = []
     created_at: datetime
     expires_at: datetime | None
     revoked_at: datetime | None

@@ -39,6 +39,7 @@ def create_token(change: Change, maker: Principal, wanted: NewToken) -> IssuedTo
         message = "Only an owner may name another person as a token's user."
         raise ForbiddenError(message, field="user", hint="Ask an owner to make it.")
     _check_labels(wanted.labels, maker)
+    _check_groups(change.tx, wanted, maker)
     return issue_token(change, wanted, maker=maker)
 
 
@@ -126,6 +127,7 @@ def issue_token(change: Change, wanted: NewToken, *, maker: Principal | None = N
         agent=wanted.agent,
         system_permissions=sorted(set(wanted.system_permissions)),
         labels={**wanted.labels, **(maker.labels if maker else {})},
+        groups=sorted({group.strip() for group in wanted.groups}),
         makers=makers,
         created_at=change.now,
         expires_at=min(filter(None, ends), default=None),
@@ -133,7 +135,10 @@ def issue_token(change: Change, wanted: NewToken, *, maker: Principal | None = N
     change.tx.execute(insert)
     names_another = bool(maker and wanted.user and wanted.user != maker.user)
     system = " ".join(wanted.system_permissions)
-    change.record_admin("token.created", id, role=wanted.role, names_another_user=names_another, system=system)
+    groups = {"groups": ", ".join(wanted.groups)} if wanted.groups else {}
+    change.record_admin(
+        "token.created", id, role=wanted.role, names_another_user=names_another, system=system, **groups
+    )
     return IssuedToken(**asdict(_find(change.tx, change.tenant, id)), token=secret)
 
 
@@ -154,6 +159,15 @@ def _check_labels(labels: dict[str, str], maker: Principal) -> None:
             field="labels",
             hint="Leave that label out, or make the token with one that does not have it.",
         )
+
+
+def _check_groups(tx: Transaction, wanted: NewToken, maker: Principal) -> None:
+    """A token passes on its own groups. Only an owner gives others, and never to their own person."""
+    added = set(wanted.groups) - set(_find(tx, maker.tenant, maker.id).groups)
+    is_for_self = maker.user and (wanted.user or "").strip().casefold() == maker.user.strip().casefold()
+    if added and (is_for_self or not maker.may("tokens:delegate")):
+        message = f"Your token is not in the group {min(added)}, and cannot give it to this one."
+        raise ForbiddenError(message, field="groups", hint="Ask an owner other than the token's user to make it.")
 
 
 def _made_by(tx: Transaction, tenant: Tenant, id: str, revoker: Revoker) -> list[Made]:

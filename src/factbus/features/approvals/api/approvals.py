@@ -53,8 +53,9 @@ class NewApproval(Body, frozen=True, kw_only=True):
     expires_in_seconds: Seconds | None = None
     escalate_in_seconds: Seconds | None = None
     matched_policies: Annotated[
-        tuple[Name, ...], Meta(max_length=500, description="The policies whose `input` glob matched on your side.")
+        tuple[Name, ...], Meta(max_length=500, description="The policies that matched the input on your side.")
     ] = ()
+    rules_version: Annotated[Name | None, Meta(description="The rulebook by which you judged the input.")] = None
 
 
 class NewVote(Body, frozen=True, kw_only=True):
@@ -85,6 +86,13 @@ class Vote(Struct, frozen=True, kw_only=True):
     decided_at: datetime
 
 
+class ApproverQuorum(Struct, frozen=True):
+    """So many of the approvals must come from these people."""
+
+    approvers: tuple[str, ...]
+    required: int
+
+
 class Approval(Struct, kw_only=True):
     """A request for approval. Only those who may decide it are shown its `preview`, and only while it is pending."""
 
@@ -104,6 +112,8 @@ class Approval(Struct, kw_only=True):
     approve_count: int
     reject_count: int
     policy_ref: str | None
+    quorums: list[ApproverQuorum] = []
+    independent: bool = False
     requested_by: Requester
     decisions: list[Vote]
     created_at: datetime

@@ -60,7 +60,7 @@ The call is recorded at FACTBUS_URL with FACTBUS_TOKEN. While the server is away
 hook sends them; so does `factbus hook </dev/null`. Recording never fails or blocks the agent.
 
   --agent  Whose hook this is. The default is claude-code.
-  --gate   Before a tool runs, ask for whatever approval the policies require."""
+  --gate   Before a tool runs, deny it or ask for approval, as the policies say."""
 
 
 def app(argv: list[str]) -> int:
@@ -111,6 +111,7 @@ def _record_and_gate(agent: CodingAgent, hook_input: bytes) -> None:
     if hook is None or hook.step != "proposed":
         _report_errors(lambda: _record_only(agent, hook_input))
         return
+    from factbus.features.approvals.client.gatekeeper import cause_of
     from factbus.features.coding_agents import gate
 
     hook.session_id, hook.tool_use_id = hook.session_id or new_id(), hook.tool_use_id or new_id()
@@ -119,7 +120,7 @@ def _record_and_gate(agent: CodingAgent, hook_input: bytes) -> None:
     try:
         gate.check_call(call)
     except BaseException as error:
-        reason_code, approval_id = gate.cause_of(error)
+        reason_code, approval_id = cause_of(error)
         _, key = _identify(agent, hook, "rejected")
         _report_errors(lambda: _record([call.rejection(reason_code, approval_id, datetime.now(UTC), key)]))
         raise

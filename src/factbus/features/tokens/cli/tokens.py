@@ -39,6 +39,7 @@ def create(
     expires_in: Duration = None,
     system: list[SystemPermission] | None = None,
     label: Label = None,
+    group: list[str] | None = None,
     json: Json = False,
 ) -> None:
     """Make a token and print it, alone on stdout. It cannot be shown again.
@@ -50,9 +51,10 @@ def create(
         agent: The agent that holds it.
         expires_in: Its lifetime, such as `12h` or `90d`.
         system: A permission over the whole installation to pass on. Repeatable.
+        group: A group that its user is in, for `group:NAME` in a policy's `approvers`. Repeatable.
     """
     wanted = {"name": name, "role": role, "user": user, "agent": agent, "expires_in_seconds": seconds(expires_in)}
-    extras = {"system_permissions": system or [], "labels": labels(label)}
+    extras = {"system_permissions": system or [], "labels": labels(label), "groups": group or []}
     _reveal(call(api.CREATE, body=wanted | extras), json=json)
 
 

@@ -48,6 +48,7 @@ class RequestDetails(TypedDict, total=False):
     expires_in_seconds: int | None
     escalate_in_seconds: int | None
     matched_policies: Sequence[str]
+    rules_version: str | None
 
 
 class Approvals(Api[Mode]):

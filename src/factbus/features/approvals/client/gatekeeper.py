@@ -1,0 +1,128 @@
+"""Obeying the server's rules: what the hooks, the MCP gate and the SDK do before a call."""
+
+import weakref
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Unpack
+
+from factbus.client.calling import Api
+from factbus.client.connection import Connection
+from factbus.client.digests import as_json, digest
+from factbus.client.modes import Async, Mode, call
+from factbus.errors import FactbusError, ForbiddenError, UnauthenticatedError
+from factbus.features.approvals.api.approvals import Approval
+from factbus.features.approvals.api.decisions import CallDecision
+from factbus.features.approvals.api.rules import TOOL
+from factbus.features.approvals.client import ApprovalDeniedError, Approvals, RequestDetails
+from factbus.features.approvals.client.rule_source import KnownRules, RuleSource
+from factbus.tooluse.calls import ToolUse
+
+_SOURCES: weakref.WeakKeyDictionary[Connection, RuleSource] = weakref.WeakKeyDictionary()
+
+
+class ToolDeniedError(ForbiddenError):
+    """A rule did not allow the call, so it never ran. `reason_code` is as in the evidence."""
+
+    code = "tool_denied"
+
+    def __init__(self, message: str, reason_code: str = "policy_denied") -> None:
+        super().__init__(message)
+        self.reason_code = reason_code
+
+
+class AgentStoppedError(ToolDeniedError):
+    """No call is allowed: the agent is suspended or over an enforced budget, or its token is refused."""
+
+    code = "agent_stopped"
+
+
+class Gatekeeper(Api[Mode]):
+    """Those that share a connection share its rules, so one is cheap to make."""
+
+    def __init__(self, connection: Connection, mode: type[Mode]) -> None:
+        super().__init__(connection, mode)
+        if connection not in _SOURCES:
+            _SOURCES[connection] = source = RuleSource(connection.target)
+            weakref.finalize(connection, source.close).atexit = False
+        self.source = _SOURCES[connection]
+
+    @call
+    async def decide(self, use: ToolUse) -> CallDecision:
+        """Ask the server every time, so that a new rule or a suspension applies at once.
+
+        With the server away the rules last fetched apply, and with none the verdict is `unchecked`.
+        """
+        return await self._decide(use)
+
+    @call
+    async def require_running(self) -> None:
+        """Raise `AgentStoppedError` if the agent is stopped."""
+        try:
+            known: KnownRules | None = await self._connection.offload(self.source.fetch)
+        except FactbusError:
+            known = self.source.last
+        if known and (stop := known.book.stop):
+            raise AgentStoppedError(stop.message, stop.code)
+
+    @call
+    async def hold(
+        self,
+        use: ToolUse,
+        decision: CallDecision,
+        *,
+        subject_ref: str,
+        timeout: float | None = None,
+        on_request: Callable[[Approval], object] | None = None,
+        **asking: Unpack[RequestDetails],
+    ) -> Approval:
+        """Ask for approval of exactly this input, wait, and use the approval up. Raises unless the call may go on.
+
+        A wait that is cancelled withdraws its request.
+        """
+        if "input_digest" not in asking:
+            asking["input_digest"] = digest(use.input)
+        if "preview" not in asking:
+            asking["preview"] = as_json(use.input).decode()
+        asking["matched_policies"] = [rule.id for rule in decision.rules]
+        asking["rules_version"] = decision.rules_version
+        try:
+            granted = await Approvals(self._connection, Async).require(
+                use.tool, subject_kind=TOOL, subject_ref=subject_ref, timeout=timeout, on_request=on_request, **asking
+            )
+        except ApprovalDeniedError:
+            raise
+        except (ForbiddenError, UnauthenticatedError):
+            raise_if_denied(await self._decide(use))
+            raise
+        # The wait may have been long, and the server cannot apply a new rule on arguments.
+        raise_if_denied(await self._decide(use))
+        return granted
+
+    def decide_offline(self, use: ToolUse, why: FactbusError) -> CallDecision:
+        """The decision when the server cannot be asked."""
+        if self.source.last is None:
+            return CallDecision("unchecked", "rules_unknown", f"The approval rules are not known yet. {why.message}")
+        decision = self.source.last.decide(use)
+        return replace(decision, reason_code="no_cached_rule_matched") if decision.verdict == "allow" else decision
+
+    async def _decide(self, use: ToolUse) -> CallDecision:
+        try:
+            return (await self._connection.offload(self.source.fetch)).decide(use)
+        except FactbusError as error:
+            return self.decide_offline(use, error)
+
+
+def raise_if_denied(decision: CallDecision) -> None:
+    if decision.verdict == "deny":
+        raise (ToolDeniedError if decision.rules else AgentStoppedError)(decision.message, decision.reason_code)
+
+
+def cause_of(error: BaseException) -> tuple[str, str | None]:
+    """The reason code and approval id with which to record that a call was not let through."""
+    if isinstance(error, ApprovalDeniedError):
+        return f"approval_{error.status}", error.approval_id
+    if isinstance(error, ToolDeniedError):
+        return error.reason_code, None
+    if isinstance(error, ForbiddenError):
+        return "policy_denied" if error.code == "policy_denied" else "approval_refused", None
+    return "approval_unanswered" if isinstance(error, Exception) else "approval_canceled", None

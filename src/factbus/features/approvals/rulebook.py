@@ -1,0 +1,85 @@
+"""Handing an agent its rules, and whatever stops it."""
+
+from dataclasses import dataclass
+from hashlib import sha256
+
+import msgspec
+import sqlalchemy as sa
+
+from factbus.access.principal import Principal
+from factbus.access.stops import agent_name, stop_of
+from factbus.access.tables import policies
+from factbus.api.queries import Page
+from factbus.features.approvals.api import decisions as api
+from factbus.features.approvals.api.approvals import ASK
+from factbus.features.approvals.api.decisions import ApprovalRule, GateRule, Rulebook
+from factbus.features.approvals.api.rules import PolicySpec, read_spec, strictest, strictness
+from factbus.ledger.tenants import Tenant
+from factbus.operations.handlers import reads, serves
+from factbus.server.services import Services
+from factbus.store.transaction import Transaction
+
+
+@dataclass(frozen=True)
+class RulesInForce:
+    """A tenant's enabled approval policies."""
+
+    specs: dict[str, PolicySpec]
+    rules: list[GateRule]
+    version: str
+
+    @classmethod
+    def read(cls, tx: Transaction, tenant: Tenant) -> "RulesInForce":
+        query = sa.select(policies).filter_by(tenant_id=tenant.id, kind="approval", enabled=True)
+        rows = tx.rows(query.order_by(policies.c.id))
+        specs = {row.id: read_spec(row.spec) for row in rows}
+        rules = [GateRule.of(row.id, row.name, specs[row.id]) for row in rows]
+        rules.sort(key=lambda rule: strictness(strictest(specs[rule.id])), reverse=True)
+        return cls(specs, rules, sha256(msgspec.json.encode(rules, order="sorted")).hexdigest()[:32])
+
+
+class RulesByTenant(dict[int, tuple[int, RulesInForce]]):
+    """Each tenant's rules, with the store's revision at which they were read."""
+
+
+@serves(api.GET_RULEBOOK)
+async def get_rulebook(services: Services, principal: Principal, query: api.RulebookQuery) -> Rulebook:
+    """The rules that the caller must obey, and whether it is stopped. Gates ask before every call."""
+    if "ingest:write" not in principal.permissions:
+        _require_reader(principal)
+    store, tenant, cached = services.store, principal.tenant, services[RulesByTenant]
+    revision = await store.revision()
+    read_at, found = cached.get(tenant.id, (None, None))
+    if found is None or read_at != revision:
+        found = await store.read(lambda tx: RulesInForce.read(tx, tenant))
+        cached[tenant.id] = revision, found
+    return Rulebook(
+        version=found.version,
+        agent=agent_name(principal),
+        stop=await store.read(lambda tx: stop_of(tx, principal)),
+        rules=None if query.known == found.version else found.rules,
+    )
+
+
+@reads(api.LIST_RULES)
+def list_approval_rules(tx: Transaction, principal: Principal) -> Page[ApprovalRule]:
+    """When to ask for approval, for a caller that does not read the rulebook.
+
+    It is told to ask about whatever might be held or denied, and a stopped one about everything. The request is then
+    refused if the call is denied.
+    """
+    _require_reader(principal)
+    agent = agent_name(principal)
+    rules = [
+        ApprovalRule(id, {name: getattr(spec.match, name) for name in ("action", "subject_kind", "input")})
+        for id, spec in RulesInForce.read(tx, principal.tenant).specs.items()
+        if spec.match.covers_agent(agent)
+    ]
+    if stop := stop_of(tx, principal):
+        rules.append(ApprovalRule(stop.code, {"action": "*", "subject_kind": "*", "input": None}))
+    return Page(rules, None, False)  # always one page, so that no cache holds only some of them
+
+
+def _require_reader(principal: Principal) -> None:
+    if not principal.may("governance:policy:read"):
+        principal.require(ASK)
