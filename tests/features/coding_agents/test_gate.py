@@ -11,6 +11,7 @@ from collections import Counter
 
 import pytest
 
+from factbus.features.approvals.client import rule_source
 from factbus.features.coding_agents import gate
 from tests.support.approvals import APPROVALS, add_policy, decide, next_pending
 from tests.support.cli import run_cli
@@ -108,7 +109,7 @@ async def test_every_error_denies(server, owner, agent, hook):
     for broken in "", "{", "[]", "{}", hook_input("ls", tool_input="ls"), "[" * 100_000:
         assert (await hook(broken)).code == 2
     assert (await hook(hook_input("ls"), FACTBUS_TOKEN="")).code == 2
-    assert (await hook(hook_input("ls"), token=(await server.caller("producer")).token)).code == 2
+    assert (await hook(hook_input(FORCE), token=(await server.caller("producer")).token)).code == 2
     assert (await hook(hook_input("ls"))).code == 0
     await owner.ok("DELETE", f"/v1/tokens/{agent.token_id}")
     assert (await hook(hook_input("ls"))).code == 2
@@ -204,7 +205,7 @@ async def test_an_approver_sees_every_key_of_a_long_input(hook, owner, dana):
 
 
 def test_a_server_that_never_answers_is_not_waited_for(tmp_path, monkeypatch):
-    monkeypatch.setattr(gate, "FIRST_RULES_SECONDS", 0.1)
+    monkeypatch.setattr(rule_source, "FIRST_FETCH_SECONDS", 0.1)
     monkeypatch.setattr("factbus.features.coding_agents.cli.hook.SEND_SECONDS", 0.1)
     with socket.create_server(("127.0.0.1", 0)) as silent:
         url = f"http://127.0.0.1:{silent.getsockname()[1]}"

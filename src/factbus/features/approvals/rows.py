@@ -20,7 +20,17 @@ SOURCE = "factbus.governance"
 EXPIRE = "approval.expire"
 ESCALATE = "approval.escalate"
 
-_TEXTS = ("agent", "action", "subject_kind", "subject_ref", "reason", "preview", "input_digest", "execution_id", "operation_id")
+_TEXTS = (
+    "agent",
+    "action",
+    "subject_kind",
+    "subject_ref",
+    "reason",
+    "preview",
+    "input_digest",
+    "execution_id",
+    "operation_id",
+)
 
 
 def outcome_topic(id: str) -> str:
@@ -61,8 +71,8 @@ def state_of(row: Row, now: datetime) -> str:
 
 def resolve(change: Change, row: Row, command: str, **values: object) -> Row:
     decided_at = row.expires_at if command == "expire" else change.now
-    ended = {"status": LIFECYCLE.after(row.status, command), "decided_at": decided_at, "preview": None, "quorums": []}
-    row = update(change, row, **ended, **values)
+    status = LIFECYCLE.after(row.status, command)
+    row = update(change, row, status=status, decided_at=decided_at, preview=None, quorums=[], **values)
     payload = ApprovalResolution(
         approval_id=row.id,
         action=row.action,

@@ -8,6 +8,7 @@
 - Only those who may decide a request see its preview.
 """
 
+from dataclasses import dataclass
 from datetime import datetime, timedelta
 
 import sqlalchemy as sa
@@ -42,7 +43,14 @@ from factbus.features.approvals.rows import (
 )
 from factbus.features.approvals.rulebook import RulesInForce
 from factbus.features.approvals.tables import approvals
-from factbus.features.approvals.terms import applying, is_among, matched_by_input, quorums_of, require_not_denied, terms_of
+from factbus.features.approvals.terms import (
+    applying,
+    is_among,
+    matched_by_input,
+    quorums_of,
+    require_not_denied,
+    terms_of,
+)
 from factbus.ids import new_id
 from factbus.ledger.change import Change
 from factbus.operations.handlers import changes, reads
@@ -74,6 +82,20 @@ class NotAnApproverError(ForbiddenError):
 class AlreadyVotedError(ConflictError):
     code = "already_voted"
     hint = "The next decision must be another person's."
+
+
+@dataclass(frozen=True)
+class _Ballot:
+    """A person who may vote, and the terms under which votes count. `person` and `barred` are pseudonyms."""
+
+    user: str
+    person: str
+    groups: list[str]
+    policy_ref: str | None
+    terms: Terms
+    quorums: list[api.ApproverQuorum]
+    independent: bool
+    barred: str | None
 
 
 @reads(api.GET, topic=lambda _, id: outcome_topic(id))
@@ -158,34 +180,16 @@ def request_approval(change: Change, principal: Principal, wanted: NewApproval) 
 def decide_approval(change: Change, principal: Principal, id: str, vote: api.NewVote) -> Approval:
     """Approve or reject, as the person that the token names."""
     row = find_visible(change.tx, principal, id)
-    user, person = principal.user, _person_behind(principal)
-    if not (user and person) or principal.agent:
-        raise NotAPersonError("Only a token that names a user, and no agent, may decide.")
-    in_force, specs = _policies_now(change, row)
-    policy_ref, terms = _terms_now(row, specs)
-    quorums = quorums_of(specs.values(), row.quorums)
-    independent = row.independent or any(spec.independent for spec in specs.values())
-    barred = None if row.by_agent and not independent and terms.risk_tier != "critical" else row.requester
-    if person == barred:
-        whose = f"{'An independent' if independent else 'A critical'} request is not decided by its agent's own user"
-        raise OwnRequestError(f"{whose if row.by_agent else 'Nobody decides their own request'}.")
-    LIFECYCLE.after(state_of(row, change.now), vote.decision)
-    if person in row.voters:
-        raise AlreadyVotedError("You have already decided this approval.")
-    if vote.decision == "approve":
-        require_not_denied(in_force, specs)
-    groups = change.tx.scalar(sa.select(tokens.c.groups).filter_by(id=principal.id))
-    if quorums and not any(is_among(quorum, user, groups) for quorum in quorums):
-        named = ", ".join(dict.fromkeys(glob for quorum in quorums for glob in quorum.approvers))
-        raise NotAnApproverError(f"A policy leaves this request to {named}.")
-
-    cast = Vote(decision=vote.decision, user=user, note=_scrubbed(vote.note), decided_at=change.now)
-    voters, votes, groups_of = [*row.voters, person], [*row.decisions, cast], row.voter_groups | {person: groups}
+    ballot = _ballot(change.tx, principal, row, vote.decision, change.now)
+    terms, quorums = ballot.terms, ballot.quorums
+    cast = Vote(decision=vote.decision, user=ballot.user, note=_scrubbed(vote.note), decided_at=change.now)
+    voters, votes = [*row.voters, ballot.person], [*row.decisions, cast]
+    groups_of = row.voter_groups | {ballot.person: ballot.groups}
     # A vote that was cast before a policy was tightened may no longer count.
     counted_in = [
         [quorum for quorum in quorums if is_among(quorum, each.user, groups_of.get(voter, ()))]
         for voter, each in zip(voters, votes, strict=True)
-        if each.decision == "approve" and voter != barred
+        if each.decision == "approve" and voter != ballot.barred
     ]
     approvers = sum(bool(among or not quorums) for among in counted_in)
     values = {
@@ -196,8 +200,8 @@ def decide_approval(change: Change, principal: Principal, id: str, vote: api.New
         "reject_count": int(vote.decision == "reject"),
         "risk_tier": terms.risk_tier,
         "required_approvals": terms.required_approvals,
-        "independent": independent,
-        "policy_ref": policy_ref,
+        "independent": ballot.independent,
+        "policy_ref": ballot.policy_ref,
     }
     _record_vote(change, row, cast)
     if vote.decision == "reject":
@@ -219,7 +223,7 @@ def consume_approval(change: Change, principal: Principal, id: str, use: api.App
     """Use an approval, once, for exactly what it was given."""
     row = _find_for_requester(change, principal, id, "consume")
     require_not_stopped(change.tx, principal)
-    require_not_denied(*_policies_now(change, row))
+    require_not_denied(*_policies_now(change.tx, principal, row))
     for field, value in asdict(use).items():
         given = getattr(row, field)
         stored = value and stored_name(value, change.tenant.key)
@@ -229,8 +233,38 @@ def consume_approval(change: Change, principal: Principal, id: str, use: api.App
     return _without_preview(update(change, row, consumed_at=change.now))
 
 
-def _policies_now(change: Change, row: Row) -> tuple[RulesInForce, dict[str, PolicySpec]]:
-    in_force = RulesInForce.read(change.tx, change.tenant)
+def check_voter(tx: Transaction, principal: Principal, id: str) -> None:
+    """Raise the error that the caller's approval of this request would get."""
+    principal.require(api.ADMIN)
+    _ballot(tx, principal, find_visible(tx, principal, id), "approve", tx.now)
+
+
+def _ballot(tx: Transaction, principal: Principal, row: Row, decision: str, now: datetime) -> _Ballot:
+    user, person = principal.user, _person_behind(principal)
+    if not (user and person) or principal.agent:
+        raise NotAPersonError("Only a token that names a user, and no agent, may decide.")
+    in_force, specs = _policies_now(tx, principal, row)
+    policy_ref, terms = _terms_now(row, specs)
+    independent = row.independent or any(spec.independent for spec in specs.values())
+    barred = None if row.by_agent and not independent and terms.risk_tier != "critical" else row.requester
+    if person == barred:
+        whose = f"{'An independent' if independent else 'A critical'} request is not decided by its agent's own user"
+        raise OwnRequestError(f"{whose if row.by_agent else 'Nobody decides their own request'}.")
+    LIFECYCLE.after(state_of(row, now), decision)
+    if person in row.voters:
+        raise AlreadyVotedError("You have already decided this approval.")
+    if decision == "approve":
+        require_not_denied(in_force, specs)
+    groups = tx.scalar(sa.select(tokens.c.groups).filter_by(id=principal.id))
+    quorums = quorums_of(specs.values(), row.quorums)
+    if quorums and not any(is_among(quorum, user, groups) for quorum in quorums):
+        named = ", ".join(dict.fromkeys(glob for quorum in quorums for glob in quorum.approvers))
+        raise NotAnApproverError(f"A policy leaves this request to {named}.")
+    return _Ballot(user, person, groups, policy_ref, terms, quorums, independent, barred)
+
+
+def _policies_now(tx: Transaction, principal: Principal, row: Row) -> tuple[RulesInForce, dict[str, PolicySpec]]:
+    in_force = RulesInForce.read(tx, principal.tenant)
     return in_force, applying(in_force, row.action, row.subject_kind, row.agent, row.matched_policies)
 
 

@@ -38,6 +38,12 @@ async def _validate(services: Services, _: Principal, *arguments: Any) -> None:
         raise InvalidError(message, field="spec.cedar", hint='Send {"cedar": "..."}.')
 
 
+@reads(api.GET)
+def get_policy(tx: Transaction, principal: Principal, id: str) -> Policy:
+    """One policy."""
+    return _find(tx, principal.tenant, id)
+
+
 @changes(api.CREATE, before=_validate, using=[Store])
 def create_policy(change: Change, principal: Principal, wanted: NewPolicy, store: Store) -> Policy:
     """Add a policy. It is validated first, and applies from the next request or delivery attempt."""
@@ -49,7 +55,7 @@ def create_policy(change: Change, principal: Principal, wanted: NewPolicy, store
     return _announce(change, store, _find(tx, tenant, id), "created")
 
 
-@changes(api.REPLACE, before=_validate, using=[Store])
+@changes(api.REPLACE, current=get_policy, before=_validate, using=[Store])
 def replace_policy(change: Change, principal: Principal, id: str, wanted: NewPolicy, store: Store) -> Policy:
     """Replace a policy."""
     update = sa.update(policies).filter_by(tenant_id=change.tenant.id, id=id)
@@ -57,18 +63,12 @@ def replace_policy(change: Change, principal: Principal, id: str, wanted: NewPol
     return _announce(change, store, _find(change.tx, change.tenant, id), "updated")
 
 
-@changes(api.DELETE, using=[Store])
+@changes(api.DELETE, current=get_policy, using=[Store])
 def delete_policy(change: Change, principal: Principal, id: str, store: Store) -> None:
     """Delete a policy."""
     policy = _find(change.tx, change.tenant, id)
     change.tx.execute(sa.delete(policies).filter_by(tenant_id=change.tenant.id, id=id))
     _announce(change, store, policy, "deleted")
-
-
-@reads(api.GET)
-def get_policy(tx: Transaction, principal: Principal, id: str) -> Policy:
-    """One policy."""
-    return _find(tx, principal.tenant, id)
 
 
 @reads(api.LIST)

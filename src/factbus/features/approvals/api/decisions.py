@@ -27,10 +27,13 @@ class GateRule(Struct, frozen=True, kw_only=True):
     name: str
     match: dict[str, Any]
     effect: str = "approve"
+    keep_input: bool = False
 
     @classmethod
     def of(cls, id: str, name: str, spec: PolicySpec) -> "GateRule":
-        return cls(id=id, name=name, match=msgspec.to_builtins(spec.match), effect=spec.effect)
+        return cls(
+            id=id, name=name, match=msgspec.to_builtins(spec.match), effect=spec.effect, keep_input=spec.keep_input
+        )
 
 
 class Rulebook(Struct, frozen=True, kw_only=True):
@@ -68,6 +71,7 @@ class CallDecision:
     message: str = ""
     rules: tuple[GateRule, ...] = ()
     rules_version: str | None = None
+    keep_input: bool = False
 
     @property
     def policy_id(self) -> str | None:
@@ -84,10 +88,12 @@ def decide(rules: ReadRules, stop: AgentStop | None, agent: str | None, use: Too
     if stop:
         return CallDecision("deny", stop.code, stop.message)
     matched = [rule for rule, match in rules if match.matches(use, TOOL, agent)]
+    keep_input = any(rule.keep_input for rule in matched)
     if denying := tuple(rule for rule in matched if rule.effect != "approve"):
-        return CallDecision("deny", "policy_denied", f"The policy {denying[0].name} denies {use.tool}.", denying)
+        message = f"The policy {denying[0].name} denies this call of {use.tool}."
+        return CallDecision("deny", "policy_denied", message, denying, keep_input=keep_input)
     if matched:
-        return CallDecision("hold", "approval_required", rules=tuple(matched))
+        return CallDecision("hold", "approval_required", rules=tuple(matched), keep_input=keep_input)
     return CallDecision("allow", "no_rule_matched")
 
 

@@ -74,6 +74,7 @@ class PolicySpec(Terms, frozen=True, kw_only=True):
     effect: RuleEffect = "approve"
     approvers: Annotated[tuple[Glob, ...], Meta(max_length=100)] | None = None
     independent: bool = False
+    keep_input: bool = False
 
 
 def read_spec(spec: Mapping[str, Any]) -> PolicySpec:
