@@ -5,7 +5,8 @@ from datetime import datetime
 
 import sqlalchemy as sa
 
-from factbus.access.cedar import Identity, PrincipalKind, Rules
+from factbus.access.cedar import Identity, Rules
+from factbus.access.cedar_mistakes import PrincipalKind
 from factbus.access.policies import enabled_specs
 from factbus.access.principal import Principal
 from factbus.access.roles import permissions_of
@@ -47,6 +48,12 @@ class Authenticator:
     async def token(self, id: str) -> Principal:
         """The token with this id as it stands now, for work that outlasts a request. Raises once it is revoked."""
         return await self._look_up(id)
+
+    async def token_in_use(self, id: str) -> Principal:
+        """As `token`, for a request of a console session. This counts as a use of the token."""
+        principal = await self._look_up(id)
+        self._last_seen[id] = self._store.clock.now()
+        return principal
 
     def token_in(self, tx: Transaction, id: str) -> Principal:
         """As `token`, inside a transaction."""

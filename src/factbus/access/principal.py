@@ -19,7 +19,7 @@ class Principal:
 
     tenant: Tenant
     id: str
-    lineage: tuple[Identity, ...]  # itself, then its maker, and so on: a policy that limits one limits it
+    lineage: tuple[Identity, ...]  # itself, then its maker, and so on, whose limits it inherits
     permissions: frozenset[str]
     rules: Rules
     user: str | None = None
@@ -41,7 +41,7 @@ class Principal:
             return Denial("rbac_denied", f"The role {self.role} does not hold {permission}.")
         if not self.rules.policies or (self.role == "owner" and permission in _MANAGING_POLICIES):
             return None
-        return next(filter(None, (self.rules.denial(who, permission, type, source) for who in self.lineage)), None)
+        return self.rules.denial(self.lineage, permission, type, source)
 
     def may(self, permission: str, type: str = "", source: str = "") -> bool:
         return self.denial(permission, type, source) is None
@@ -74,6 +74,8 @@ class Principal:
 
 
 def _hint(denial: Denial, permission: str) -> str:
+    if denial.is_inherited:
+        return "A token keeps its maker's limits. Use one from a maker whom the policy does not limit."
     if denial.code != "rbac_denied":
         return "An admin can review it with `factbus policies list`."
     if role := least_role_with(permission):

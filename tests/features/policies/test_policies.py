@@ -34,7 +34,9 @@ async def test_a_policy_hides_events_until_it_is_disabled_and_each_change_is_ann
 @pytest.mark.one_database
 async def test_a_policy_never_widens_a_role(server):
     viewer = await server.caller("viewer")
-    await server.owner.ok("POST", PATH, {"name": "all", "spec": {"cedar": "permit (principal, action, resource);"}})
+    await server.owner.ok(
+        "POST", PATH, {"name": "all", "spec": {"cedar": f"permit (principal, action, resource); {NO_COSTS}"}}
+    )
     await server.owner.publish(an_event("edge.observed"))
     assert await viewer.events("edge.observed") == []
 
