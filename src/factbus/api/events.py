@@ -7,6 +7,8 @@ from msgspec import Meta, Struct
 from factbus.api.operation import Operation, PerEvent
 from factbus.api.queries import Limit, Names, Query, Seq, Since, Until, Wait
 
+SubjectName = Annotated[str, Meta(min_length=1, max_length=4096)]
+
 
 class Problem(Struct, frozen=True, omit_defaults=True):
     """Why an event or a request was refused."""
@@ -40,6 +42,9 @@ class StreamQuery(Query, frozen=True):
     source: Annotated[tuple[str, ...], Meta(max_length=100)] = ()
     since: Since = None
     until: Until = None
+    actor: Annotated[SubjectName | None, Meta(description="Named by the envelope or by the payload.")] = None
+    execution: Annotated[SubjectName | None, Meta(description="Only the events of this run.")] = None
+    session: Annotated[SubjectName | None, Meta(description="Of this session, or of the run with its id.")] = None
 
 
 class EventQuery(StreamQuery, frozen=True):

@@ -1,5 +1,6 @@
 """Pages of answers that come from a view, which can lag behind the log."""
 
+from datetime import datetime
 from typing import Generic, TypeVar
 
 from msgspec import field
@@ -27,6 +28,12 @@ class BadCursorError(InvalidError):
 
     def __init__(self) -> None:
         super().__init__("This cursor does not belong to this list.", field="cursor")
+
+
+def require_ordered(since: datetime | None, until: datetime | None) -> None:
+    """Refuse a reversed period, since an empty answer would read as "nothing happened"."""
+    if since and until and until < since:
+        raise InvalidError("The period ends before it begins.", field="until", hint="Swap the two times.")
 
 
 def numeric_cursor(page: PageRequest) -> int | None:

@@ -97,13 +97,17 @@ class BaseClient(Api[Mode]):
         *,
         types: Iterable[str] = (),
         source: str | None = None,
+        actor: str | None = None,
+        execution: str | None = None,
+        session: str | None = None,
         since: datetime | None = None,
         until: datetime | None = None,
         from_seq: int = 1,
         limit: int | None = None,
     ) -> AsyncGenerator[Event, None]:
         """The events that are in the log now, oldest first."""
-        filters = {"type": _listed(types), "source": source, "since": since, "until": until}
+        about = {"actor": actor, "execution": execution, "session": session}
+        filters = {"type": _listed(types), "source": source, "since": since, "until": until, **about}
         async for item in Reader(self._connection, Async).read(from_seq, limit, filters):
             yield _event(item)
 
@@ -113,6 +117,9 @@ class BaseClient(Api[Mode]):
         *,
         types: Iterable[str] = (),
         source: str | None = None,
+        actor: str | None = None,
+        execution: str | None = None,
+        session: str | None = None,
         from_seq: int = 1,
         cursor: str | os.PathLike[str] | None = None,
     ) -> AsyncGenerator[Event, None]:
@@ -121,7 +128,7 @@ class BaseClient(Api[Mode]):
         `cursor` is a file that remembers the place, and then overrides `from_seq`. It passes an event only when the
         next is asked for, so one whose handling was cut short comes again.
         """
-        filters = {"type": _listed(types), "source": source}
+        filters = {"type": _listed(types), "source": source, "actor": actor, "execution": execution, "session": session}
         async for item in Reader(self._connection, Async).follow(from_seq, cursor, filters):
             yield _event(item)
 

@@ -45,24 +45,39 @@ class Scan(NamedTuple):
 
 
 def scan(
-    tx: Transaction, tenant: Tenant, first: int, last: int, *, limit: int, selection: Selection = EVERYTHING
+    tx: Transaction,
+    tenant: Tenant,
+    first: int,
+    last: int,
+    *,
+    limit: int,
+    selection: Selection = EVERYTHING,
+    among: Collection[int] | None = None,
 ) -> Scan:
-    """Read from `first` towards `last` (backwards if that is lower), for a bounded amount of work and memory."""
-    return scan_with_damage(tx, tenant, first, last, limit=limit, selection=selection)[0]
+    """Read from `first` towards `last` (backwards if that is lower), for a bounded amount of work and memory.
+
+    `among` is for a caller that has already selected the positions, and replaces `selection`.
+    """
+    return scan_with_damage(tx, tenant, first, last, limit=limit, selection=selection, among=among)[0]
 
 
 def scan_with_damage(
-    tx: Transaction, tenant: Tenant, first: int, last: int, *, limit: int, selection: Selection = EVERYTHING
+    tx: Transaction,
+    tenant: Tenant,
+    first: int,
+    last: int,
+    *,
+    limit: int,
+    selection: Selection = EVERYTHING,
+    among: Collection[int] | None = None,
 ) -> tuple[Scan, list[int]]:
     """Like `scan`, with the positions of the damaged records that it passed."""
     backwards, tree = last < first, ProvenTree(tx, tenant)
     if not selection.is_one_type:  # which the index finds at any distance
         last = max(last, first - MAX_SCAN) if backwards else min(last, first + MAX_SCAN)
-    query = ROWS.where(
-        records.c.tenant_id == tenant.id,
-        records.c.seq.between(max(min(first, last), 1), min(max(first, last), tree.size)),
-        *_conditions(selection),
-    )
+    passed = range(max(min(first, last), 1), min(max(first, last), tree.size) + 1)
+    within = records.c.seq.between(passed.start, passed.stop - 1), *conditions_of(selection)
+    query = ROWS.where(records.c.tenant_id == tenant.id, *(within if among is None else [records.c.seq.in_(among)]))
     rows, size = [], 0
     with tx.execute(query.order_by(records.c.seq.desc() if backwards else records.c.seq).limit(limit)) as found:
         for row in found:
@@ -73,14 +88,15 @@ def scan_with_damage(
                 break
     sound = sound_records(tx, tenant, tree, rows)
     passed = range(max(min(first, last), 1), min(max(first, last), tree.size) + 1)
-    damaged = [seq for seq in (passed if selection == EVERYTHING else (row[0] for row in rows)) if seq not in sound]
+    reads_all = selection == EVERYTHING and among is None
+    damaged = [seq for seq in (passed if reads_all else (row[0] for row in rows)) if seq not in sound]
     report_damage(tx, tenant, damaged)
     return Scan(list(sound.values()), last), damaged
 
 
 def count(tx: Transaction, tenant: Tenant, first: int, last: int, selection: Selection) -> tuple[int, int | None]:
     """How many records of that range are selected, and where the first of them is."""
-    within = records.c.tenant_id == tenant.id, records.c.seq.between(first, last), *_conditions(selection)
+    within = records.c.tenant_id == tenant.id, records.c.seq.between(first, last), *conditions_of(selection)
     found, earliest = tx.rows(sa.select(sa.func.count(), sa.func.min(records.c.seq)).where(*within))[0]
     return found, earliest
 
@@ -123,7 +139,7 @@ def _weight(header: bytes, payload: bytes | None, extensions: bytes | None) -> i
     return 3 * len(header) + len(payload or b"") + len(extensions or b"")
 
 
-def _conditions(selection: Selection) -> list[sa.ColumnElement[bool]]:
+def conditions_of(selection: Selection) -> list[sa.ColumnElement[bool]]:
     conditions = []
     if selection.types:
         names = [name for name in selection.types if not name.endswith("*")]

@@ -66,6 +66,7 @@ identities = Table(
     key("token", Text),
     required("value", Text),
     required("last_seq", Number),
+    Index("identities_by_value", "value", postgresql_using="hash"),  # a value can be too long for a B-tree there
 )
 
 cursors = Table(

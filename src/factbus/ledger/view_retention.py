@@ -3,7 +3,7 @@
 A name expires once every event behind it has. A rebuild keeps what was counted from payloads that are gone.
 """
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 
 import msgspec
 import sqlalchemy as sa
@@ -49,6 +49,14 @@ def split_expiry(records: list[Record]) -> tuple[list[Record], int]:
         msgspec.json.decode(each.payload or b"", type=LedgerRedacted) for each in records if each.type == REDACTED
     )
     return own, max((last for each in notices if each.reason == "expired" for _, last in each.ranges), default=0)
+
+
+def removed_by(records: list[Record]) -> Iterator[list[int]]:
+    """For each notice among the records, the positions of the payloads that it says were removed."""
+    for record in records:
+        if record.header.event_type == REDACTED:
+            notice = msgspec.json.decode(record.payload or b"", type=LedgerRedacted)
+            yield [seq for first, last in notice.ranges for seq in range(first, last + 1)]
 
 
 def has_payload(tenant: Tenant, seq: sa.ColumnElement[int]) -> sa.Exists:

@@ -7,7 +7,7 @@ A view passes over damaged records, and folds them in late, once they have been 
 """
 
 import asyncio
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Container, Iterable
 from functools import partial
 from typing import Protocol, TypeVar
 
@@ -38,7 +38,7 @@ class View(Protocol):
     def name(self) -> str: ...
 
     @property
-    def types(self) -> Collection[str]: ...
+    def types(self) -> Container[str]: ...
 
     def apply(self, tx: Transaction, tenant: Tenant, records: list[Record]) -> None:
         """Fold in records of the view's types. They come once each, with payloads, and in order unless repaired."""

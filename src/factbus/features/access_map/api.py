@@ -6,7 +6,7 @@ from typing import Annotated, Literal
 from msgspec import Meta, Struct
 
 from factbus.api.operation import Operation, PerEvent
-from factbus.api.queries import MAX_LIMIT, Limit, PageRequest, Query
+from factbus.api.queries import MAX_LIMIT, Limit, PageRequest, Query, Since, Until
 from factbus.api.views import FoldedPage, ViewPage
 
 Basis = Literal["observed", "declared", "permitted"]
@@ -22,6 +22,8 @@ class EdgeQuery(PageRequest, frozen=True):
     origin: NameOrPrefix = None
     resource: NameOrPrefix = None
     group_by: SessionGrouping = None
+    since: Since = None
+    until: Until = None
 
 
 class DriftQuery(Query, frozen=True):
@@ -29,6 +31,8 @@ class DriftQuery(Query, frozen=True):
     resource: NameOrPrefix = None
     group_by: SessionGrouping = None
     limit: Limit = MAX_LIMIT
+    since: Since = None
+    until: Until = None
 
 
 class GrantSetQuery(PageRequest, frozen=True):

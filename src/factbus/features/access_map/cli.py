@@ -6,7 +6,7 @@ from cyclopts import Parameter
 from msgspec import to_builtins
 
 from factbus.cli.operator import call
-from factbus.cli.options import Csv, Json, new_app
+from factbus.cli.options import Csv, Json, SinceOption, UntilOption, new_app
 from factbus.cli.output import Columns, note, print_json, say, show_table
 from factbus.cli.views import view_items, warn_if_incomplete
 from factbus.features.access_map import api
@@ -52,6 +52,8 @@ def edges(
     origin: OriginOption = None,
     resource: ResourceOption = None,
     group_by: SessionGroupingOption = None,
+    since: SinceOption = None,
+    until: UntilOption = None,
     json: Json = False,
     csv: Csv = False,
 ) -> None:
@@ -60,9 +62,12 @@ def edges(
     Args:
         basis: What was seen, what MCP tools say of themselves, or what has been granted.
     """
-    found = view_items(api.LIST_EDGES, basis=basis, origin=origin, resource=resource, group_by=group_by)
+    found = view_items(
+        api.LIST_EDGES, basis=basis, origin=origin, resource=resource, group_by=group_by, since=since, until=until
+    )
     columns = {**_NAMES, **_SIGHTINGS, "Confidence": "confidence"} if basis == "observed" else _NAMES
-    show_table(found, _CSV if csv else columns, json=json, csv=csv, empty=f"No access has been {basis}.")
+    empty = f"No access was {basis} in that period." if since or until else f"No access has been {basis}."
+    show_table(found, _CSV if csv else columns, json=json, csv=csv, empty=empty)
 
 
 @app.command
@@ -71,11 +76,13 @@ def drift(
     origin: OriginOption = None,
     resource: ResourceOption = None,
     group_by: SessionGroupingOption = None,
+    since: SinceOption = None,
+    until: UntilOption = None,
     json: Json = False,
     csv: Csv = False,
 ) -> None:
     """Show where what was observed differs from what is permitted or declared."""
-    report = call(api.GET_DRIFT, origin=origin, resource=resource, group_by=group_by)
+    report = call(api.GET_DRIFT, origin=origin, resource=resource, group_by=group_by, since=since, until=until)
     if json:
         print_json(report)
     elif csv:

@@ -15,10 +15,11 @@ from msgspec.structs import asdict
 
 from factbus.access.principal import Principal
 from factbus.access.visibility import hidden_sources
-from factbus.api.views import BadCursorError, FoldedPage, ViewPage
+from factbus.api.views import BadCursorError, FoldedPage, ViewPage, require_ordered
 from factbus.features.access_map import api, tool_edges
 from factbus.features.access_map.api import Drift, DriftQuery, DriftReport, Edge, EdgeQuery, GrantSet, OwnerKind
 from factbus.features.access_map.drift import find_drift
+from factbus.features.access_map.sightings import edges_in_period
 from factbus.features.access_map.tables import access_edges, access_sessions, storable
 from factbus.ledger.damage import damaged_ranges
 from factbus.ledger.view_retention import (
@@ -37,12 +38,15 @@ _Position = Annotated[list[Annotated[str, Meta(pattern=r"^[^\x00]*$")]], Meta(mi
 
 @serves(api.LIST_EDGES)
 async def list_edges(services: Services, principal: Principal, query: EdgeQuery) -> FoldedPage[Edge]:
-    """Who touched what; or what tools declare; or what is permitted."""
+    """Who touched what; or what tools declare; or what is permitted. A period counts only what happened in it."""
+    require_ordered(query.since, query.until)
     position = _position(query.cursor) if query.cursor else None
     is_current = await services.views.catch_up(principal.tenant, "access")
 
     def read(tx: Transaction) -> FoldedPage[Edge]:
-        rows = _visible_rows(tx, principal, query.group_by)
+        is_one_resource = query.resource and not query.resource.endswith("*") and "…" not in query.resource
+        in_period = _rows_in_period(tx, principal, query, query.resource if is_one_resource else None)
+        rows = _visible_rows(tx, principal, query.group_by, in_period)
         after = [sa.tuple_(*rows.c[_ORDER]) > sa.tuple_(*position)] if position else []
         edges = _select_edges(rows, rows.c.basis == query.basis, *_conditions(rows, query), *after)
         found = [_edge_from(row) for row in tx.rows(edges.limit(query.limit + 1))]
@@ -55,9 +59,10 @@ async def list_edges(services: Services, principal: Principal, query: EdgeQuery)
 
 @serves(api.GET_DRIFT)
 async def get_drift(services: Services, principal: Principal, query: DriftQuery) -> DriftReport:
-    """Where what was observed differs from what is permitted or declared."""
+    """Where what was observed differs from what is permitted or declared. A period applies to what was observed."""
+    require_ordered(query.since, query.until)
     is_current = await services.views.catch_up(principal.tenant, "access")
-    drift = await services.store.read(lambda tx: _drift(tx, _visible_rows(tx, principal, query.group_by)))
+    drift = await services.store.read(lambda tx: _drift(tx, principal, query))
     damaged = await services.store.read(lambda tx: damaged_ranges(tx, principal.tenant))
     lists = {name: [edge for edge in edges if _matches(edge, query)] for name, edges in asdict(drift).items()}
     shown = {name: edges[: query.limit] for name, edges in lists.items()}
@@ -78,18 +83,27 @@ async def list_grant_sets(services: Services, principal: Principal, page: api.Gr
     return ViewPage(found.items, found.cursor, found.has_more, not is_current)
 
 
-def _visible_rows(tx: Transaction, principal: Principal, group_by: OwnerKind | None) -> sa.Subquery:
+def _rows_in_period(
+    tx: Transaction, principal: Principal, query: EdgeQuery | DriftQuery, resource: str | None = None
+) -> sa.FromClause:
+    if query.since or query.until:
+        return edges_in_period(tx, principal.tenant, query.since, query.until, resource)
+    return access_edges
+
+
+def _visible_rows(
+    tx: Transaction, principal: Principal, group_by: OwnerKind | None, edges: sa.FromClause
+) -> sa.Subquery:
     """The rows that this caller may see. With `group_by`, a session whose owner is known has that as its origin."""
-    edge, owner = access_edges.c, access_sessions.c
-    own = edge.tenant_id == principal.tenant.id
-    shown = [own]
-    if hidden := hidden_sources(tx, principal, api.READ, "edge.observed", sa.select(edge.source).where(own)):
+    edge, owner = edges.c, access_sessions.c
+    shown = [edge.tenant_id == principal.tenant.id]
+    sources = sa.select(_edge.source).filter_by(tenant_id=principal.tenant.id)
+    if hidden := hidden_sources(tx, principal, api.READ, "edge.observed", sources):
         shown.append(edge.source.not_in(hidden))
-    implied = edge.signal == tool_edges.SIGNAL
-    if unread := _unreadable(tx, principal, tool_edges.TYPES, sa.select(edge.source).where(own, implied)):
-        shown.append(~sa.and_(implied, edge.source.in_(unread)))
+    if unread := _unreadable(tx, principal, tool_edges.TYPES, sources.filter_by(signal=tool_edges.SIGNAL)):
+        shown.append(~sa.and_(edge.signal == tool_edges.SIGNAL, edge.source.in_(unread)))
     if group_by is None:
-        return sa.select(access_edges).where(*shown).subquery()
+        return sa.select(edges).where(*shown).subquery()
 
     owners = sa.and_(owner.tenant_id == principal.tenant.id, owner.kind == group_by)
     unread = _unreadable(tx, principal, ("edge.observed", "cost.sampled"), sa.select(owner.source).where(owners))
@@ -101,7 +115,7 @@ def _visible_rows(tx: Transaction, principal: Principal, group_by: OwnerKind | N
             sa.func.coalesce(owner.name, edge.origin).label("origin"),
             sa.case((owner.name.is_(None), edge.origin_kind), else_=kind).label("origin_kind"),
         )
-        .outerjoin_from(access_edges, access_sessions, sa.and_(owners, is_session, owner.source.not_in(unread)))
+        .outerjoin_from(edges, access_sessions, sa.and_(owners, is_session, owner.source.not_in(unread)))
         .where(*shown)
         .subquery()
     )
@@ -140,15 +154,16 @@ def _unreadable(tx: Transaction, principal: Principal, types: Sequence[str], sou
     return [source for source in known if not all(principal.may_read(type, source) for type in types)]
 
 
-def _drift(tx: Transaction, rows: sa.Subquery) -> Drift:
-    unexpired = rows.c.resource != EXPIRED
+def _drift(tx: Transaction, principal: Principal, query: DriftQuery) -> Drift:
+    rows = _visible_rows(tx, principal, query.group_by, _rows_in_period(tx, principal, query))
+    in_force = _visible_rows(tx, principal, query.group_by, access_edges)
     observed, permitted, declared = (
-        [_edge_from(row) for row in tx.rows(_select_edges(rows, unexpired, rows.c.basis == basis))]
-        for basis in ("observed", "permitted", "declared")
+        [_edge_from(row) for row in tx.rows(_select_edges(of, of.c.resource != EXPIRED, of.c.basis == basis))]
+        for basis, of in (("observed", rows), ("permitted", in_force), ("declared", in_force))
     )
     writes_by_tool: defaultdict[str, list[Edge]] = defaultdict(list)
     if declared:
-        writes = _select_edges(rows, unexpired, rows.c.basis == "observed", rows.c.writing_tool != "")
+        writes = _select_edges(rows, rows.c.resource != EXPIRED, rows.c.basis == "observed", rows.c.writing_tool != "")
         for *row, tool in tx.rows(writes.add_columns(rows.c.writing_tool).group_by(rows.c.writing_tool)):
             writes_by_tool[tool].append(_edge_from(row))
     return find_drift(observed, permitted, declared, writes_by_tool)

@@ -2,9 +2,9 @@
 
 from hashlib import sha256
 
-from sqlalchemy import Table
+from sqlalchemy import Index, Table
 
-from factbus.store.columns import Instant, Number, Text, key, metadata, required
+from factbus.store.columns import Bytes, Instant, Number, Text, key, metadata, optional, required
 
 # Together with the event's source these must fit a PostgreSQL index entry, which holds 2,700 bytes.
 MAX_BYTES = {"origin": 360, "resource": 800, "resource_kind": 100, "signal": 60, "writing_tool": 160, "grant_set": 150}
@@ -29,6 +29,20 @@ access_edges = Table(
     required("first_seen", Instant),
     required("last_seen", Instant),
     required("last_seq", Number),  # 0 once that event has expired
+    optional("id", Bytes),  # a hash of the key
+    Index("access_edges_by_id", "tenant_id", "id"),
+    sqlite_with_rowid=False,
+)
+
+access_sightings = Table(
+    "access_sightings",
+    metadata,
+    key("tenant_id", Number),
+    key("seq", Number),
+    required("edge", Bytes),
+    required("at", Instant),
+    Index("access_sightings_by_edge", "tenant_id", "edge", "at"),
+    Index("access_sightings_by_time", "tenant_id", "at"),
     sqlite_with_rowid=False,
 )
 

@@ -7,6 +7,7 @@ import msgspec
 
 from factbus.events.payloads import EdgeObservation, EffectConfirmed, ToolAttempted
 from factbus.events.record import Header, Record
+from factbus.events.subjects import tool_resource
 
 SIGNAL = "evidence"
 TYPES = ("tool.attempted", "effect.confirmed")
@@ -28,8 +29,7 @@ def implied_edge(record: Record) -> EdgeObservation:
         kind, resource = f"{made.system}.{made.type}" if made.type else made.system, made.id
     else:
         tool = _decode_attempt(record.payload or b"").tool.name
-        is_mcp = tool.startswith("mcp__")
-        kind, resource = ("mcp.tool", tool.removeprefix("mcp__").replace("__", "/", 1)) if is_mcp else ("tool", tool)
+        kind, resource = "mcp.tool" if tool.startswith("mcp__") else "tool", tool_resource(tool)
     agent = agent_of(header)
     return EdgeObservation(
         origin_kind="identity" if header.actor and not agent else "agent",

@@ -1,9 +1,12 @@
 """Folding edges into the access map, with what was observed, declared and permitted kept strictly apart."""
 
+from collections import defaultdict
 from collections.abc import Callable, Iterable
 from datetime import datetime
+from hashlib import blake2b
 from operator import attrgetter, le
 from typing import NamedTuple
+from zlib import crc32
 
 import msgspec
 import sqlalchemy as sa
@@ -14,7 +17,7 @@ from factbus.events.record import Record
 from factbus.features.access_map import tool_edges
 from factbus.features.access_map.api import Basis
 from factbus.features.access_map.session_owners import erase_owners, expire_owners, note_owners
-from factbus.features.access_map.tables import MAX_BYTES, access_edges, access_sessions, storable
+from factbus.features.access_map.tables import MAX_BYTES, access_edges, access_sessions, access_sightings, storable
 from factbus.ledger.change import Change
 from factbus.ledger.cursors import read_cursor, save_cursor
 from factbus.ledger.tenants import Tenant
@@ -23,6 +26,7 @@ from factbus.ledger.view_retention import (
     REDACTED,
     any_removed,
     mentions_of,
+    removed_by,
     split_expiry,
 )
 from factbus.store.columns import to_micros
@@ -42,7 +46,10 @@ _KEEP = ", ".join(
     f"{name} = CASE WHEN excluded.{name} {beats} access_edges.{name} THEN excluded.{name} ELSE access_edges.{name} END"
     for name, beats in (("first_seen", "<"), ("last_seen", ">"), ("last_seq", ">"))
 )
-_MERGE = f'({key_columns(access_edges)}) DO UPDATE SET "count" = access_edges."count" + excluded."count", {_KEEP}'
+_MERGE = (
+    f'({key_columns(access_edges)}) DO UPDATE SET "count" = access_edges."count" + excluded."count", {_KEEP},'
+    " id = excluded.id"
+)
 
 
 class _Key(NamedTuple):
@@ -84,6 +91,9 @@ class AccessView:
         if edges:
             self._add(tx, tenant, edges)
         note_owners(tx, tenant, [record for record in own if record.type == _COST], edges)
+        for seqs in removed_by(records):
+            sightings = sa.delete(access_sightings).filter_by(tenant_id=tenant.id)
+            tx.execute(sightings.where(access_sightings.c.seq.in_(seqs)))
         if expired_through:
             expire_owners(tx, tenant, expired_through)
             # Grants and declarations stay in force however old they are, and importing them again adds nothing.
@@ -117,13 +127,21 @@ class AccessView:
                 grant_set,
             )
             seen.setdefault(key, []).append((edge.observed_at, record.header.sequence))
-        if edges[0][0].seq <= read_cursor(tx, tenant, _KEPT_THROUGH):
-            seen = _not_yet_counted(tx, tenant, seen, from_seq=edges[0][0].seq)
-        sightings = ((_Key(*key), _Sightings(len(at), min(at)[0], max(at)[0], at[-1][1])) for key, at in seen.items())
-        _merge(tx, tenant, sightings, revisions)
+        is_refold = edges[0][0].seq <= read_cursor(tx, tenant, _KEPT_THROUGH)
+        keys = {given: _stored(_Key(*given)) for given in seen}
+        counted = _counted_through(tx, tenant, keys.values()) if is_refold else {}
+        totals = []
+        for given, at in seen.items():
+            through = counted.get(keys[given], 0)
+            times = sum(seq > through for _, seq in at) if through else len(at)
+            totals.append((keys[given], _Sightings(times, min(at)[0], max(at)[0], at[-1][1])))
+        ids = _merge(tx, tenant, totals, revisions)
+        rows = [(tenant.id, seq, ids[keys[given]], to_micros(time)) for given, at in seen.items() for time, seq in at]
+        tx.insert_rows(access_sightings, sorted(rows), on_conflict="DO NOTHING")
 
     def reset(self, tx: Transaction, tenant: Tenant) -> None:
         """A row does not say how much of its count came from payloads that are gone, so then all rows are kept."""
+        tx.execute(sa.delete(access_sightings).filter_by(tenant_id=tenant.id))
         if any_removed(tx, tenant, self.types):
             folded = max(read_cursor(tx, tenant, name) for name in (f"view/{self.name}", _KEPT_THROUGH))
             save_cursor(tx, tenant, _KEPT_THROUGH, folded)
@@ -147,12 +165,17 @@ def erase_from_access_map(change: Change, subject: str) -> None:
     erase_owners(change.tx, change.tenant, person)
 
 
-def _not_yet_counted(tx: Transaction, tenant: Tenant, seen: _Seen, *, from_seq: int) -> _Seen:
-    """Leave out the sightings that the rows kept through a rebuild already hold."""
-    kept = sa.select(*access_edges.c[_Key._fields], access_edges.c.last_seq).filter_by(tenant_id=tenant.id)
-    counted = {tuple(key): seq for *key, seq in tx.rows(kept.where(access_edges.c.last_seq >= from_seq))}
-    through = {key: counted.get(_stored(_Key(*key)), 0) for key in seen}
-    return {key: new for key, at in seen.items() if (new := [(time, seq) for time, seq in at if seq > through[key]])}
+def _counted_through(tx: Transaction, tenant: Tenant, keys: Iterable[_Key]) -> dict[_Key, int]:
+    """How far each of these rows, kept through a rebuild, has already counted."""
+    edge, origins = access_edges.c, defaultdict[str, set[str]](set)
+    for key in keys:
+        origins[key.basis].add(key.origin)
+    kept = sa.select(*edge[_Key._fields], edge.last_seq).filter_by(tenant_id=tenant.id)
+    return {
+        _Key(*key): seq
+        for basis, own in origins.items()
+        for *key, seq in tx.rows(kept.filter_by(basis=basis).where(edge.origin.in_(own)))
+    }
 
 
 def _expired(key: _Key) -> _Key:
@@ -162,10 +185,10 @@ def _expired(key: _Key) -> _Key:
 def _rename(tx: Transaction, tenant: Tenant, which: sa.ColumnElement[bool], rename: Callable[[_Key], _Key]) -> None:
     old, new, revisions = [], [], {}
     for row in tx.rows(sa.select(access_edges).filter_by(tenant_id=tenant.id).where(which)):
-        key, (revision, *sightings) = _Key(*row[1:-5]), row[-5:]
+        key, (revision, *sightings) = _Key(*row[1:-6]), row[-6:-1]
         if (renamed := rename(key)) != key:
             old.append(key._asdict())
-            new.append((renamed, _Sightings(*sightings)))
+            new.append((_stored(renamed), _Sightings(*sightings)))
             revisions[renamed.grant_set] = revision
     if old:
         by_key: dict[str, sa.BindParameter[str]] = {name: sa.bindparam(name) for name in _Key._fields}
@@ -180,17 +203,34 @@ def _withdraw_other_revisions(tx: Transaction, tenant: Tenant, grant_set: str, r
 
 def _merge(
     tx: Transaction, tenant: Tenant, sightings: Iterable[tuple[_Key, _Sightings]], revisions: dict[str, str]
-) -> None:
+) -> dict[_Key, bytes]:
+    """Add to the rows with these stored keys. Returns the id of each."""
     merged: dict[_Key, _Sightings] = {}
-    for given, new in sightings:
-        key = _stored(given)
+    for key, new in sightings:
         # PostgreSQL refuses to update one row twice in a statement, and two names can be stored alike.
         merged[key] = merged[key].plus(new) if key in merged else new
+    ids = {key: _edge_id(tenant, key) for key in merged}
     rows = [
-        (tenant.id, *key, revisions.get(key.grant_set, ""), times, to_micros(first), to_micros(last), last_seq)
+        (
+            tenant.id,
+            *key,
+            revisions.get(key.grant_set, ""),
+            times,
+            to_micros(first),
+            to_micros(last),
+            last_seq,
+            ids[key],
+        )
         for key, (times, first, last, last_seq) in sorted(merged.items())
     ]
     tx.insert_rows(access_edges, rows, on_conflict=_MERGE)
+    return ids
+
+
+def _edge_id(tenant: Tenant, key: _Key) -> bytes:
+    """One origin's ids begin alike, so that a busy session dirties few pages of the indexes."""
+    whole = blake2b("\0".join(key).encode(), key=tenant.key, person=b"edge", digest_size=10)
+    return crc32(key.origin.encode()).to_bytes(4)[:3] + whole.digest()
 
 
 def _stored(key: _Key) -> _Key:

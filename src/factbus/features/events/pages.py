@@ -1,29 +1,35 @@
 """Events as they arrive, and each one with its sealed record, its deliveries and its proof."""
 
+import re
 from base64 import b64encode
+from datetime import datetime
 from typing import NamedTuple
 
 import msgspec
 
+from factbus.access.roles import least_role_with
+from factbus.api.events import StreamQuery
 from factbus.api.queries import MAX_LIMIT, MAX_SEQ, PageRequest, read_time
-from factbus.errors import FactbusError, InvalidError, NotFoundError
-from factbus.events.catalog import CATALOG, read_permission
+from factbus.errors import FactbusError, ForbiddenError, InvalidError, NotFoundError
+from factbus.events.catalog import CATALOG, CUSTOM_PREFIX, read_permission
 from factbus.events.record import Record, decode_header
 from factbus.features.auditing import api as auditing
-from factbus.features.events.reading import STORED_TYPES, RecordPage, poll_events, read_events
+from factbus.features.events.filters import STORED_TYPES, check_filters
+from factbus.features.events.reading import RecordPage, poll_events, read_events
 from factbus.features.webhooks import api as webhooks
 from factbus.ledger.damage import LedgerDamagedError
-from factbus.ledger.queries import Selection
 from factbus.proofs.checkpoint import Checkpoint
 from factbus.proofs.merkle import verify_inclusion
 from factbus.server.console.context import PAGE_SIZE, PageContext
 from factbus.server.console.rendering import Html
 from factbus.server.console.routing import MenuEntry, Pages, if_allowed
+from factbus.server.console.sessions import signed_in_as
 
 WAIT_SECONDS = 25
 
 _ALL_TYPES = (*sorted(STORED_TYPES), "custom.*")
 _SUGGESTED_TYPES = sorted(("approval.*", "tool.*", "work.*", *_ALL_TYPES))
+_WITHOUT_ZONE = re.compile(r"\d{4}-\d\d-\d\dT[\d:.]+")
 
 pages = Pages("/console/events", MenuEntry(10, "Events", "events"))
 
@@ -37,11 +43,16 @@ class Inclusion(NamedTuple):
 async def show_events(ctx: PageContext) -> Html:
     # Taken first, so that an event which lands during the search is not missed by both it and the live feed.
     size = await ctx.services.ledger.size(ctx.principal.tenant)
+    times: dict[str, str] = {}
     try:
+        times = {name: f"{time:%Y-%m-%dT%H:%M:%S}" for name in ("since", "until") if (time := _time(ctx, name))}
         page = await _newest(ctx, ctx.position("cursor") or size)
-    except InvalidError as error:
+    except (InvalidError, ForbiddenError) as error:
         ctx.error, page = error, RecordPage([], 0, False)
-    return ctx.render("events", page=page, types=_SUGGESTED_TYPES, next_seq=size + 1)
+    unreadable = [name for name in _ALL_TYPES if read_permission(name) not in ctx.principal.permissions]
+    return ctx.render(
+        "events", page=page, types=_SUGGESTED_TYPES, times=times, unreadable=unreadable, next_seq=size + 1
+    )
 
 
 @pages.show("/live")
@@ -49,12 +60,13 @@ async def wait_for_events(ctx: PageContext) -> Html:
     """Rows for the top of the list. A reader who has fallen behind gets the newest instead, to replace it."""
     from_seq = ctx.position("from_seq") or 1
     page = await poll_events(
-        ctx.services, ctx.principal, _selection(ctx), from_seq=from_seq, limit=PAGE_SIZE, seconds=WAIT_SECONDS
+        ctx.services, ctx.principal, _filters(ctx), from_seq=from_seq, limit=PAGE_SIZE, seconds=WAIT_SECONDS
     )
     records, next_seq = page.records[::-1], page.next_seq
     if page.has_more:
         size = await ctx.services.ledger.size(ctx.principal.tenant)
         records, next_seq = (await _newest(ctx, size)).records, size + 1
+    await signed_in_as(ctx.services, ctx.session)  # Another tab may have signed out during the wait.
     answer = ctx.render("event_rows", records=records)
     answer.set_header("Factbus-Next-Seq", str(next_seq))
     answer.set_header("Factbus-Placing", "replace" if page.has_more else "prepend")
@@ -86,15 +98,44 @@ async def show_event(ctx: PageContext, seq: str) -> Html:
     )
 
 
-def _selection(ctx: PageContext) -> Selection:
+def _filters(ctx: PageContext) -> StreamQuery:
     query = ctx.query
     types = tuple(query.get("type", "").replace(",", " ").split())
-    return Selection(
-        types=types[:100] or _readable_types(ctx),
-        sources=(query["source"],) if "source" in query else (),
-        since=read_time(query.get("since"), "since"),
-        until=read_time(query.get("until"), "until"),
+    filters = StreamQuery(
+        type=types or _readable_types(ctx),
+        source=(query["source"],) if "source" in query else (),
+        since=_time(ctx, "since"),
+        until=_time(ctx, "until"),
+        actor=query.get("actor"),
+        execution=query.get("execution"),
+        session=query.get("session"),
     )
+    check_filters(ctx.principal, filters)
+    for name in types:
+        _require_readable(ctx, name, query.get("source"))
+    return filters
+
+
+def _time(ctx: PageContext, name: str) -> datetime | None:
+    """The browser's field gives a time with no zone, and the page says that times are in UTC."""
+    text = ctx.query.get(name, "")
+    return read_time(f"{text}Z" if _WITHOUT_ZONE.fullmatch(text) else text, name)
+
+
+def _require_readable(ctx: PageContext, wanted: str, source: str | None) -> None:
+    """Refuse a type or pattern of which the reader could see nothing, since "no events" would be untrue."""
+    is_prefix = wanted.endswith("*") and not wanted.startswith(CUSTOM_PREFIX)
+    types = [name for name in _ALL_TYPES if name.startswith(wanted[:-1])] if is_prefix else [wanted]
+    if not types:
+        raise InvalidError(f"No type of event begins with {wanted[:-1]}.", field="type")
+    principal = ctx.principal
+    if not (held := [name for name in types if read_permission(name) in principal.permissions]):
+        hint = f"There may be some. Sign in with a role that can, such as {least_role_with(read_permission(types[0]))}."
+        raise ForbiddenError(f"The role {principal.role} cannot read {wanted} events.", field="type", hint=hint)
+    # Without a source, a policy may still allow some.
+    if source and not any(principal.may_read(name, source) for name in held):
+        hint = "There may be some. An admin can review the policies."
+        raise ForbiddenError(f"A policy hides {wanted} events from {source} from you.", field="source", hint=hint)
 
 
 def _readable_types(ctx: PageContext) -> tuple[str, ...]:
@@ -105,7 +146,7 @@ def _readable_types(ctx: PageContext) -> tuple[str, ...]:
 
 async def _newest(ctx: PageContext, from_seq: int) -> RecordPage:
     return await read_events(
-        ctx.services, ctx.principal, _selection(ctx), from_seq=from_seq, limit=PAGE_SIZE, newest_first=True
+        ctx.services, ctx.principal, _filters(ctx), from_seq=from_seq, limit=PAGE_SIZE, newest_first=True
     )
 
 
@@ -117,7 +158,7 @@ async def _record(ctx: PageContext, seq: int) -> Record | None:
             raise LedgerDamagedError(f"Record {seq:,} is damaged.")
         if "salt" not in msgspec.json.decode(line, type=dict[str, msgspec.Raw]):
             return Record(decode_header(line), line, None, None, None)
-    page = await read_events(ctx.services, ctx.principal, from_seq=seq, limit=1)
+    page = await read_events(ctx.services, ctx.principal, StreamQuery(), from_seq=seq, limit=1)
     return next((record for record in page.records if record.seq == seq), None)
 
 

@@ -3,7 +3,6 @@
 import asyncio
 from collections.abc import AsyncGenerator, AsyncIterator
 from contextlib import aclosing, suppress
-from difflib import get_close_matches
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -14,11 +13,11 @@ from factbus.access.principal import Principal
 from factbus.api import events as api
 from factbus.api.queries import MAX_SEQ
 from factbus.errors import FactbusError, InvalidError
-from factbus.events.catalog import CATALOG, CUSTOM_PREFIX
 from factbus.events.event import envelope
 from factbus.events.record import Record
+from factbus.features.events.filters import check_filters, scan_filtered
 from factbus.ledger.log import growth_topic
-from factbus.ledger.queries import EVERYTHING, MAX_BATCH_BYTES, Selection, records_at, scan, weight
+from factbus.ledger.queries import MAX_BATCH_BYTES, records_at, weight
 from factbus.operations.handlers import serves, serves_http
 from factbus.server.http.request import Request
 from factbus.server.services import Services
@@ -26,8 +25,6 @@ from factbus.store.store import REVISED
 
 SEARCH_SECONDS = 2
 IDLE_SECONDS = 10
-MAX_TYPES = 200
-STORED_TYPES = CATALOG.keys() - {"audit.recorded"}
 
 _LAST_ID = "Last-Event-ID"
 
@@ -41,16 +38,12 @@ class RecordPage(NamedTuple):
 @serves(api.LIST)
 async def list_events(services: Services, principal: Principal, query: api.EventQuery) -> api.EventList:
     """The events that the caller may read, each as a webhook's body. Pass `next_seq` as the next `from_seq`."""
-    selection, from_seq, limit = _selection(query), query.from_seq, query.limit
+    from_seq, limit = query.from_seq, query.limit
     if query.wait and query.order == "asc":
-        page = await poll_events(
-            services, principal, selection, from_seq=from_seq or 1, limit=limit, seconds=query.wait
-        )
+        page = await poll_events(services, principal, query, from_seq=from_seq or 1, limit=limit, seconds=query.wait)
     else:
         newest_first = query.order == "desc"
-        page = await read_events(
-            services, principal, selection, from_seq=from_seq, limit=limit, newest_first=newest_first
-        )
+        page = await read_events(services, principal, query, from_seq=from_seq, limit=limit, newest_first=newest_first)
     bodies: list[Any] = [msgspec.Raw(envelope(record)) for record in page.records]
     return api.EventList(bodies, page.next_seq, page.has_more)
 
@@ -62,14 +55,14 @@ def _describe_last_id() -> dict[str, Any]:
 @serves_http(api.STREAM, openapi=_describe_last_id)
 async def stream_events(request: Request, principal: Principal, query: api.StreamQuery) -> Stream:
     """The same events as server-sent events, whose ids are their `Seq`. It ends when the token is revoked."""
-    selection, last_id = _selection(query), request.headers.get(_LAST_ID)
-    check_selection(principal, selection)
+    last_id = request.headers.get(_LAST_ID)
+    check_filters(principal, query)
     first = _position_after(last_id) if last_id else query.from_seq or 1
 
     async def messages() -> AsyncIterator[bytes]:
         yield b": following\n\n"
         try:
-            async with aclosing(follow_events(request.services, principal, selection, from_seq=first)) as pages:
+            async with aclosing(follow_events(request.services, principal, query, from_seq=first)) as pages:
                 async for page in pages:
                     sent = (b"id: %d\ndata: %b\n\n" % (record.seq, envelope(record)) for record in page.records)
                     yield b"".join(sent) or b": idle\n\n"
@@ -83,14 +76,14 @@ async def stream_events(request: Request, principal: Principal, query: api.Strea
 async def read_events(
     services: Services,
     principal: Principal,
-    selection: Selection = EVERYTHING,
+    query: api.StreamQuery,
     *,
     from_seq: int | None,
     limit: int,
     newest_first: bool = False,
 ) -> RecordPage:
     """Up to `limit` events from there. A long search may return fewer, or none, with `has_more` set."""
-    check_selection(principal, selection)
+    check_filters(principal, query)
     ledger, tenant = services.ledger, principal.tenant
     size = await ledger.size(tenant)
     step, end = (-1, 1) if newest_first else (1, size)
@@ -102,9 +95,9 @@ async def read_events(
     while 1 <= seq <= size and len(found) < limit:
         if loop.time() > deadline or sum(map(weight, found)) >= MAX_BATCH_BYTES:
             break
-        search = partial(scan, tenant=tenant, first=seq, last=end, limit=max(limit, 100), selection=selection)
+        search = partial(scan_filtered, principal=principal, query=query, first=seq, last=end, limit=max(limit, 100))
         records, reached = await services.store.read(search)
-        found += (record for record in records if record.payload and principal.may_read(record.type, record.source))
+        found += records
         seq = found[limit].seq if len(found) > limit else reached + step
     found = found[:limit]
     if redactions != ledger.redactions:  # Some may have been erased during the search.
@@ -114,7 +107,7 @@ async def read_events(
 
 
 async def poll_events(
-    services: Services, principal: Principal, selection: Selection, *, from_seq: int, limit: int, seconds: float
+    services: Services, principal: Principal, query: api.StreamQuery, *, from_seq: int, limit: int, seconds: float
 ) -> RecordPage:
     """The next page, waiting that long for it to hold something."""
     signals, loop = services.store.signals, asyncio.get_running_loop()
@@ -123,7 +116,7 @@ async def poll_events(
         while True:
             # Looked up again each time, so that a revoked token or a new policy reaches a reader who is waiting.
             principal = await services.authenticator.token(principal.id)
-            page = await read_events(services, principal, selection, from_seq=from_seq, limit=limit)
+            page = await read_events(services, principal, query, from_seq=from_seq, limit=limit)
             if page.records or signals.closing or loop.time() >= deadline:
                 return page
             from_seq = page.next_seq
@@ -135,32 +128,13 @@ async def poll_events(
 
 
 async def follow_events(
-    services: Services, principal: Principal, selection: Selection, *, from_seq: int
+    services: Services, principal: Principal, query: api.StreamQuery, *, from_seq: int
 ) -> AsyncGenerator[RecordPage]:
     """Pages until the server stops, with an empty one after each idle period. Raises once the token is revoked."""
     while not services.store.signals.closing:
-        page = await poll_events(services, principal, selection, from_seq=from_seq, limit=500, seconds=IDLE_SECONDS)
+        page = await poll_events(services, principal, query, from_seq=from_seq, limit=500, seconds=IDLE_SECONDS)
         from_seq = page.next_seq
         yield page
-
-
-def check_selection(principal: Principal, selection: Selection) -> None:
-    principal.require_event_reader()
-    for name in selection.types:
-        if name in STORED_TYPES or name.startswith(CUSTOM_PREFIX) or name.endswith("*"):
-            continue
-        if name in CATALOG:
-            hint = "It is made for webhooks. Read the records themselves from /v1/ledger/records."
-        else:
-            nearest = get_close_matches(name[:100], STORED_TYPES, n=1)
-            hint = f"Did you mean {nearest[0]}?" if nearest else "See /v1/m/eventing/event-types."
-        raise InvalidError("The log holds no such type of event.", field="type", hint=hint)
-
-
-def _selection(query: api.StreamQuery) -> Selection:
-    if len(query.type) > MAX_TYPES:
-        raise InvalidError(f"A query may name {MAX_TYPES} types.", field="type", hint="Use a pattern, such as work.*.")
-    return Selection(types=query.type, sources=query.source, since=query.since, until=query.until)
 
 
 def _position_after(last_id: str) -> int:

@@ -19,5 +19,15 @@ executions = Table(
     Index("executions_by_parent", "tenant_id", "parent_id"),
 )
 
+# Everyone who acted in each run, which is named by its `first_seq`.
+execution_actors = Table(
+    "execution_actors",
+    metadata,
+    key("tenant_id", Number),
+    key("actor_id", Text),
+    key("first_seq", Number),
+    sqlite_with_rowid=False,
+)
+
 # `link` is a keyed hash of something that records are looked up by, such as an external reference.
 execution_links = Table("execution_links", metadata, key("tenant_id", Number), key("link", Bytes), key("seq", Number))

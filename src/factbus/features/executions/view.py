@@ -1,16 +1,18 @@
 """The index of runs. Timelines are read from the log itself, so they show only what it still holds."""
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from hashlib import blake2b
+from typing import Any
 
 import msgspec
 import sqlalchemy as sa
 
 from factbus.events.catalog import EVIDENCE_TYPES
 from factbus.events.record import Header, Record
+from factbus.events.subjects import actor_id
 from factbus.features.executions.steps import StepRecord
-from factbus.features.executions.tables import execution_links, executions
+from factbus.features.executions.tables import execution_actors, execution_links, executions
 from factbus.ledger.cursors import read_cursor, save_cursor
 from factbus.ledger.tables import records as log
 from factbus.ledger.tenants import Tenant
@@ -24,6 +26,18 @@ _KEPT_THROUGH = "kept/executions"  # a cursor: how far the index had got when it
 
 def link(tenant: Tenant, key: IndexKey) -> bytes:
     return blake2b(msgspec.json.encode(key), key=tenant.key, person=b"execution-link", digest_size=16).digest()
+
+
+def runs_of(tenant: Tenant, actor_ids: Collection[str]) -> tuple[sa.Select[*tuple[Any, ...]], sa.Column[Any]]:
+    """The runs in which any of these actors took a step, and the column by which to page through them."""
+    acted = execution_actors.c
+    storable = [id for id in actor_ids if "\0" not in id]
+    # Written into the SQL, since an approver can have more pseudonyms than a statement can have parameters.
+    ids = sa.bindparam("actors", storable, acted.actor_id.type, expanding=True, literal_execute=True)
+    same_run = sa.and_(executions.c.tenant_id == acted.tenant_id, executions.c.first_seq == acted.first_seq)
+    columns = (acted.first_seq if column.name == "first_seq" else column for column in executions.c)
+    runs = sa.select(*columns).distinct().join_from(execution_actors, executions, same_run)
+    return runs.where(acted.tenant_id == tenant.id, acted.actor_id.in_(ids)), acted.first_seq
 
 
 class ExecutionIndex:
@@ -40,6 +54,7 @@ class ExecutionIndex:
                 runs[record.header.execution_id].append(record.header)
         if runs:
             tx.execute(_upsert_runs(tx), [_row(tenant, execution_id, own) for execution_id, own in runs.items()])
+        _add_actors(tx, tenant, [record.header for record in records if record.type in EVIDENCE_TYPES])
 
     def reset(self, tx: Transaction, tenant: Tenant) -> None:
         """Keep the index once a step's payload is gone, or its run would no longer show that a step is missing."""
@@ -48,7 +63,7 @@ class ExecutionIndex:
             folded = max(read_cursor(tx, tenant, name) for name in (f"view/{self.name}", _KEPT_THROUGH))
             save_cursor(tx, tenant, _KEPT_THROUGH, folded)
             return
-        for table in (executions, execution_links):
+        for table in (executions, execution_links, execution_actors):
             tx.execute(sa.delete(table).filter_by(tenant_id=tenant.id))
 
 
@@ -64,6 +79,16 @@ def _index_keys(record: Record) -> Iterator[IndexKey]:
         yield "reference", step.reference.system, step.reference.id
     if step.reference and step.idempotency_key:
         yield "idempotency_key", step.idempotency_key
+
+
+def _add_actors(tx: Transaction, tenant: Tenant, steps: list[Header]) -> None:
+    if acted := {(step.execution_id, actor_id(step.actor.id)) for step in steps if step.execution_id and step.actor}:
+        runs = sa.select(executions.c.id, executions.c.first_seq).filter_by(tenant_id=tenant.id)
+        first_seqs = {
+            row.id: row.first_seq for row in tx.rows(runs.where(executions.c.id.in_({run for run, _ in acted})))
+        }
+        rows = [(tenant.id, actor, first_seqs[run]) for run, actor in acted if run in first_seqs]
+        tx.insert_rows(execution_actors, rows, on_conflict="DO NOTHING")
 
 
 def _row(tenant: Tenant, execution_id: str, headers: list[Header]) -> dict[str, object]:

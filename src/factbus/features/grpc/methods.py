@@ -9,6 +9,7 @@ import grpc
 import structlog
 
 from factbus.access.principal import Principal
+from factbus.api.events import StreamQuery
 from factbus.errors import (
     ConflictError,
     FactbusError,
@@ -25,7 +26,6 @@ from factbus.features.grpc.translation import admit_envelope, admit_message, mes
 from factbus.features.telemetry.otlp.protocol import SIGNALS, Signal
 from factbus.features.telemetry.otlp.receiver import OtlpReceiver
 from factbus.features.telemetry.otlp.tables import ExportRefusal
-from factbus.ledger.queries import Selection
 from factbus.server.services import Services
 from factbus.store.tasks import stop
 
@@ -103,7 +103,7 @@ async def _subscribe(services: Services, principal: Principal, request: bytes, c
         principal.require(read_permission(types[0]))
     next_seq = await services.ledger.size(principal.tenant) + 1
     await context.send_initial_metadata(())
-    async with aclosing(follow_events(services, principal, Selection(types=tuple(types)), from_seq=next_seq)) as pages:
+    async with aclosing(follow_events(services, principal, StreamQuery(type=tuple(types)), from_seq=next_seq)) as pages:
         async for page in pages:
             for record in page.records:
                 await context.write(message_of(record).SerializeToString())

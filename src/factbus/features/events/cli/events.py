@@ -20,6 +20,11 @@ TypeFilterOption = Annotated[
 SourceFilterOption = Annotated[
     list[str] | None, Parameter(name="--source", help="Only events from this source. Repeatable.")
 ]
+ActorFilterOption = Annotated[
+    str | None, Parameter(help="Only events whose envelope or payload names this agent or person.")
+]
+ExecutionFilterOption = Annotated[str | None, Parameter(help="Only the events of this run.")]
+SessionFilterOption = Annotated[str | None, Parameter(help="Only the events of this session.")]
 
 _COLUMNS: Columns = {"Seq": "Seq", "Time": "Time", "Type": "Type", "Source": "Source"}
 
@@ -29,6 +34,9 @@ def events(
     *,
     types: TypeFilterOption = None,
     sources: SourceFilterOption = None,
+    actor: ActorFilterOption = None,
+    execution: ExecutionFilterOption = None,
+    session: SessionFilterOption = None,
     since: SinceOption = None,
     until: UntilOption = None,
     from_seq: Annotated[int | None, Parameter(validator=validators.Number(gte=0))] = None,
@@ -44,7 +52,8 @@ def events(
         all_: Show every event that matches.
     """
     reader = Reader(BlockingConnection(operator_target()), Sync)
-    filters = {"type": types, "source": sources, "since": since, "until": until}
+    filters: dict[str, object] = {"type": types, "source": sources, "since": since, "until": until}
+    filters |= {"actor": actor, "execution": execution, "session": session}
     columns = {**_COLUMNS, "ID": "ID", "Payload": "Payload"} if csv else {**_COLUMNS, "Summary": summary}
     if all_:
         show_table(reader.read(from_seq, None, filters), columns, json=json, csv=csv, empty="No events match.")

@@ -12,7 +12,13 @@ from factbus.cli.output import cell, note, print_json, say
 from factbus.client.connection import BlockingConnection
 from factbus.client.following import Reader
 from factbus.client.modes import Sync
-from factbus.features.events.cli.events import SourceFilterOption, TypeFilterOption
+from factbus.features.events.cli.events import (
+    ActorFilterOption,
+    ExecutionFilterOption,
+    SessionFilterOption,
+    SourceFilterOption,
+    TypeFilterOption,
+)
 
 app = new_app("tail")
 
@@ -22,6 +28,9 @@ def tail(
     *,
     types: TypeFilterOption = None,
     sources: SourceFilterOption = None,
+    actor: ActorFilterOption = None,
+    execution: ExecutionFilterOption = None,
+    session: SessionFilterOption = None,
     last: Annotated[int, Parameter(alias="-n", validator=validators.Number(gte=0))] = 10,
     from_seq: Annotated[int | None, Parameter(validator=validators.Number(gte=0))] = None,
     cursor: Path | None = None,
@@ -35,7 +44,7 @@ def tail(
         cursor: A file that remembers the position, so that the next run goes on from there.
     """
     reader = Reader(BlockingConnection(operator_target()), Sync)
-    filters = {"type": types, "source": sources}
+    filters = {"type": types, "source": sources, "actor": actor, "execution": execution, "session": session}
     # Asked even when not needed, so that a wrong URL or filter is an error now, and not an outage to wait out.
     latest = [event["Seq"] for event in reader.read(None, last + 1, filters | {"order": "desc"})]
     if from_seq is None:

@@ -1,0 +1,139 @@
+"""Finding records through the index. Those that it has not reached yet are scanned, so an answer is never stale."""
+
+from collections.abc import Collection, Iterable, Iterator
+from typing import Any
+
+import sqlalchemy as sa
+
+from factbus.events.record import Record
+from factbus.events.subjects import SubjectKind
+from factbus.ledger.cursors import read_cursor
+from factbus.ledger.damage import SeqRange
+from factbus.ledger.index.tables import (
+    BLOCK_SIZE,
+    DAY_MICROS,
+    SEGMENT_SIZE,
+    VIEW_NAME,
+    block_times,
+    subject_hash,
+    subject_records,
+)
+from factbus.ledger.queries import MAX_BATCH_BYTES, Scan, Selection, conditions_of, scan, weight
+from factbus.ledger.tables import records
+from factbus.ledger.tenants import Tenant
+from factbus.proofs.ranges import Ranges
+from factbus.store.columns import to_micros
+from factbus.store.transaction import Transaction
+
+SubjectIds = Collection[tuple[SubjectKind, str]]
+
+_MAX_RANGES = 64  # in one read, so that the caller can keep its deadline
+
+_row = subject_records.c
+
+
+def indexed_through(tx: Transaction, tenant: Tenant) -> int:
+    return read_cursor(tx, tenant, f"view/{VIEW_NAME}")
+
+
+def segments_through(seq: int) -> range:
+    return range(seq // SEGMENT_SIZE + 1)
+
+
+def scan_indexed(
+    tx: Transaction, tenant: Tenant, first: int, last: int, *, limit: int, selection: Selection, about: SubjectIds = ()
+) -> Scan:
+    """Like `scan`, but it may pass over records that have no payload, or are about none of these subjects.
+
+    It may also return records about other subjects, so the caller checks each.
+    """
+    if not (about or selection.since or selection.until):
+        return scan(tx, tenant, first, last, limit=limit, selection=selection)
+    indexed, backwards = indexed_through(tx, tenant), last < first
+    if first > indexed:
+        return scan(tx, tenant, first, max(last, indexed + 1), limit=limit, selection=selection)
+    last = min(last, indexed)
+    low, high = sorted((first, last))
+    ranges = _ranges_in_period(tx, tenant, selection, low, high)
+    hashes = _inline({subject_hash(tenant, *each) for each in about})
+    if about:
+        ranges = list(_cut_to_segments(ranges, _segments_about(tx, tenant, hashes, low, high)))
+
+    found: list[Record] = []
+    for turn, (start, end) in enumerate([each[::-1] for each in reversed(ranges)] if backwards else ranges, 1):
+        room = limit - len(found)
+        seqs = _seqs_about(tx, tenant, hashes, start, end, selection, room) if about else None
+        stop = seqs[-1] if seqs and len(seqs) == room else end
+        part = scan(tx, tenant, start, stop, limit=room, selection=selection, among=seqs)
+        found += part.records
+        if (
+            part.reached != end
+            or len(found) == limit
+            or turn == _MAX_RANGES
+            or sum(map(weight, found)) >= MAX_BATCH_BYTES
+        ):
+            return Scan(found, part.reached)
+    return Scan(found, last)
+
+
+def rows_about(tenant: Tenant, about: SubjectIds, through_seq: int) -> sa.Select[Any]:
+    """The `seq` of each indexed record about these subjects, in no order."""
+    hashes = _inline({subject_hash(tenant, *each) for each in about})
+    segments = _inline(segments_through(through_seq))
+    return sa.select(_row.seq).where(_row.tenant_id == tenant.id, _row.segment.in_(segments), _row.subject.in_(hashes))
+
+
+def _inline(numbers: Iterable[int]) -> sa.BindParameter[Any]:
+    """Written into the SQL, since an approver can have more pseudonyms than a statement can have parameters."""
+    return sa.bindparam(None, list(numbers), sa.BigInteger, expanding=True, literal_execute=True)
+
+
+def _ranges_in_period(tx: Transaction, tenant: Tenant, selection: Selection, low: int, high: int) -> list[SeqRange]:
+    if not (selection.since or selection.until):
+        return [(low, high)]
+    time = block_times.c
+    within = [time.tenant_id == tenant.id, time.block.between(low // BLOCK_SIZE, high // BLOCK_SIZE)]
+    if selection.since:
+        within += time.day >= to_micros(selection.since) // DAY_MICROS, time.latest >= selection.since
+    if selection.until:
+        within += time.day <= to_micros(selection.until) // DAY_MICROS, time.earliest < selection.until
+    # Consecutive blocks differ from their ranks by the same amount, so the database can join them up.
+    ranked = sa.select(time.block, (time.block - sa.func.dense_rank().over(order_by=time.block)).label("run"))
+    blocks = ranked.where(*within).subquery().c
+    runs = tx.rows(sa.select(sa.func.min(blocks.block), sa.func.max(blocks.block)).group_by(blocks.run))
+    return list(Ranges((max(a * BLOCK_SIZE, low), min((z + 1) * BLOCK_SIZE - 1, high)) for a, z in sorted(runs)))
+
+
+def _segments_about(tx: Transaction, tenant: Tenant, hashes: sa.BindParameter[Any], low: int, high: int) -> set[int]:
+    each = sa.select(sa.cast(low // SEGMENT_SIZE, sa.BigInteger).label("segment")).cte(recursive=True)
+    each = each.union_all(sa.select(each.c.segment + 1).where(each.c.segment < high // SEGMENT_SIZE))
+    # Not EXISTS, which PostgreSQL may turn into a join that reads every row of the tenant.
+    one = sa.select(_row.seq).where(
+        _row.tenant_id == tenant.id, _row.segment == each.c.segment, _row.subject.in_(hashes)
+    )
+    return set(tx.scalars(sa.select(each.c.segment).where(one.limit(1).scalar_subquery().is_not(None))))
+
+
+def _cut_to_segments(ranges: list[SeqRange], segments: set[int]) -> Iterator[SeqRange]:
+    for low, high in ranges:
+        for segment in range(low // SEGMENT_SIZE, high // SEGMENT_SIZE + 1):
+            if segment in segments:
+                yield max(low, segment * SEGMENT_SIZE), min(high, (segment + 1) * SEGMENT_SIZE - 1)
+
+
+def _seqs_about(
+    tx: Transaction,
+    tenant: Tenant,
+    hashes: sa.BindParameter[Any],
+    start: int,
+    end: int,
+    selection: Selection,
+    limit: int,
+) -> list[int]:
+    """From `start` towards `end`, which are in one segment."""
+    query = sa.select(_row.seq).distinct().filter_by(tenant_id=tenant.id, segment=start // SEGMENT_SIZE)
+    query = query.where(_row.subject.in_(hashes), _row.seq.between(min(start, end), max(start, end)))
+    if conditions := conditions_of(selection):
+        selected = sa.select(sa.and_(*conditions)).where(records.c.tenant_id == tenant.id, records.c.seq == _row.seq)
+        query = query.where(selected.scalar_subquery())
+    return list(tx.scalars(query.order_by(_row.seq.desc() if end < start else _row.seq).limit(limit)))

@@ -1,0 +1,113 @@
+"""Folding the log into the index.
+
+The index says only what the log's payloads still say. When one expires or is erased its rows go, and a name stays
+only if another record gives it.
+"""
+
+from collections.abc import Iterator
+from functools import cache, partial
+from itertools import groupby
+
+import sqlalchemy as sa
+
+from factbus.events.catalog import read_permission
+from factbus.events.record import Record
+from factbus.events.subjects import EventSubject, subjects_of
+from factbus.ledger import tables as log
+from factbus.ledger.index.lookups import segments_through
+from factbus.ledger.index.tables import (
+    BLOCK_SIZE,
+    DAY_MICROS,
+    MAX_TERM_LENGTH,
+    SEGMENT_SIZE,
+    VIEW_NAME,
+    block_times,
+    search_term,
+    subject_hash,
+    subject_names,
+    subject_records,
+)
+from factbus.ledger.queries import records_at
+from factbus.ledger.tenants import Tenant
+from factbus.ledger.tree import read_head
+from factbus.ledger.view_retention import removed_by
+from factbus.store.columns import to_micros
+from factbus.store.transaction import Transaction
+
+_WIDEN = "(tenant_id, day, block) DO UPDATE SET " + ", ".join(
+    f"{name} = CASE WHEN excluded.{name} {beats} block_times.{name} THEN excluded.{name} ELSE block_times.{name} END"
+    for name, beats in (("earliest", "<"), ("latest", ">"))
+)
+
+
+class _EveryType:
+    def __contains__(self, type: object) -> bool:
+        return True
+
+
+class SearchIndex:
+    name = VIEW_NAME
+    types = _EveryType()
+
+    def apply(self, tx: Transaction, tenant: Tenant, records: list[Record]) -> None:
+        _add_subjects(tx, tenant, records)
+        tx.insert_rows(block_times, list(_block_rows(tenant, records)), on_conflict=_WIDEN)
+        for seqs in removed_by(records):
+            _remove(tx, tenant, seqs)
+
+    def reset(self, tx: Transaction, tenant: Tenant) -> None:
+        for table in (subject_records, subject_names, block_times):
+            tx.execute(sa.delete(table).filter_by(tenant_id=tenant.id))
+
+
+def _add_subjects(tx: Transaction, tenant: Tenant, records: list[Record]) -> None:
+    hash_of = cache(partial(subject_hash, tenant))
+    rows = set()
+    last_named: dict[tuple[EventSubject, str], int] = {}
+    for record in records:
+        seq, type = record.seq, record.type
+        for subject in subjects_of(record):
+            rows.add((tenant.id, seq // SEGMENT_SIZE, hash_of(subject.kind, subject.id), seq))
+            last_named[subject, type] = seq
+    names = {
+        (tenant.id, term, hash_of(subject.kind, subject.id), read_permission(type)): seq
+        for (subject, type), seq in last_named.items()
+        for name in subject.names
+        if (term := search_term(name)[:MAX_TERM_LENGTH])
+    }
+    tx.insert_rows(subject_records, list(rows), on_conflict="DO NOTHING")
+    # A known name is left alone, so that meeting it again writes nothing.
+    tx.insert_rows(subject_names, [(*name, seq) for name, seq in names.items()], on_conflict="DO NOTHING")
+
+
+def _block_rows(tenant: Tenant, records: list[Record]) -> Iterator[tuple[int, ...]]:
+    for block, own in groupby(records, lambda record: record.seq // BLOCK_SIZE):
+        times = sorted(to_micros(record.header.event_time) for record in own)
+        for day, same_day in groupby(times, lambda time: time // DAY_MICROS):
+            of_day = list(same_day)
+            yield tenant.id, day, block, of_day[0], of_day[-1]
+
+
+def _remove(tx: Transaction, tenant: Tenant, seqs: list[int]) -> None:
+    for segment, own in groupby(seqs, lambda seq: seq // SEGMENT_SIZE):
+        rows = sa.delete(subject_records).filter_by(tenant_id=tenant.id, segment=segment)
+        tx.execute(rows.where(subject_records.c.seq.in_(list(own))))
+    names = sa.delete(subject_names).filter_by(tenant_id=tenant.id).where(subject_names.c.seq.in_(seqs))
+    if unnamed := set(tx.scalars(names.returning(subject_names.c.subject))):
+        _add_subjects(tx, tenant, list(records_at(tx, tenant, _latest_of_each_type(tx, tenant, unnamed)).values()))
+
+
+def _latest_of_each_type(tx: Transaction, tenant: Tenant, subjects: set[int]) -> set[int]:
+    """The records from which to name these subjects again. The latest will be the last to expire."""
+    row, record = subject_records.c, log.records.c
+    type = sa.select(record.type).where(
+        record.tenant_id == tenant.id, record.seq == row.seq, record.payload.is_not(None)
+    )
+    typed = (
+        sa.select(row.subject, row.seq, type.scalar_subquery().label("type"))
+        .where(row.tenant_id == tenant.id, row.subject.in_(subjects))
+        .where(row.segment.in_(segments_through(read_head(tx, tenant).size)))
+        .subquery()
+    )
+    latest = sa.select(sa.func.max(typed.c.seq)).where(typed.c.type.is_not(None))
+    return set(tx.scalars(latest.group_by(typed.c.subject, typed.c.type)))
