@@ -1,6 +1,10 @@
 """Text as people give and read it."""
 
+import re
+
 from factbus.errors import InvalidError
+
+_NUMBER = re.compile(r"-?\$?[\d,]+(?:\.\d+)?%?")
 
 
 class NotUtf8Error(InvalidError):
@@ -19,6 +23,11 @@ def decode_text(data: bytes, name: object) -> str:
         return data.decode("utf-8-sig")
     except UnicodeDecodeError as error:
         raise NotUtf8Error(name, error.object.count(b"\n", 0, error.start) + 1) from None
+
+
+def spreadsheet_text(text: str) -> str:
+    """The text as a CSV cell that a spreadsheet will not run as a formula."""
+    return f"'{text}" if text.lstrip().startswith(("=", "+", "-", "@")) and not _NUMBER.fullmatch(text) else text
 
 
 def counted(number: int, noun: str, plural: str | None = None) -> str:

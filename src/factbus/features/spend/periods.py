@@ -26,9 +26,14 @@ class CalendarPeriod(NamedTuple):
 
 def read_zone(name: str, *, field: str = "timezone") -> ZoneInfo:
     # An unescaped plus in a query, as in Etc/GMT+5, arrives as a space.
-    if known := _zone_names().get(name.strip().replace(" ", "+").lower()):
+    if known := _zones_by_lower_case().get(name.strip().replace(" ", "+").lower()):
         return ZoneInfo(known)
     raise InvalidError(f"{field} is not an IANA time zone.", field=field, hint="Write, say, America/Denver or UTC.")
+
+
+def zone_names() -> list[str]:
+    """UTC, then the others in order."""
+    return sorted(_zones_by_lower_case().values(), key=lambda name: (name != "UTC", name))
 
 
 @lru_cache(maxsize=4096)
@@ -63,6 +68,6 @@ def _date(day: int) -> date:
 
 
 @cache
-def _zone_names() -> dict[str, str]:
+def _zones_by_lower_case() -> dict[str, str]:
     # `localtime` is whatever one machine is set to, and servers would disagree about it.
     return {name.lower(): name for name in available_timezones() - {"localtime"}}

@@ -9,12 +9,13 @@ _TICKS = 5
 
 
 class Bar(NamedTuple):
-    """`values` has a number for each series. A flagged bar is known to be too short."""
+    """`values` has a number for each series. A flagged bar is known to be too short. `address` opens it."""
 
     tick: str
     title: str
     values: Sequence[int]
     flagged: bool = False
+    address: str | None = None
 
 
 class Segment(NamedTuple):
