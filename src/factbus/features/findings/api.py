@@ -1,7 +1,7 @@
 """The operation that lists findings, with what it takes and answers."""
 
 from datetime import datetime
-from typing import Annotated, Literal
+from typing import Annotated, Literal, get_args
 
 from msgspec import Meta, Struct
 
@@ -10,6 +10,7 @@ from factbus.api.queries import PageRequest, Since, Until
 from factbus.api.views import ViewPage
 
 Severity = Literal["info", "low", "medium", "high", "critical"]
+SEVERITIES: tuple[Severity, ...] = get_args(Severity)
 
 
 class FindingQuery(PageRequest, frozen=True):
@@ -21,6 +22,8 @@ class FindingQuery(PageRequest, frozen=True):
 
 
 class Finding(Struct, kw_only=True):
+    """`parent_seq` is the position of the event that caused it, and `execution_id` the run in which it was raised."""
+
     id: str
     seq: int
     source: str
@@ -34,6 +37,8 @@ class Finding(Struct, kw_only=True):
     owasp_llm: list[str]
     owasp_asi: list[str]
     atlas: list[str]
+    execution_id: str | None
+    parent_seq: int | None
 
 
 READ = PerEvent("security:finding:read")

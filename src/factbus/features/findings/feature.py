@@ -1,6 +1,6 @@
 """Findings on the server."""
 
-from factbus.features.findings import service
+from factbus.features.findings import pages, service
 from factbus.server.feature import Feature
 
-FEATURE = Feature(services=[service])
+FEATURE = Feature(services=[service], pages=[pages.pages])

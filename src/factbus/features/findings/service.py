@@ -1,7 +1,6 @@
 """Findings are read from the log itself, so they need no table, and retention and erasure apply to them."""
 
 from functools import partial
-from typing import get_args
 
 import msgspec
 
@@ -12,12 +11,12 @@ from factbus.api.views import ViewPage, numeric_cursor
 from factbus.events.payloads import FindingReport
 from factbus.events.record import Record
 from factbus.features.findings import api
+from factbus.ledger.id_index import Sealed, find_sealed
 from factbus.ledger.queries import Selection, scan
 from factbus.operations.handlers import serves
 from factbus.server.services import Services
 
 _TYPE = "finding.reported"
-_SEVERITIES = get_args(api.Severity)
 
 
 @serves(api.LIST)
@@ -30,7 +29,7 @@ async def list_findings(services: Services, principal: Principal, query: api.Fin
     seq = size if cursor is None else min(cursor - 1, size)
 
     selection = Selection(types=(_TYPE,), since=query.since, until=query.until)
-    found: list[api.Finding] = []
+    found: list[Record] = []
     sources: set[str] = set()
     while seq > 0 and len(found) <= query.limit:
         read_older = partial(scan, tenant=tenant, first=seq, last=0, limit=MAX_LIMIT, selection=selection)
@@ -38,23 +37,30 @@ async def list_findings(services: Services, principal: Principal, query: api.Fin
         seq = reached - 1
         sources.update(record.source for record in records)
         readable = (record for record in records if record.payload and principal.may_read(_TYPE, record.source))
-        found += (finding for finding in map(_finding, readable) if _matches(finding, query))
+        found += (record for record in readable if _matches(_report(record), query))
     require_some_source(principal, api.READ, _TYPE, sources)
 
     shown, has_more = found[: query.limit], len(found) > query.limit
-    return ViewPage(shown, str(shown[-1].seq) if has_more else None, has_more, stale=not is_current)
+    parent_ids = {record.header.parent_event_id for record in shown if record.header.parent_event_id}
+    parents = await services.store.read(lambda tx: find_sealed(tx, tenant, parent_ids))
+    findings = [_finding(record, parents.get(record.header.parent_event_id or "")) for record in shown]
+    return ViewPage(findings, str(shown[-1].seq) if has_more else None, has_more, stale=not is_current)
 
 
-def _matches(finding: api.Finding, query: api.FindingQuery) -> bool:
+def _matches(report: FindingReport, query: api.FindingQuery) -> bool:
     return (
-        _SEVERITIES.index(finding.severity) >= _SEVERITIES.index(query.severity)
-        and (not query.kind or finding.kind == query.kind)
-        and (not query.subject or finding.subject == query.subject)
+        api.SEVERITIES.index(report.severity) >= api.SEVERITIES.index(query.severity)
+        and (not query.kind or report.kind == query.kind)
+        and (not query.subject or report.subject_ref == query.subject)
     )
 
 
-def _finding(record: Record) -> api.Finding:
-    report = msgspec.json.decode(record.payload or b"", type=FindingReport)
+def _report(record: Record) -> FindingReport:
+    return msgspec.json.decode(record.payload or b"", type=FindingReport)
+
+
+def _finding(record: Record, parent: Sealed | None) -> api.Finding:
+    report = _report(record)
     return api.Finding(
         id=record.header.event_id,
         seq=record.seq,
@@ -69,4 +75,6 @@ def _finding(record: Record) -> api.Finding:
         owasp_llm=report.owasp_llm or [],
         owasp_asi=report.owasp_asi or [],
         atlas=report.atlas or [],
+        execution_id=record.header.execution_id,
+        parent_seq=parent.seq if parent else None,
     )
