@@ -17,8 +17,11 @@ _NEXT_PART = re.compile(r"[\W_]*[^\W_]+[\W_]+")
 
 
 class MarkedEdge(NamedTuple):
+    """`drift` says how it drifts. An undetermined access may be drift, depending on a mode that nobody reported."""
+
     edge: Edge
     drift: str | None
+    is_undetermined: bool = False
 
 
 class GraphNode(NamedTuple):
@@ -29,6 +32,7 @@ class GraphNode(NamedTuple):
     kinds: list[str]
     accesses: int
     drifting: int
+    undetermined: int
 
 
 class GraphLine(NamedTuple):
@@ -41,6 +45,7 @@ class GraphLine(NamedTuple):
     mode: str
     accesses: int
     drifting: int
+    undetermined: int
     weight: float
     is_bold: bool
 
@@ -64,9 +69,10 @@ def draw(accesses: Sequence[MarkedEdge]) -> Graph:
     for each in accesses:
         bundles[left[each.edge.origin], right[each.edge.resource]].append(each)
     ranked = sorted(bundles, key=lambda ends: importance(bundles[ends]), reverse=True)
-    # In a crowd only drift is drawn boldly, and each node's foremost line, so that none looks unused.
+    # In a crowd only what may be drift is drawn boldly, and each node's foremost line, so that none looks unused.
     foremost = {ends for side in (0, 1) for ends in {ends[side]: ends for ends in reversed(ranked)}.values()}
-    wanted = [ends for ends in ranked if len(ranked) <= MAX_BOLD_LINES or ends in foremost or _drifting(bundles[ends])]
+    marked = {ends for ends in ranked if _drifting(bundles[ends]) or _undetermined(bundles[ends])}
+    wanted = [ends for ends in ranked if len(ranked) <= MAX_BOLD_LINES or ends in foremost or ends in marked]
     bold = sorted(wanted, key=lambda ends: ends not in foremost)[:MAX_BOLD_LINES]
     busiest = max(map(_total, bundles.values()), default=0)
     lines = [
@@ -78,6 +84,7 @@ def draw(accesses: Sequence[MarkedEdge]) -> Graph:
             mode=_mode(bundle := bundles[origin, resource]),
             accesses=_total(bundle),
             drifting=_drifting(bundle),
+            undetermined=_undetermined(bundle),
             weight=1 + 1.5 * log1p(_total(bundle)) / log1p(busiest + 1),
             is_bold=(origin, resource) in bold,
         )
@@ -90,8 +97,8 @@ def draw(accesses: Sequence[MarkedEdge]) -> Graph:
     )
 
 
-def importance(accesses: Sequence[MarkedEdge]) -> tuple[int, int]:
-    return _drifting(accesses), _total(accesses)
+def importance(accesses: Sequence[MarkedEdge]) -> tuple[int, int, int]:
+    return _drifting(accesses), _undetermined(accesses), _total(accesses)
 
 
 def overflow(accesses: Sequence[MarkedEdge], side: Side, turns: int) -> list[MarkedEdge]:
@@ -127,7 +134,7 @@ def _labels(names: set[str]) -> dict[str, str]:
 
 def _node(name: str | None, group: list[MarkedEdge], side: Side) -> GraphNode:
     names, kinds = ({getattr(each.edge, field) for each in group} for field in (side, f"{side}_kind"))
-    return GraphNode(name, len(names), sorted(kinds), _total(group), _drifting(group))
+    return GraphNode(name, len(names), sorted(kinds), _total(group), _drifting(group), _undetermined(group))
 
 
 def _mode(bundle: Iterable[MarkedEdge]) -> str:
@@ -143,3 +150,7 @@ def _total(accesses: Iterable[MarkedEdge]) -> int:
 
 def _drifting(accesses: Iterable[MarkedEdge]) -> int:
     return sum(each.drift is not None for each in accesses)
+
+
+def _undetermined(accesses: Iterable[MarkedEdge]) -> int:
+    return sum(each.is_undetermined for each in accesses)

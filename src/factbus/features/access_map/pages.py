@@ -17,6 +17,7 @@ VIEWS: dict[str, Callable[[MarkedEdge], bool]] = {
     "reads": lambda access: "read" in access.edge.mode,
     "writes": lambda access: "write" in access.edge.mode,
     "drift": lambda access: access.drift is not None,
+    "undetermined": lambda access: access.is_undetermined,
 }
 
 pages = Pages("/console/access", MenuEntry(30, "Access map", "access", "accessgraph:read"))
@@ -34,9 +35,9 @@ async def show_access_map(ctx: PageContext) -> Html:
     grants = await ctx.services.call(api.LIST_EDGES, ctx.principal, EdgeQuery(limit=1, basis="permitted"))
     report = await ctx.services.call(api.GET_DRIFT, ctx.principal, DriftQuery(limit=MAX_EDGES, **only))
     has_grants = bool(grants.items)
-    drifting = _drifting(report, has_grants=has_grants)
+    marked = _marked(report, has_grants=has_grants)
     # Drift is shown even where it lies beyond the edges that were read.
-    accesses = {_identity(edge): MarkedEdge(edge, None) for edge in observed.items} | drifting
+    accesses = {_identity(edge): MarkedEdge(edge, None) for edge in observed.items} | marked
     view = ctx.choice("show", VIEWS, "all")
     shown = list(filter(VIEWS[view], accesses.values()))
     turns = {side: ctx.position(f"more_{side}s") or 0 for side in get_args(Side)}
@@ -59,9 +60,10 @@ async def show_access_map(ctx: PageContext) -> Html:
     )
 
 
-def _drifting(report: DriftReport, *, has_grants: bool) -> dict[tuple[str, ...], MarkedEdge]:
+def _marked(report: DriftReport, *, has_grants: bool) -> dict[tuple[str, ...], MarkedEdge]:
     """Until some grants are imported nothing is permitted, and marking every edge would say nothing."""
-    found = [MarkedEdge(edge, "not permitted") for edge in report.observed_not_permitted if has_grants]
+    found = [MarkedEdge(edge, None, is_undetermined=True) for edge in report.undetermined]
+    found += [MarkedEdge(edge, "not permitted") for edge in report.observed_not_permitted if has_grants]
     found += [MarkedEdge(each.observed, "declared read-only") for each in report.contradicted_declarations]
     return {_identity(access.edge): access for access in found}
 
