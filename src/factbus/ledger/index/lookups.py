@@ -21,6 +21,7 @@ from factbus.ledger.index.tables import (
 from factbus.ledger.queries import MAX_BATCH_BYTES, Scan, Selection, conditions_of, scan, weight
 from factbus.ledger.tables import records
 from factbus.ledger.tenants import Tenant
+from factbus.ledger.tree import read_head
 from factbus.proofs.ranges import Ranges
 from factbus.store.columns import to_micros
 from factbus.store.transaction import Transaction
@@ -34,10 +35,6 @@ _row = subject_records.c
 
 def indexed_through(tx: Transaction, tenant: Tenant) -> int:
     return read_cursor(tx, tenant, f"view/{VIEW_NAME}")
-
-
-def segments_through(seq: int) -> range:
-    return range(seq // SEGMENT_SIZE + 1)
 
 
 def scan_indexed(
@@ -78,9 +75,23 @@ def scan_indexed(
 
 def rows_about(tenant: Tenant, about: SubjectIds, through_seq: int) -> sa.Select[Any]:
     """The `seq` of each indexed record about these subjects, in no order."""
-    hashes = _inline({subject_hash(tenant, *each) for each in about})
-    segments = _inline(segments_through(through_seq))
-    return sa.select(_row.seq).where(_row.tenant_id == tenant.id, _row.segment.in_(segments), _row.subject.in_(hashes))
+    return _rows_of(tenant, {subject_hash(tenant, *each) for each in about}, through_seq)
+
+
+def latest_of_each_sort(tx: Transaction, tenant: Tenant, hashes: Iterable[int]) -> set[int]:
+    """For each subject, type and source, the position of the latest record that still has its payload."""
+    record = records.c
+    sort = sa.select(record.type + " " + record.source).where(record.tenant_id == tenant.id, record.seq == _row.seq)
+    rows = _rows_of(tenant, hashes, read_head(tx, tenant).size)
+    sorts = rows.add_columns(_row.subject, sort.where(record.payload.is_not(None)).scalar_subquery().label("sort"))
+    found = sorts.subquery().c
+    latest = sa.select(sa.func.max(found.seq)).where(found.sort.is_not(None)).group_by(found.subject, found.sort)
+    return set(tx.scalars(latest))
+
+
+def _rows_of(tenant: Tenant, hashes: Iterable[int], through_seq: int) -> sa.Select[Any]:
+    in_any_segment = _row.segment.in_(_inline(range(through_seq // SEGMENT_SIZE + 1)))
+    return sa.select(_row.seq).where(_row.tenant_id == tenant.id, in_any_segment, _row.subject.in_(_inline(hashes)))
 
 
 def _inline(numbers: Iterable[int]) -> sa.BindParameter[Any]:

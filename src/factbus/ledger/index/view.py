@@ -13,8 +13,7 @@ import sqlalchemy as sa
 from factbus.events.catalog import read_permission
 from factbus.events.record import Record
 from factbus.events.subjects import EventSubject, subjects_of
-from factbus.ledger import tables as log
-from factbus.ledger.index.lookups import segments_through
+from factbus.ledger.index.lookups import latest_of_each_sort
 from factbus.ledger.index.tables import (
     BLOCK_SIZE,
     DAY_MICROS,
@@ -29,7 +28,6 @@ from factbus.ledger.index.tables import (
 )
 from factbus.ledger.queries import records_at
 from factbus.ledger.tenants import Tenant
-from factbus.ledger.tree import read_head
 from factbus.ledger.view_retention import removed_by
 from factbus.store.columns import to_micros
 from factbus.store.transaction import Transaction
@@ -94,20 +92,5 @@ def _remove(tx: Transaction, tenant: Tenant, seqs: list[int]) -> None:
         tx.execute(rows.where(subject_records.c.seq.in_(list(own))))
     names = sa.delete(subject_names).filter_by(tenant_id=tenant.id).where(subject_names.c.seq.in_(seqs))
     if unnamed := set(tx.scalars(names.returning(subject_names.c.subject))):
-        _add_subjects(tx, tenant, list(records_at(tx, tenant, _latest_of_each_type(tx, tenant, unnamed)).values()))
-
-
-def _latest_of_each_type(tx: Transaction, tenant: Tenant, subjects: set[int]) -> set[int]:
-    """The records from which to name these subjects again. The latest will be the last to expire."""
-    row, record = subject_records.c, log.records.c
-    type = sa.select(record.type).where(
-        record.tenant_id == tenant.id, record.seq == row.seq, record.payload.is_not(None)
-    )
-    typed = (
-        sa.select(row.subject, row.seq, type.scalar_subquery().label("type"))
-        .where(row.tenant_id == tenant.id, row.subject.in_(subjects))
-        .where(row.segment.in_(segments_through(read_head(tx, tenant).size)))
-        .subquery()
-    )
-    latest = sa.select(sa.func.max(typed.c.seq)).where(typed.c.type.is_not(None))
-    return set(tx.scalars(latest.group_by(typed.c.subject, typed.c.type)))
+        # From the latest records, which will be the last to expire.
+        _add_subjects(tx, tenant, list(records_at(tx, tenant, latest_of_each_sort(tx, tenant, unnamed)).values()))
