@@ -3,7 +3,7 @@
 import pytest
 from playwright.async_api import expect
 
-from tests.support.console import follow_link
+from tests.support.console import follow_link, press
 from tests.support.facts import an_event
 
 
@@ -31,3 +31,18 @@ async def test_an_auditor_finds_the_undetermined_access(page, server, owner):
     await expect(page.locator(".graph path.undetermined")).to_have_count(1)
     await page.get_by_role("link", name="Undetermined 1").click()
     await expect(page.locator("table").first.locator("tbody tr")).to_contain_text(["salaries"])
+
+
+async def test_an_auditor_sees_what_was_touched_between_two_times(page, server, owner):
+    seconds = {"before": 29, "during": 30, "after": 40}
+    await owner.publish(*(an_edge(name, ObservedAt=f"2026-08-23T10:42:{at}Z") for name, at in seconds.items()))
+    await follow_link(page, await server.caller("auditor"))
+    await page.goto("/console/access?since=2026-08-23T10:42:30Z&until=2026-08-23")
+    await expect(page.get_by_role("alert")).to_contain_text("The period ends before it begins.")
+    await page.get_by_label("Before (UTC)").fill("2026-08-23T10:42:40")
+    await press(page, "Focus")
+    resources = page.locator("tbody td:nth-child(2) a")
+    await expect(resources).to_have_text(["during"])
+    await page.locator(".nodes a").first.click()
+    await expect(page.get_by_label("Agent, identity or session")).to_have_value("invoice-reviewer")
+    await expect(resources).to_have_text(["during"])

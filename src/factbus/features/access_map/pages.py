@@ -3,12 +3,14 @@
 from collections.abc import Callable
 from typing import Any, get_args
 
+from factbus.errors import InvalidError
 from factbus.features.access_map import api
 from factbus.features.access_map.api import DriftQuery, DriftReport, Edge, EdgeQuery, OwnerKind
 from factbus.features.access_map.graph import MarkedEdge, Side, draw, importance, overflow
 from factbus.server.console.context import PAGE_SIZE, PageContext
 from factbus.server.console.rendering import Html
 from factbus.server.console.routing import MenuEntry, Pages
+from factbus.server.console.time_range import chosen_times
 
 MAX_EDGES = 10_000
 
@@ -25,11 +27,19 @@ pages = Pages("/console/access", MenuEntry(30, "Access map", "access", "accessgr
 
 @pages.show()
 async def show_access_map(ctx: PageContext) -> Html:
-    group_by = ctx.choice("group_by", get_args(OwnerKind), None)
+    group_by, view = ctx.choice("group_by", get_args(OwnerKind), None), ctx.choice("show", VIEWS, "all")
+    turns = {side: ctx.position(f"more_{side}s") or 0 for side in get_args(Side)}
+    try:
+        since, until = chosen_times(ctx)
+    except InvalidError as error:
+        ctx.error = error
+        return ctx.render("access", view=view, group_by=group_by, turns=turns)
     only: dict[str, Any] = {
         "origin": ctx.query.get("origin"),
         "resource": ctx.query.get("resource"),
         "group_by": group_by,
+        "since": since,
+        "until": until,
     }
     observed = await ctx.services.call(api.LIST_EDGES, ctx.principal, EdgeQuery(limit=MAX_EDGES, **only))
     grants = await ctx.services.call(api.LIST_EDGES, ctx.principal, EdgeQuery(limit=1, basis="permitted"))
@@ -38,9 +48,7 @@ async def show_access_map(ctx: PageContext) -> Html:
     marked = _marked(report, has_grants=has_grants)
     # Drift is shown even where it lies beyond the edges that were read.
     accesses = {_identity(edge): MarkedEdge(edge, None) for edge in observed.items} | marked
-    view = ctx.choice("show", VIEWS, "all")
     shown = list(filter(VIEWS[view], accesses.values()))
-    turns = {side: ctx.position(f"more_{side}s") or 0 for side in get_args(Side)}
     for side in filter(turns.get, turns):
         shown = overflow(shown, side, turns[side])
     shown.sort(key=lambda each: importance([each]), reverse=True)
