@@ -35,7 +35,8 @@ if TYPE_CHECKING:
     from factbus.events.record import Actor, Context
     from factbus.events.signatures import WebhookRejectedError, verify_signature, verify_webhook, verify_webhook_batch
     from factbus.features.approvals.client import Approval, ApprovalDeniedError
-    from factbus.features.executions.client.recorder import Run, ToolDeniedError
+    from factbus.features.approvals.client.gatekeeper import AgentStoppedError, ToolDeniedError
+    from factbus.features.executions.client.recorder import Run
     from factbus.features.executions.client.steps import ModelCall, ToolCall
     from factbus.features.peers.api import Binding, BindingSpec
     from factbus.features.work.api.model import DecisionRequest, Handoff, Leased, Message, Party, WorkItem
@@ -45,7 +46,8 @@ if TYPE_CHECKING:
 
 __version__ = "0.1.0"
 __all__ = [
-    "Actor", "AdminRecorded", "Approval", "ApprovalDeniedError", "ApprovalRecorded", "ApprovalRequest",
+    "Actor", "AdminRecorded", "AgentStoppedError",
+    "Approval", "ApprovalDeniedError", "ApprovalRecorded", "ApprovalRequest",
     "ApprovalResolution", "AsyncClient", "AuditRecord", "Authorization", "Backlogged", "Binding", "BindingSpec", "Bus",
     "Client", "ConflictError", "Context", "CostSample", "DecisionRequest", "DecisionRequestEvent",
     "DirectNoticeAcknowledgedV1", "DirectNoticeAvailableV1", "EdgeObservation", "EffectConfirmed", "Event",

@@ -1,13 +1,13 @@
 """Asking the features whether a caller is stopped: suspended, or over an enforced budget."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 
 from factbus.access.principal import Principal
 from factbus.api.stops import AgentStop
 from factbus.errors import ForbiddenError
 from factbus.store.transaction import Transaction
 
-StopCheck = Callable[[Transaction, Principal], AgentStop | None]
+StopCheck = Callable[[Transaction, Principal], Iterable[AgentStop]]
 
 _CHECKS: list[StopCheck] = []
 
@@ -18,8 +18,13 @@ def stop_check(check: StopCheck) -> StopCheck:
     return check
 
 
+def stops_of(tx: Transaction, principal: Principal) -> list[AgentStop]:
+    return [stop for check in _CHECKS for stop in check(tx, principal)]
+
+
 def stop_of(tx: Transaction, principal: Principal) -> AgentStop | None:
-    return next(filter(None, (check(tx, principal) for check in _CHECKS)), None)
+    """What stops every call of this caller."""
+    return next((stop for stop in stops_of(tx, principal) if not stop.when), None)
 
 
 def require_not_stopped(tx: Transaction, principal: Principal) -> None:

@@ -97,6 +97,9 @@ class Connection(ABC):
     conditions = NO_CONDITIONS  # for the versioned changes that state none of their own
 
     @abstractmethod
+    def __init__(self, target: Target) -> None: ...
+
+    @abstractmethod
     async def open(self, request: httpx.Request) -> httpx.Response:
         """Send a request, and return as soon as the answer's headers are in."""
 

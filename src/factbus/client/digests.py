@@ -1,6 +1,8 @@
 """The digests that stand for an agent's inputs and results."""
 
 import json
+import os
+from decimal import Decimal
 from hashlib import sha256
 from typing import Any
 
@@ -24,6 +26,21 @@ def as_json(content: object) -> bytes:
         return canonical(plain)
     except ValueError:
         return json.dumps(plain, sort_keys=True, separators=(",", ":")).encode()
+
+
+def as_arguments(content: object) -> object:
+    """An input as the rules judge it: numbers stay numbers, a path is text, and what has no plain form is None."""
+    try:
+        kept = (Decimal, bytes, bytearray)
+        return msgspec.to_builtins(content, str_keys=True, builtin_types=kept, enc_hook=_argument)
+    except (TypeError, ValueError, RecursionError):
+        return None
+
+
+def _argument(value: Any) -> object:
+    if isinstance(value, os.PathLike):
+        return os.fspath(value)
+    return value.model_dump() if hasattr(value, "model_dump") else None
 
 
 def _plain(value: Any) -> object:

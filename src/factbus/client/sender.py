@@ -81,6 +81,7 @@ class SpoolSender:
                 self._take_over(http)
                 sent = finish(forward(self.spool, http))
             except Exception as error:
+                self.spool.sync()
                 if not pause:
                     log.warning("Events will wait in %s. %s", self.spool.path, error)
                 pause = min(pause * 2 or 0.1, LONGEST_PAUSE_SECONDS)

@@ -73,6 +73,12 @@ class Spool:
             database.executemany("INSERT INTO waiting (event) VALUES (?)", ((event,) for event in events))
 
     @off_main_thread
+    def sync(self) -> None:
+        """Make what is in the spool outlive a power cut. `add` does not, because that would slow every event."""
+        with suppress(SpoolError), self._transaction() as database:
+            database.execute("PRAGMA wal_checkpoint(TRUNCATE)")
+
+    @off_main_thread
     def oldest(self, limit: int) -> dict[int, bytes]:
         with self._transaction() as database:
             return dict(database.execute("SELECT number, event FROM waiting ORDER BY number LIMIT ?", (limit,)))
@@ -163,6 +169,7 @@ class Spool:
                 hint="Upgrade factbus, or give the spool a file of its own.",
             )
         database.execute("PRAGMA synchronous = NORMAL")
+        database.execute("PRAGMA secure_delete = ON")  # an input waits here unmasked
         return database
 
 

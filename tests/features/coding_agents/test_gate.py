@@ -80,6 +80,16 @@ async def test_a_rejection_tells_the_agent_why_and_is_recorded(hook, owner, dana
     assert rejected["Payload"]["reason_code"] == "approval_rejected"
 
 
+async def test_a_rule_on_arguments_denies_at_once_and_the_evidence_names_it(hook, owner):
+    id = await add_policy(owner, {"action": "mcp__db__*", "arguments": {"table": "prod_*"}}, effect="deny")
+    assert (await hook(hook_input("", tool_name="mcp__db__drop", tool_input={"table": "tmp"}))).code == 0
+    ran = await hook(hook_input("", tool_name="mcp__db__drop", tool_input={"table": "prod_a"}, tool_use_id="2"))
+    assert (ran.code, "The policy rule denies" in ran.err) == (2, True)
+    [decided], [rejected] = await owner.events("policy.decided"), await owner.events("tool.rejected")
+    assert decided["Payload"]["authorization"] == {"decision": "deny", "policy_id": id}
+    assert (rejected["Payload"]["reason_code"], (await owner.ok("GET", APPROVALS))["items"]) == ("policy_denied", [])
+
+
 async def test_a_call_that_nobody_decides_is_denied_before_the_hook_times_out(hook, dana, clock):
     held = asyncio.create_task(hook(hook_input(FORCE)))
     await next_pending(dana)

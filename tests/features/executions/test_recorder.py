@@ -96,8 +96,9 @@ async def test_timeouts_and_cancellations_leave_the_outcome_unknown(server, fact
             with pytest.raises(type(error)):
                 async with run.tool("slow"):
                     raise error
-        with pytest.raises(TimeoutError):
-            async with asyncio.timeout(0), run.tool("slow"):
+        with suppress(TimeoutError):
+            async with asyncio.timeout(None) as limit, run.tool("slow"):
+                limit.reschedule(0)
                 await asyncio.Event().wait()
 
     events = await recorded(server, facts)

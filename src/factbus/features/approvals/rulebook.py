@@ -7,7 +7,7 @@ import msgspec
 import sqlalchemy as sa
 
 from factbus.access.principal import Principal
-from factbus.access.stops import agent_name, stop_of
+from factbus.access.stops import agent_name, stop_of, stops_of
 from factbus.access.tables import policies
 from factbus.api.queries import Page
 from factbus.features.approvals.api import decisions as api
@@ -15,7 +15,8 @@ from factbus.features.approvals.api.approvals import ASK
 from factbus.features.approvals.api.decisions import ApprovalRule, GateRule, Rulebook
 from factbus.features.approvals.api.rules import PolicySpec, read_spec, strictest, strictness
 from factbus.ledger.tenants import Tenant
-from factbus.operations.handlers import reads, serves
+from factbus.operations.handlers import serves
+from factbus.server.gates import prepare_for_gate
 from factbus.server.services import Services
 from factbus.store.transaction import Transaction
 
@@ -47,28 +48,36 @@ async def get_rulebook(services: Services, principal: Principal, query: api.Rule
     """The rules that the caller must obey, and whether it is stopped. Gates ask before every call."""
     if "ingest:write" not in principal.permissions:
         _require_reader(principal)
+    await prepare_for_gate(services, principal)
     store, tenant, cached = services.store, principal.tenant, services[RulesByTenant]
     revision = await store.revision()
     read_at, found = cached.get(tenant.id, (None, None))
     if found is None or read_at != revision:
         found = await store.read(lambda tx: RulesInForce.read(tx, tenant))
         cached[tenant.id] = revision, found
+    stops = await store.read(lambda tx: stops_of(tx, principal))
     return Rulebook(
         version=found.version,
         agent=agent_name(principal),
-        stop=await store.read(lambda tx: stop_of(tx, principal)),
+        stop=next((stop for stop in stops if not stop.when), None),
+        scoped_stops=[stop for stop in stops if stop.when],
         rules=None if query.known == found.version else found.rules,
     )
 
 
-@reads(api.LIST_RULES)
-def list_approval_rules(tx: Transaction, principal: Principal) -> Page[ApprovalRule]:
+@serves(api.LIST_RULES)
+async def list_approval_rules(services: Services, principal: Principal) -> Page[ApprovalRule]:
     """When to ask for approval, for a caller that does not read the rulebook.
 
     It is told to ask about whatever might be held or denied, and a stopped one about everything. The request is then
     refused if the call is denied.
     """
     _require_reader(principal)
+    await prepare_for_gate(services, principal)
+    return await services.store.read(lambda tx: _what_to_ask_about(tx, principal))
+
+
+def _what_to_ask_about(tx: Transaction, principal: Principal) -> Page[ApprovalRule]:
     agent = agent_name(principal)
     rules = [
         ApprovalRule(id, {name: getattr(spec.match, name) for name in ("action", "subject_kind", "input")})

@@ -9,19 +9,26 @@ import threading
 from collections.abc import Callable
 from concurrent.futures import Future
 from contextlib import suppress
+from datetime import UTC, datetime
 from pathlib import Path
 from typing import TypeVar
 
 from factbus.cli.text import printable
 from factbus.client.connection import BlockingConnection, Target
+from factbus.client.digests import digest
 from factbus.client.http import UnreachableError
 from factbus.client.modes import Sync
 from factbus.connectors.coding_agents import accesses_of
 from factbus.connectors.hooks import HookedCall
 from factbus.errors import FactbusError, InvalidError
+from factbus.events.event import Event
+from factbus.events.payloads import PolicyDecided
+from factbus.events.record import Actor, Context
+from factbus.features.approvals.api.decisions import CallDecision
 from factbus.features.approvals.client import Approval, Approvals
 from factbus.features.approvals.client.gatekeeper import Gatekeeper, raise_if_denied
 from factbus.features.approvals.client.rule_source import FIRST_FETCH_SECONDS
+from factbus.ids import new_id
 from factbus.tooluse.calls import ToolUse
 
 T = TypeVar("T")
@@ -31,14 +38,14 @@ LIMIT_SECONDS = 585  # `factbus connect` gives the hook 600
 WITHDRAW_SECONDS = 2
 
 
-def check_call(call: HookedCall) -> None:
+def check_call(call: HookedCall, on_decision: Callable[[CallDecision], object]) -> None:
     """Return if the call may go on, and raise if not. A request that is no longer waited for is withdrawn."""
     if not isinstance(call.hook.tool_input, dict):
         raise InvalidError("The hook's `tool_input` is not an object.")
     target = Target.find(timeout_seconds=FIRST_FETCH_SECONDS, retry_seconds=0)
     request: Future[Approval] = Future()
     try:
-        _call_with_deadline(LIMIT_SECONDS, lambda: _ask_if_needed(call, target, request))
+        _call_with_deadline(LIMIT_SECONDS, lambda: _ask_if_needed(call, target, request, on_decision))
     except (KeyboardInterrupt, UnreachableError):
         # Cancelling fails once the request is on its way, and stops it otherwise.
         with suppress(FactbusError, TimeoutError):
@@ -47,18 +54,37 @@ def check_call(call: HookedCall) -> None:
         raise
 
 
-def _ask_if_needed(call: HookedCall, target: Target, request: Future[Approval]) -> None:
+def evidence_of(call: HookedCall, decision: CallDecision) -> Event:
+    """The decision as a step of the agent's run."""
+    payload = PolicyDecided(
+        tool=call.tool,
+        operation_id=call.operation_id,
+        input_digest=digest(call.hook.arguments),
+        authorization=decision.authorization,
+        reason_code=decision.reason_code,
+    )
+    run = Context(actor=Actor(type="ai_agent", id=call.agent.name), execution_id=call.session)
+    return Event(
+        id=new_id(), type="policy.decided", source=call.agent.name, time=datetime.now(UTC), payload=payload, context=run
+    )
+
+
+def _ask_if_needed(
+    call: HookedCall, target: Target, request: Future[Approval], on_decision: Callable[[CallDecision], object]
+) -> None:
     hook = call.hook
     use = ToolUse(hook.action, hook.arguments, hook.cwd)
+    facts = {"agent": call.agent.name, "session": call.session}
     gatekeeper = Gatekeeper(BlockingConnection(target), Sync)
     try:
         known = _call_with_deadline(gatekeeper.source.patience_seconds, gatekeeper.source.fetch)
     except FactbusError as error:
-        decision = gatekeeper.decide_offline(use, error)
+        decision = gatekeeper.decide_offline(use, facts, error)
     else:
-        decision = known.decide(use)
+        decision = known.decide(use, facts)
     if decision.verdict == "unchecked":
         raise UnreachableError(decision.message)
+    on_decision(decision)
     raise_if_denied(decision)
     if not (decision.verdict == "hold" and request.set_running_or_notify_cancel()):
         return
@@ -76,6 +102,7 @@ def _ask_if_needed(call: HookedCall, target: Target, request: Future[Approval]) 
         gatekeeper.hold(
             use,
             decision,
+            agent=call.agent.name,
             subject_ref=printable(subject)[-500:] or call.operation_id,
             reason=None if use.script.understood else "What this command would run cannot be told from its text.",
             preview=hook.arguments | folder,

@@ -1,5 +1,6 @@
 """`factbus policies`."""
 
+import os
 import sys
 from pathlib import Path
 from typing import Annotated
@@ -8,12 +9,15 @@ import msgspec
 from cyclopts import Parameter
 from msgspec.structs import replace
 
+from factbus.cli import UsageError
 from factbus.cli.operator import call, items
-from factbus.cli.options import Csv, Json, new_app
-from factbus.cli.output import Columns, say, show, show_fields, show_table
+from factbus.cli.options import Csv, Json, SinceOption, new_app
+from factbus.cli.output import Columns, note, say, show, show_fields, show_table
 from factbus.cli.picking import pick
-from factbus.errors import InvalidError
-from factbus.features.policies import api
+from factbus.errors import InvalidError, NotFoundError
+from factbus.features.approvals.api.checks import check_spec
+from factbus.features.approvals.api.rules import TOOL, PolicySpec, read_spec
+from factbus.features.policies import api, trials
 from factbus.text import decode_text
 
 app = new_app("policies")
@@ -25,6 +29,14 @@ PolicyFileArgument = Annotated[
 PolicyArgument = Annotated[str, Parameter(help="The policy's id, or its name if no other has it.")]
 
 _COLUMNS: Columns = {"ID": "id", "Name": "name", "Kind": "kind", "Enabled": "enabled", "Updated": "updated_at"}
+_PAST_COLUMNS: Columns = {
+    "Action": "action",
+    "Agent": "agent",
+    "Calls": "calls",
+    "Would": "decision",
+    "Depends on": "depends_on",
+    "Last": "last_at",
+}
 
 
 @app.command
@@ -85,6 +97,55 @@ def delete(policy: PolicyArgument, *, json: Json = False) -> None:
     found = _find(policy)
     call(api.DELETE, found.id)
     show({"id": found.id, "deleted": True}, f"Deleted {_named(found)}.", json=json)
+
+
+@app.command(name="try")
+def try_(
+    policy: Annotated[str, Parameter(allow_leading_hyphen=True)],
+    *,
+    action: str | None = None,
+    input: Annotated[str | None, Parameter(allow_leading_hyphen=True)] = None,
+    agent: str | None = None,
+    subject_kind: str = TOOL,
+    since: SinceOption = None,
+    json: Json = False,
+) -> None:
+    """Show what an approval policy would do to one call, or would have done to the recorded ones. Nothing changes.
+
+    Args:
+        policy: A policy's file, or the name or id of a saved one, which may be disabled.
+        action: The tool's name, such as `Bash` or `mcp__bank__wire`.
+        input: Its arguments as a JSON object, or else its command, path or URL.
+        agent: The agent that makes the call.
+        subject_kind: For an action that is not a tool call.
+    """
+    if (action is None) == (since is None) or (since and (input or agent)):
+        hint = "Give --action, perhaps with --input and --agent, for one call. Give --since alone for past calls."
+        raise UsageError("Say what to try it on.", hint=hint)
+    spec = _approval_spec(policy)
+    if action is not None:
+        trial = trials.try_call(spec, trials.read_use(action, input), subject_kind, agent)
+        show(trial, trial.explanation, json=json)
+    elif since:
+        found = trials.try_past(spec, trials.recorded_calls(since))
+        show_table(found, _PAST_COLUMNS, json=json, empty="It would have matched no call recorded since then.")
+        if not json and any(each.depends_on for each in found):
+            note("The log does not hold all that this policy reads, so it may have let some of these through.")
+
+
+def _approval_spec(policy: str) -> PolicySpec:
+    if policy == "-" or os.path.isfile(policy):  # noqa: PTH113 (Path.is_file raises for a long name)
+        spec = _spec(policy, "approval")
+        if not isinstance(spec, dict):
+            raise InvalidError(f"{policy} is not an approval policy.", hint="Start it with `match:`.")
+        check_spec(spec)
+        return read_spec(spec)
+    if policy.lower().endswith((".yaml", ".yml", ".json")) and all(policy != it.name for it in items(api.LIST)):
+        raise NotFoundError(f"There is no file {policy}.", hint="Check its path.")
+    found = _find(policy)
+    if found.kind != "approval":
+        raise InvalidError(f"{found.name} is an access policy.", hint="Only approval policies can be tried.")
+    return read_spec(found.spec)
 
 
 def _find(policy: str) -> api.Policy:

@@ -26,13 +26,19 @@ from factbus.store.transaction import Transaction
 MAX_POLICIES = 500
 
 
-async def _validate(services: Services, _: Principal, *arguments: Any) -> None:
+async def _validate(services: Services, principal: Principal, *arguments: Any) -> None:
     """Runs before the transaction, so that parsing holds up no other writer."""
     wanted: NewPolicy = arguments[-1]
+    is_switching_off = len(arguments) > 1 and not wanted.enabled
     if wanted.kind != "abac":
+        # A stored policy that would be refused today can still be disabled.
+        if is_switching_off:
+            stored = await services.store.read(lambda tx: _find(tx, principal.tenant, arguments[0]))
+            if (stored.kind, stored.spec) == (wanted.kind, wanted.spec):
+                return
         services.policy_validators[wanted.kind](wanted.spec)
     elif wanted.spec.keys() == {"cedar"} and isinstance(wanted.spec["cedar"], str):
-        validate_cedar(wanted.spec["cedar"])
+        validate_cedar(wanted.spec["cedar"], is_switching_off=is_switching_off)
     else:
         message = "An abac policy's spec is its Cedar text."
         raise InvalidError(message, field="spec.cedar", hint='Send {"cedar": "..."}.')

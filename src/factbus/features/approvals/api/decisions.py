@@ -5,6 +5,7 @@
 - What this release cannot read in a rule makes the rule stricter: an unknown condition holds, an unknown effect denies.
 """
 
+from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Annotated, Any, Literal
@@ -42,7 +43,12 @@ class Rulebook(Struct, frozen=True, kw_only=True):
     version: str
     agent: str | None = None
     stop: AgentStop | None = None
+    scoped_stops: list[AgentStop] = []
     rules: list[GateRule] | None = None
+
+    def stop_for(self, facts: Mapping[str, str | None]) -> AgentStop | None:
+        """What stops a call that has these facts."""
+        return self.stop or next((stop for stop in self.scoped_stops if stop.when.items() <= facts.items()), None)
 
 
 class RulebookQuery(Query, frozen=True):

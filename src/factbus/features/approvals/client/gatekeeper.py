@@ -1,7 +1,7 @@
 """Obeying the server's rules: what the hooks, the MCP gate and the SDK do before a call."""
 
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from typing import Unpack
 
@@ -47,21 +47,22 @@ class Gatekeeper(Api[Mode]):
         self.source = _SOURCES[connection]
 
     @call
-    async def decide(self, use: ToolUse) -> CallDecision:
+    async def decide(self, /, use: ToolUse, **facts: str | None) -> CallDecision:
         """Ask the server every time, so that a new rule or a suspension applies at once.
 
-        With the server away the rules last fetched apply, and with none the verdict is `unchecked`.
+        With the server away the rules last fetched apply, and with none the verdict is `unchecked`. `facts` are
+        the call's `agent` and `session`, for the stops that apply only to some calls of a token.
         """
-        return await self._decide(use)
+        return await self._decide(use, facts)
 
     @call
-    async def require_running(self) -> None:
-        """Raise `AgentStoppedError` if the agent is stopped."""
+    async def require_running(self, /, **facts: str | None) -> None:
+        """Raise `AgentStoppedError` if the agent is stopped, or its calls with these facts are."""
         try:
             known: KnownRules | None = await self._connection.offload(self.source.fetch)
         except FactbusError:
             known = self.source.last
-        if known and (stop := known.book.stop):
+        if known and (stop := known.book.stop_for(facts)):
             raise AgentStoppedError(stop.message, stop.code)
 
     @call
@@ -71,6 +72,7 @@ class Gatekeeper(Api[Mode]):
         decision: CallDecision,
         *,
         subject_ref: str,
+        agent: str | None = None,
         timeout: float | None = None,
         on_request: Callable[[Approval], object] | None = None,
         **asking: Unpack[RequestDetails],
@@ -85,31 +87,36 @@ class Gatekeeper(Api[Mode]):
             asking["preview"] = as_json(use.input).decode()
         asking["matched_policies"] = [rule.id for rule in decision.rules]
         asking["rules_version"] = decision.rules_version
+        facts = {"agent": agent, "session": asking.get("execution_id")}
+        # The caller's own connection may belong to another process or event loop.
+        connection = type(self._connection)(self._connection.target)
         try:
-            granted = await Approvals(self._connection, Async).require(
+            granted = await Approvals(connection, Async).require(
                 use.tool, subject_kind=TOOL, subject_ref=subject_ref, timeout=timeout, on_request=on_request, **asking
             )
         except ApprovalDeniedError:
             raise
         except (ForbiddenError, UnauthenticatedError):
-            raise_if_denied(await self._decide(use))
+            raise_if_denied(await self._decide(use, facts))
             raise
+        finally:
+            await connection.close()
         # The wait may have been long, and the server cannot apply a new rule on arguments.
-        raise_if_denied(await self._decide(use))
+        raise_if_denied(await self._decide(use, facts))
         return granted
 
-    def decide_offline(self, use: ToolUse, why: FactbusError) -> CallDecision:
+    def decide_offline(self, use: ToolUse, facts: Mapping[str, str | None], why: FactbusError) -> CallDecision:
         """The decision when the server cannot be asked."""
         if self.source.last is None:
             return CallDecision("unchecked", "rules_unknown", f"The approval rules are not known yet. {why.message}")
-        decision = self.source.last.decide(use)
+        decision = self.source.last.decide(use, facts)
         return replace(decision, reason_code="no_cached_rule_matched") if decision.verdict == "allow" else decision
 
-    async def _decide(self, use: ToolUse) -> CallDecision:
+    async def _decide(self, use: ToolUse, facts: Mapping[str, str | None]) -> CallDecision:
         try:
-            return (await self._connection.offload(self.source.fetch)).decide(use)
+            return (await self._connection.offload(self.source.fetch)).decide(use, facts)
         except FactbusError as error:
-            return self.decide_offline(use, error)
+            return self.decide_offline(use, facts, error)
 
 
 def raise_if_denied(decision: CallDecision) -> None:

@@ -2,6 +2,7 @@
 
 import os
 import time
+from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -33,9 +34,9 @@ class KnownRules:
     def rules(self) -> ReadRules:
         return read_rules(self.book.rules or [])
 
-    def decide(self, use: ToolUse) -> CallDecision:
+    def decide(self, use: ToolUse, facts: Mapping[str, str | None]) -> CallDecision:
         book = self.book
-        return replace(decide(self.rules, book.stop, book.agent, use), rules_version=book.version)
+        return replace(decide(self.rules, book.stop_for(facts), book.agent, use), rules_version=book.version)
 
 
 class RuleSource:

@@ -17,7 +17,7 @@ import json
 import os
 import sqlite3
 import threading
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from datetime import UTC, datetime
 
@@ -111,14 +111,20 @@ def _record_and_gate(agent: CodingAgent, hook_input: bytes) -> None:
     if hook is None or hook.step != "proposed":
         _report_errors(lambda: _record_only(agent, hook_input))
         return
+    from factbus.features.approvals.api.decisions import CallDecision
     from factbus.features.approvals.client.gatekeeper import cause_of
     from factbus.features.coding_agents import gate
 
     hook.session_id, hook.tool_use_id = hook.session_id or new_id(), hook.tool_use_id or new_id()
     call, _ = _identify(agent, hook, "proposed")
-    _report_errors(lambda: _record(call.events(datetime.now(UTC))))
+    _report_errors(lambda: _record([*call.events(datetime.now(UTC))]))
+
+    def record_decision(decision: CallDecision) -> None:
+        if decision.verdict != "allow":
+            _report_errors(lambda: _record([gate.evidence_of(call, decision)]))
+
     try:
-        gate.check_call(call)
+        gate.check_call(call, record_decision)
     except BaseException as error:
         reason_code, approval_id = cause_of(error)
         _, key = _identify(agent, hook, "rejected")
@@ -151,7 +157,7 @@ def _identify(agent: CodingAgent, hook: ToolHook, step: HookStep) -> tuple[Hooke
         return HookedCall(agent, hook, str(hook.session_id), hook.tool_use_id or new_id()), None
 
 
-def _record(events: Iterable[Event]) -> None:
+def _record(events: Sequence[Event]) -> None:
     target = Target.find(timeout_seconds=SEND_SECONDS, retry_seconds=0)
     bodies = [msgspec.json.encode(masked(event)) for event in events]
     http = Http(BlockingConnection(target), Async)
@@ -163,6 +169,8 @@ def _record(events: Iterable[Event]) -> None:
         _run_with_deadline(lambda: finish(send(http, bodies)))
     else:
         _run_with_deadline(lambda: _send_waiting(spool, http))
+        if spool.span():
+            spool.sync()
 
 
 def _send_waiting(spool: Spool, http: Http[Async]) -> None:

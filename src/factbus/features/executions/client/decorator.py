@@ -7,10 +7,9 @@ from dataclasses import dataclass
 from functools import wraps
 from typing import Any, TypeVar, cast
 
-from factbus.client.connection import AsyncConnection, Connection
+from factbus.client.connection import AsyncConnection, BlockingConnection, Connection
 from factbus.client.modes import Async, BlockingScope
 from factbus.client.sending import log
-from factbus.events.event import Event
 from factbus.events.payloads import ExternalReference
 from factbus.features.executions.client.recorder import Run, current_run, open_run
 from factbus.features.executions.client.steps import EventId, ToolCall
@@ -21,7 +20,7 @@ F = TypeVar("F", bound=Callable[..., Any])
 @dataclass(frozen=True)
 class ToolDecorator:
     connection: Connection
-    emit: Callable[[Event], EventId]
+    emit: Callable[..., EventId]
     name: str | None
     version: str | None
     policy: str | None
@@ -33,17 +32,18 @@ class ToolDecorator:
         is_async = inspect.iscoroutinefunction(function)
         if inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):
             raise TypeError("A generator returns before its work is done. Use `run.tool` inside it.")
-        if self.approval and is_async != isinstance(self.connection, AsyncConnection):
-            raise TypeError("To wait for approval, an async function needs an AsyncClient, and a plain one a Client.")
+        # Any call may be held, and must then wait in the function's own way, whichever kind the client is.
+        kind = AsyncConnection if is_async else BlockingConnection
+        connection = self.connection if isinstance(self.connection, kind) else kind(self.connection.target)
 
         @wraps(function)
         async def awaited(*args: Any, **kwargs: Any) -> Any:
-            async with self._attempt(function, args, kwargs) as call:
+            async with self._attempt(connection, function, args, kwargs) as call:
                 return self._record_result(call, await function(*args, **kwargs))
 
         @wraps(function)
         def blocking(*args: Any, **kwargs: Any) -> Any:
-            with BlockingScope(self._attempt(function, args, kwargs)) as call:
+            with BlockingScope(self._attempt(connection, function, args, kwargs)) as call:
                 return self._record_result(call, function(*args, **kwargs))
 
         return cast(F, awaited if is_async else blocking)
@@ -62,16 +62,16 @@ class ToolDecorator:
 
     @asynccontextmanager
     async def _attempt(
-        self, function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]
+        self, connection: Connection, function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]
     ) -> AsyncIterator[ToolCall]:
         name = self.name or function.__name__
         arguments = inspect.signature(function).bind(*args, **kwargs)
         arguments.apply_defaults()
         async with AsyncExitStack() as stack:
             if recorder := current_run.get():
-                run = Run(self.connection, Async, recorder)
+                run = Run(connection, Async, recorder)
             else:
-                run = await stack.enter_async_context(open_run(self.connection, Async, self.emit, None, {"name": name}))
+                run = await stack.enter_async_context(open_run(connection, Async, self.emit, None, {"name": name}))
             async with run.tool(
                 name,
                 input={key: value for key, value in arguments.arguments.items() if key not in {"self", "cls"}},

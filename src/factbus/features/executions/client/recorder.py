@@ -10,33 +10,34 @@ import msgspec
 
 from factbus.client.calling import Api
 from factbus.client.connection import Connection
-from factbus.client.digests import as_json, digest
+from factbus.client.digests import as_arguments, as_json, digest
 from factbus.client.modes import Async, BlockingScope, Mode, Sync, scope
 from factbus.client.wire import as_plain
-from factbus.errors import ForbiddenError
 from factbus.events import payloads as p
 from factbus.events.event import Event
 from factbus.events.normalising import normalise
 from factbus.events.record import Actor, Context
 from factbus.events.schemas import schema_of
 from factbus.events.submission import ContextForm
-from factbus.features.approvals.client import ApprovalDeniedError, Approvals
+from factbus.features.approvals.api.decisions import CallDecision
+from factbus.features.approvals.client.gatekeeper import (
+    AgentStoppedError,
+    Gatekeeper,
+    ToolDeniedError,
+    cause_of,
+    raise_if_denied,
+)
 from factbus.features.executions.client.steps import EventId, ModelCall, OperationRecorder, ToolCall
 from factbus.ids import new_id
+from factbus.tooluse.calls import ToolUse
 
 _ACTOR_TYPES = {"agent": "ai_agent", "user": "human", "human": "human", "service": "service"}
-
-
-class ToolDeniedError(ForbiddenError):
-    """The caller's own policy did not allow the tool, so it never ran."""
-
-    code = "tool_denied"
 
 
 class RunRecorder(msgspec.Struct):
     """Emits the steps of one execution, with the context that they share."""
 
-    emit: Callable[[Event], EventId]
+    emit: Callable[..., EventId]
     context: Context
     source: str
     first_event_id: str | None = None
@@ -44,7 +45,13 @@ class RunRecorder(msgspec.Struct):
 
     def record(self, payload: p.Payload, parent_event_id: str | None = None) -> EventId:
         context = msgspec.structs.replace(self.context, parent_event_id=parent_event_id or self.first_event_id)
-        return self.emit(Event.of(payload, source=self.source, time=datetime.now(UTC), context=context))
+        event = Event.of(payload, source=self.source, time=datetime.now(UTC), context=context)
+        return self.emit(event)
+
+    @property
+    def agent(self) -> str | None:
+        actor = self.context.actor
+        return actor.id.removeprefix("agent:") if actor and actor.type == "ai_agent" else None
 
 
 current_run: ContextVar[RunRecorder | None] = ContextVar("factbus_run", default=None)
@@ -67,7 +74,7 @@ class RunDetails(TypedDict, total=False):
 async def open_run(
     connection: Connection,
     mode: type[Mode],
-    emit: Callable[[Event], EventId],
+    emit: Callable[..., EventId],
     parent: RunRecorder | None,
     about: RunDetails,
 ) -> AsyncGenerator["Run[Mode]", None]:
@@ -105,6 +112,7 @@ class Run(Api[Mode]):
     def __init__(self, connection: Connection, mode: type[Mode], trail: RunRecorder) -> None:
         super().__init__(connection, mode)
         self._recorder = trail
+        self._gatekeeper = Gatekeeper(connection, Async)
         self.id = str(trail.context.execution_id)
 
     @overload
@@ -132,23 +140,26 @@ class Run(Api[Mode]):
         reason: str | None = None,
         preview: str | None = None,
     ) -> AsyncGenerator[ToolCall, None]:
-        """Record one attempt to use a tool: the block is the attempt.
+        """Record one attempt to use a tool: the block is the attempt. The server's rules may first hold or deny it.
 
         The same name, `idempotency_key` and `input` again in this run is a retry, and so is a call with `retry_of`.
         `policy` names the rule of yours that decided, and `allowed` is what it said. With `approval` the block waits
-        for a person, who is shown `reason` and `preview` (by default the input).
+        for a person even if no rule says so. They are shown `reason` and `preview` (by default the input).
         """
         tool, key = p.Tool(name=name, version=version), None if idempotency_key in (None, "") else str(idempotency_key)
         ruling = p.Authorization(decision="allow", policy_id=policy or None)
         _check(p.PolicyDecided(tool=tool, idempotency_key=key, authorization=ruling), p.PolicyDecided)
         operation = self._operation(tool, input, key, retry_of)
-        if not allowed or operation.allowed_under != (policy, approval):
-            _propose(operation, policy, allowed=allowed, approval=approval)
-            if approval:
+        use, agent = _as_use(name, input), self._recorder.agent
+        decision = await self._gatekeeper.decide(use, agent=agent, session=self.id)
+        grounds = policy, approval, decision.verdict, decision.rules
+        if not allowed or operation.allowed_under != grounds:
+            _propose(operation, decision, policy, allowed=allowed, approval=approval)
+            if approval or decision.verdict == "hold":
                 if preview is None and input is not None:
                     preview = as_json(input).decode()
-                await self._await_approval(operation, reason, preview, approval_timeout)
-            operation.allowed_under = policy, approval
+                await self._await_approval(operation, use, decision, reason, preview, approval_timeout)
+            operation.allowed_under = grounds
         call = ToolCall(operation)
         operation.record_step(p.ToolAttempted, attempt=call.attempt)
         try:
@@ -160,7 +171,14 @@ class Run(Api[Mode]):
 
     @scope
     async def model(self, name: str, *, provider: str, input: object = None) -> AsyncGenerator[ModelCall, None]:
-        """Record the block as one call to a model."""
+        """Record the block as one call to a model. Raises `AgentStoppedError` if the agent may make none."""
+        try:
+            facts = {"agent": self._recorder.agent, "session": self.id, "model": name, "provider": provider}
+            await self._gatekeeper.require_running(**facts)
+        except AgentStoppedError as stop:
+            denial = p.PolicyDecided(authorization=p.Authorization(decision="deny"), reason_code=stop.reason_code)
+            self._recorder.record(denial)
+            raise
         call = ModelCall(
             p.Model(name=name, provider=provider), _digest(input), self._recorder.context, self._recorder.record
         )
@@ -183,12 +201,19 @@ class Run(Api[Mode]):
         return self._recorder.operations.setdefault((tool.name, key, input_digest), operation) if key else operation
 
     async def _await_approval(
-        self, operation: OperationRecorder, reason: str | None, preview: str | None, timeout: float | None
+        self,
+        operation: OperationRecorder,
+        use: ToolUse,
+        decision: CallDecision,
+        reason: str | None,
+        preview: str | None,
+        timeout: float | None,
     ) -> None:
         try:
-            granted = await Approvals(self._connection, Async).require(
-                operation.tool.name,
-                subject_kind="tool",
+            granted = await self._gatekeeper.hold(
+                use,
+                decision,
+                agent=self._recorder.agent,
                 subject_ref=operation.idempotency_key or operation.id,
                 input_digest=operation.input_digest,
                 preview=preview,
@@ -197,26 +222,42 @@ class Run(Api[Mode]):
                 operation_id=operation.id,
                 timeout=timeout,
             )
-        except ApprovalDeniedError as denial:
-            operation.approval_id = denial.approval_id
-            operation.record_step(p.ToolRejected, outcome="rejected", reason_code=f"approval_{denial.status}")
-            raise
-        except BaseException:
-            operation.record_step(p.ToolRejected, outcome="rejected", reason_code="approval_unanswered")
+        except BaseException as error:
+            reason_code, operation.approval_id = cause_of(error)
+            operation.record_step(p.ToolRejected, outcome="rejected", reason_code=reason_code)
             raise
         operation.approval_id = granted.id
 
 
-def _propose(operation: OperationRecorder, policy: str | None, *, allowed: bool, approval: bool) -> None:
+def _as_use(name: str, input: object) -> ToolUse:
+    arguments = as_arguments(input)
+    if isinstance(arguments, dict):
+        return ToolUse(name, arguments)
+    return ToolUse(name, {"command": arguments} if isinstance(arguments, str) else {}, has_named_arguments=False)
+
+
+def _propose(
+    operation: OperationRecorder, decision: CallDecision, policy: str | None, *, allowed: bool, approval: bool
+) -> None:
+    """Record the stricter of the server's decision and the caller's, and raise if that is a denial."""
     operation.authorization = operation.approval_id = operation.allowed_under = None
     operation.record_step(p.ToolProposed)
-    # Where nothing decided, no decision is made up: the run's timeline then shows an unauthorised effect.
-    if policy or approval or not allowed:
-        decision = "deny" if not allowed else "require_approval" if approval else "allow"
-        operation.authorization = p.Authorization(decision=decision, policy_id=policy or None)
-        operation.record_step(p.PolicyDecided)
-    if not allowed:
-        operation.record_step(p.ToolRejected, outcome="rejected", reason_code="policy_denied")
+    ruled, reason_code = decision.authorization, None
+    if decision.verdict != "deny" and not allowed:
+        ruled = p.Authorization(decision="deny", policy_id=policy or None)
+    elif decision.verdict in {"allow", "unchecked"} and approval:
+        ruled = p.Authorization(decision="require_approval", policy_id=policy or None)
+    elif decision.verdict != "allow":
+        reason_code = decision.reason_code
+    elif policy:
+        ruled, reason_code = p.Authorization(decision="allow", policy_id=policy), decision.reason_code
+    else:
+        return  # Nothing authorised it, and no decision is made up: the timeline then shows an unauthorised effect.
+    operation.authorization = ruled
+    operation.record_step(p.PolicyDecided, reason_code=reason_code)
+    if ruled.decision == "deny":
+        operation.record_step(p.ToolRejected, outcome="rejected", reason_code=reason_code or "policy_denied")
+        raise_if_denied(decision)
         raise ToolDeniedError(f"{policy or 'A policy'} does not allow {operation.tool.name}.")
 
 

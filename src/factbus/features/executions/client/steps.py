@@ -29,7 +29,7 @@ class EventId(str):
 
 
 # Emits a step of a run, under the id of its parent event.
-RecordStep = Callable[[p.Payload, str | None], EventId]
+RecordStep = Callable[..., EventId]
 
 
 @dataclass
@@ -44,8 +44,8 @@ class OperationRecorder:
     attempts: int = 0
     authorization: p.Authorization | None = None
     approval_id: str | None = None
-    # The policy and need for approval under which it was let through. A success uses that up.
-    allowed_under: tuple[str | None, bool] | None = None
+    # The caller's policy and the server's rules under which it was let through. A success uses that up.
+    allowed_under: object = None
     last_event_id: str | None = None
 
     def record_step(self, step: Callable[..., p.Payload], **fields: Any) -> EventId:
