@@ -1,11 +1,13 @@
 """Each form does what the API would, and a refusal keeps what was typed."""
 
+import asyncio
+import html
 import re
 
 import pytest
 from standardwebhooks import Webhook
 
-from tests.support.approvals import ask, read
+from tests.support.approvals import add_policy, ask, read
 from tests.support.cli import run_cli
 from tests.support.facts import an_event
 
@@ -95,3 +97,65 @@ async def test_an_export_verifies_with_the_command_that_the_page_gives(console, 
     assert run_cli("verify", tmp_path / "export.zip", "--key", key).code == 0
     refused = await console.submit("/console/ledger/export", from_seq="soon")
     assert (refused.status_code, "not a whole number" in refused.text) == (400, True)
+
+
+async def test_a_form_that_is_sent_twice_without_scripts_is_carried_out_once(console, owner, receiver):
+    for address, listed, fields in [
+        ("/console/webhooks/new/save", SUBSCRIPTIONS, {"endpoint": receiver.url, "event_types": "*"}),
+        ("/console/settings/tokens/create", "/v1/tokens", {"role": "viewer"}),
+    ]:
+        assert (await console.submit(address, nonce="n", **fields)).status_code == 400
+        answers = await asyncio.gather(*(console.submit(address, nonce="n", name="twice", **fields) for _ in range(2)))
+        assert sorted(answer.status_code for answer in answers) == [200, 409]
+        assert [each["name"] for each in (await owner.ok("GET", listed))["items"]].count("twice") == 1
+
+
+async def test_an_error_names_fields_and_permissions_as_the_page_does(server, console, visit, receiver):
+    def said(answer):
+        return html.unescape(re.search(r'role="alert">.*?<(?:b|h2)>(.*?)<', answer.text, re.DOTALL)[1])
+
+    typed = {"name": "a", "endpoint": receiver.url, "event_types": "*"}
+    for wrong, message in [
+        ({"max_in_flight": "many"}, "“Requests at once” must be a whole number."),
+        ({"rate_per_second": "0"}, "“Requests a second” must be at least 0.001."),
+        ({"event_types": ","}, "“Event types” is required."),
+        ({"name": ""}, "“Name” is required."),
+        ({"auth_type": "basic"}, "“Credential” is required when “Authentication” is basic."),
+    ]:
+        assert said(await console.submit("/console/webhooks/new/save", **typed | wrong)) == message
+    spec = '{\n"match": {},\n}'
+    refused = await console.submit("/console/settings/policies/new/save", kind="approval", name="a", spec=spec)
+    assert said(refused) == "This is not valid JSON, at line 3."
+    viewer = await visit((await server.caller("viewer")).token)
+    assert "does not have the permission “Read the access map" in said(await viewer.get("/console/access"))
+
+
+async def test_a_save_says_so_when_it_clears_the_credential(console, subscribe, receiver):
+    id = await subscribe(auth_type="bearer", auth_value="old")
+    moved = {"name": "a", "endpoint": f"{receiver.url}2", "event_types": "*", "auth_type": "bearer"}
+    assert "its credential was cleared" in (await console.submit(f"/console/webhooks/{id}/edit/save", **moved)).text
+
+
+async def test_a_policy_that_changed_since_it_was_opened_is_not_deleted(console, owner):
+    id = await add_policy(owner, {"action": "Bash"})
+    address = f"/v1/m/governance/policies/{id}"
+    await owner.ok("PUT", address, {"name": "theirs", "kind": "approval", "spec": {"match": {}}})
+    assert (await console.submit(f"/console/settings/policies/{id}/delete", version=1)).status_code == 409
+    assert (await owner.ok("GET", address))["name"] == "theirs"
+
+
+async def test_controls_that_the_server_would_refuse_are_not_offered(server, visit, owner):
+    await add_policy(owner, {"action": "refund"}, approvers=["group:finance"])
+    agent = await server.caller("agent", agent="deployer", user="Dana")
+    own, refund, usual = [await ask(agent, **each) for each in ({"risk_tier": "critical"}, {"action": "refund"}, {})]
+    dana = await visit((await server.caller("admin", user="dana")).token)
+    assert re.findall(r"/approvals/([^/]+)/decide", await dana.page("/console/approvals")) == [usual["id"]]
+    assert "its agent's own user" in await dana.read(f"/console/approvals/{own['id']}")
+    made = await (await visit(server.owner_token)).submit(
+        "/console/settings/tokens/create", name="fay", role="approver", user="fay", groups="on-call, finance"
+    )
+    assert "/decide" in await (await visit(shown_once(made, "fb_"))).page(f"/console/approvals/{refund['id']}")
+
+    assert "Person Nobody dana Agent" in await dana.read("/console/settings/tokens")
+    nameless = await visit((await server.caller("admin")).token)
+    assert 'name="user"' not in await nameless.page("/console/settings/tokens")

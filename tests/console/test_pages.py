@@ -12,7 +12,10 @@ from tests.support.facts import an_event, eventually
 
 HOSTILE = "<script>alert(1)</script>\"'><img src=x>{{7*7}}\u202e/../?&#"
 WORK_ITEMS = "/v1/m/sessions/work-items"
-SECTIONS = ["events", "executions", "access", "spend", "webhooks", "approvals", "work", "ledger", "settings"]
+SECTIONS = [
+    *("events", "executions", "access", "spend", "findings"),
+    *("webhooks", "approvals", "work", "ledger", "settings"),
+]
 
 
 def a_step(type, run="run-1", **payload):

@@ -1,6 +1,7 @@
 """A session stands for a token, and only the browser that holds it can act."""
 
 import asyncio
+from datetime import datetime
 
 import pytest
 import sqlalchemy as sa
@@ -119,3 +120,17 @@ async def test_every_form_needs_this_sessions_token_and_our_own_origin(server, v
     stranger = await visit()
     forged = await stranger.post(SIGN_IN, data={"token": server.owner_token}, headers={"Sec-Fetch-Site": "cross-site"})
     assert (forged.status_code, dict(stranger.cookies)) == (403, {})
+
+
+@pytest.mark.one_database
+async def test_signing_in_again_ends_the_old_session_and_a_page_counts_as_a_use(server, visit, owner, clock):
+    ana = await server.caller("viewer", name="ana")
+    browser, copy = await visit(ana.token), await visit()
+    copy.cookies = browser.cookies
+    clock.advance(hours=1)
+    later = clock.now()
+    assert (await copy.get("/")).url.path == "/"
+    [listed] = [each for each in (await owner.ok("GET", "/v1/tokens"))["items"] if each["name"] == "ana"]
+    assert datetime.fromisoformat(listed["last_seen_at"]) >= later
+    await browser.post("/console/sign-in", data={"token": server.owner_token})
+    assert (await copy.get("/")).url.path == "/console/sign-in"

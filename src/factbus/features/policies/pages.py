@@ -1,15 +1,21 @@
 """The console's pages for policies."""
 
+import re
+from typing import Any
+
 import msgspec
 
-from factbus.errors import InvalidError
+from factbus.api.operation import Conditions
+from factbus.errors import ConflictError, InvalidError, PreconditionFailedError
 from factbus.features.policies import api
 from factbus.features.policies.api import NewPolicy, Policy, PolicyKind
 from factbus.server.console.context import PageContext
+from factbus.server.console.editing import FormValues, edited_fields
 from factbus.server.console.rendering import Html, redirect
 from factbus.server.console.routing import Pages
 from factbus.server.console.wording import indented
 
+_ADMIN = "governance:policy:admin"
 _EXAMPLES: dict[PolicyKind, str] = {
     "abac": 'forbid (principal, action == Action::"finops:spend:read", resource)\nwhen { principal.role == "viewer" };',
     "approval": indented({"match": {"action": "Bash", "input": "git push*--force*"}, "risk_tier": "high"}),
@@ -28,9 +34,10 @@ async def show_new_policy(ctx: PageContext) -> Html:
     return _form(ctx, None, ctx.choice("kind", _EXAMPLES, "abac"))
 
 
-@pages.act("/new/save", on=show_new_policy)
+@pages.act("/new/save", on=show_new_policy, once=True)
 async def create_policy(ctx: PageContext) -> Html:
-    await ctx.services.call(api.CREATE, ctx.principal, _wanted(ctx))
+    spec = _typed_spec(ctx, ctx.form.get("kind", "abac"))
+    await ctx.services.call(api.CREATE, ctx.principal, ctx.read(NewPolicy, spec=spec, enabled="enabled" in ctx.form))
     return redirect(f"{pages.prefix}?done=saved")
 
 
@@ -42,26 +49,48 @@ async def show_policy(ctx: PageContext, id: str) -> Html:
 
 @pages.act("/{id:str}/save", on=show_policy)
 async def replace_policy(ctx: PageContext, id: str) -> Html:
-    await ctx.services.call(api.REPLACE, ctx.principal, id, _wanted(ctx))
+    ctx.principal.require(_ADMIN)
+    policy = await ctx.services.call(api.GET, ctx.principal, id)
+    if not (edited := edited_fields(ctx, _form_values(policy))):
+        return redirect(f"{pages.prefix}?done=unchanged")
+    wanted = ctx.read(
+        NewPolicy,
+        **({} if "name" in edited else {"name": policy.name}),
+        kind=policy.kind,
+        spec=_typed_spec(ctx, policy.kind) if "spec" in edited else policy.spec,
+        enabled="enabled" in ctx.form,
+    )
+    await ctx.services.call(api.REPLACE, ctx.principal, id, wanted, conditions=Conditions(if_match=policy.version))
     return redirect(f"{pages.prefix}?done=saved")
 
 
-@pages.act("/{id:str}/delete", on=show_policy)
+@pages.act("/{id:str}/delete")
 async def delete_policy(ctx: PageContext, id: str) -> Html:
-    await ctx.services.call(api.DELETE, ctx.principal, id)
+    try:
+        await ctx.services.call(api.DELETE, ctx.principal, id, conditions=Conditions(if_match=ctx.position("version")))
+    except PreconditionFailedError:
+        message = "Someone changed this policy after you opened it, so it was not deleted."
+        raise ConflictError(message, hint="Read it again, then decide.") from None
     return redirect(f"{pages.prefix}?done=deleted")
 
 
 def _form(ctx: PageContext, policy: Policy | None, kind: PolicyKind) -> Html:
-    ctx.principal.require("governance:policy:admin")
-    text = _EXAMPLES[kind] if policy is None else policy.spec["cedar"] if kind == "abac" else indented(policy.spec)
-    return ctx.render("policy_form", policy=policy, kind=kind, text=text)
+    ctx.principal.require(_ADMIN)
+    values = _form_values(policy) if policy else {"name": "", "spec": _EXAMPLES[kind], "enabled": "true"}
+    return ctx.render("policy_form", policy=policy, kind=kind, values=values)
 
 
-def _wanted(ctx: PageContext) -> NewPolicy:
-    text = ctx.form.get("spec", "").replace("\r\n", "\n")
+def _form_values(policy: Policy) -> FormValues:
+    text = policy.spec["cedar"] if policy.kind == "abac" else indented(policy.spec)
+    return {"name": policy.name, "spec": text, "enabled": "true" if policy.enabled else ""}
+
+
+def _typed_spec(ctx: PageContext, kind: str) -> Any:
+    text = ctx.form.get("spec", "")
     try:
-        spec = {"cedar": text} if ctx.form.get("kind") == "abac" else msgspec.json.decode(text)
+        return {"cedar": text} if kind == "abac" else msgspec.json.decode(text)
     except (msgspec.DecodeError, RecursionError) as error:
-        raise InvalidError(f"{error}.", field="spec") from None
-    return ctx.read(NewPolicy, spec=spec, enabled="enabled" in ctx.form)
+        position = re.search(r"\(byte (\d+)\)", str(error))
+        line = text.encode()[: int(position[1]) if position else None].count(b"\n") + 1
+        hint = "Look for a missing quote, comma or bracket, or a comma too many."
+        raise InvalidError(f"This is not valid JSON, at line {line}.", field="spec", hint=hint) from None

@@ -18,9 +18,11 @@ async def show_tokens(ctx: PageContext, issued: api.IssuedToken | None = None) -
     return ctx.render("tokens", page=await ctx.services.call(api.LIST, ctx.principal, ctx.page), issued=issued)
 
 
-@pages.act("/tokens/create", on=show_tokens)
+@pages.act("/tokens/create", on=show_tokens, once=True)
 async def create_token(ctx: PageContext) -> Html:
-    return await show_tokens(ctx, await ctx.services.call(api.CREATE, ctx.principal, ctx.read(api.NewToken)))
+    groups = [group.strip() for group in ctx.form.get("groups", "").split(",") if group.strip()]
+    issued = await ctx.services.call(api.CREATE, ctx.principal, ctx.read(api.NewToken, groups=groups))
+    return await show_tokens(ctx, issued)
 
 
 @pages.act("/tokens/revoke", on=show_tokens)

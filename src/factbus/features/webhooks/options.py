@@ -66,16 +66,18 @@ def choose_secret(given: str | None) -> str:
 def _check_auth(wanted: NewSubscription) -> None:
     kind, value, name = wanted.auth_type, wanted.auth_value, wanted.auth_header_name
     if kind == "none" and value:
-        raise InvalidError("auth_value needs an auth_type.", field="auth_type", hint="Use bearer, basic or header.")
+        raise InvalidError(
+            "auth_value needs a choice of auth_type.", field="auth_type", hint="Use bearer, basic or header."
+        )
     if kind != "none" and not value:
-        raise InvalidError(f"auth_type {kind} needs an auth_value.", field="auth_value")
+        raise InvalidError(f"auth_value is required when auth_type is {kind}.", field="auth_value")
     if value and not _fits_a_header(value):
         raise InvalidError("auth_value must be printable ASCII.", field="auth_value", hint="Look for a line break.")
     if kind == "basic" and value and ":" not in value:
         raise InvalidError("For basic, auth_value is user:password.", field="auth_value")
     if kind == "header" and not (name and _HEADER_NAME.fullmatch(name) and not _OUR_HEADERS.fullmatch(name)):
         raise InvalidError(
-            "auth_type header needs the name of a header that deliveries do not already use.",
+            "auth_header_name must name a header that deliveries do not already use.",
             field="auth_header_name",
             hint="Give one such as X-Api-Key.",
         )

@@ -6,13 +6,17 @@ from msgspec.structs import asdict
 
 from factbus.events.catalog import CATALOG
 from factbus.features.webhooks import api
+from factbus.features.webhooks.subscriptions import SubscriptionOutOfReachError, may_change, update_subscription
 from factbus.server.console.context import PageContext
+from factbus.server.console.editing import FormValues, edited_fields
 from factbus.server.console.rendering import Html, redirect
 from factbus.server.console.routing import MenuEntry, Pages
 
 DELIVERIES_SHOWN = 12  # few, so that the forms below them stay in reach
 
 _NO_RETRIES = "none"
+# `enabled` has a button of its own.
+_FIELDS = ("endpoint", *(name for name in api.SubscriptionOptions.__struct_fields__ if name != "enabled"))
 
 pages = Pages("/console/webhooks", MenuEntry(50, "Webhooks", "webhooks", api.READ))
 
@@ -27,7 +31,7 @@ async def show_new(ctx: PageContext) -> Html:
     return _form(ctx, None)
 
 
-@pages.act("/new/save", on=show_new)
+@pages.act("/new/save", on=show_new, once=True)
 async def create(ctx: PageContext) -> Html:
     made = await ctx.services.call(api.CREATE, ctx.principal, _wanted(ctx))
     ctx.path = f"/console/webhooks/{made.id}"
@@ -43,21 +47,27 @@ async def show_subscription(ctx: PageContext, id: str, **outcome: Any) -> Html:
         subscription=await ctx.services.call(api.GET, ctx.principal, id),
         deliveries=await ctx.services.call(api.LIST_DELIVERIES, ctx.principal, query),
         status=status,
+        may_change=await may_change(ctx.services, ctx.principal, id),
         **outcome,
     )
 
 
 @pages.show("/{id:str}/edit")
 async def show_edit(ctx: PageContext, id: str) -> Html:
-    return _form(ctx, await ctx.services.call(api.GET, ctx.principal, id))
+    return _form(ctx, await _editable(ctx, id))
 
 
 @pages.act("/{id:str}/edit/save", on=show_edit)
 async def update(ctx: PageContext, id: str) -> Html:
-    fields = asdict(_wanted(ctx))
-    del fields["enabled"]  # which has a button of its own
-    await ctx.services.call(api.UPDATE, ctx.principal, id, fields)
-    return redirect(f"/console/webhooks/{id}?done=saved")
+    before = await _editable(ctx, id)
+    edited = edited_fields(ctx, _form_values(before)) | (ctx.form.keys() & {"auth_value"})
+    if not edited:
+        return redirect(f"/console/webhooks/{id}?done=unchanged")
+    wanted = asdict(_wanted(ctx))
+    changes = {name: wanted[name] for name in edited}
+    after = await update_subscription(ctx.services, ctx.principal, id, changes, as_of=before.updated_at)
+    lost_credential = after.auth_type == "none" != wanted["auth_type"]
+    return redirect(f"/console/webhooks/{id}?done={'saved-without-credential' if lost_credential else 'saved'}")
 
 
 @pages.act("/{id:str}/test", on=show_subscription)
@@ -72,13 +82,13 @@ async def switch(ctx: PageContext, id: str) -> Html:
     return redirect(ctx.url(done="resumed" if enabled else "paused"))
 
 
-@pages.act("/{id:str}/rotate", on=show_subscription)
+@pages.act("/{id:str}/rotate", on=show_subscription, once=True)
 async def rotate_secret(ctx: PageContext, id: str) -> Html:
     rotated = await ctx.services.call(api.ROTATE_SECRET, ctx.principal, id, ctx.read(api.SecretRotation))
     return await show_subscription(ctx, id, secret=rotated.secret)
 
 
-@pages.act("/{id:str}/replay", on=show_subscription)
+@pages.act("/{id:str}/replay", on=show_subscription, once=True)
 async def replay(ctx: PageContext, id: str) -> Html:
     wanted = api.NewReplay(ctx.position("from_seq") or 1, ctx.position("to_seq"))
     await ctx.services.call(api.REPLAY, ctx.principal, id, wanted)
@@ -101,7 +111,8 @@ async def delete(ctx: PageContext, id: str) -> Html:
 async def show_delivery(ctx: PageContext, id: str) -> Html:
     delivery = await ctx.services.call(api.GET_DELIVERY, ctx.principal, id)
     subscription = await ctx.services.call(api.GET, ctx.principal, delivery.subscription)
-    return ctx.render("delivery", delivery=delivery, subscription=subscription)
+    may_resend = ctx.principal.may(api.ADMIN) and await may_change(ctx.services, ctx.principal, subscription.id)
+    return ctx.render("delivery", delivery=delivery, subscription=subscription, may_resend=may_resend)
 
 
 @pages.act("/deliveries/{id:str}/redeliver", on=show_delivery)
@@ -110,28 +121,52 @@ async def redeliver(ctx: PageContext, id: str) -> Html:
     return redirect(ctx.url(done="queued"))
 
 
+async def _editable(ctx: PageContext, id: str) -> api.WebhookSubscription:
+    ctx.principal.require(api.WRITE)
+    if not await may_change(ctx.services, ctx.principal, id):
+        raise SubscriptionOutOfReachError
+    return await ctx.services.call(api.GET, ctx.principal, id)
+
+
 def _form(ctx: PageContext, subscription: api.WebhookSubscription | None) -> Html:
     ctx.principal.require(api.WRITE)
-    values = asdict(subscription or api.NewSubscription(name="", endpoint="", event_types=("*",)))
-    values |= {name: ", ".join(values[name]) for name in ("event_types", "match_sources")}
-    if isinstance(delays := values["retry_delays"], tuple):
-        spelt = (delay if isinstance(delay, str) else f"{delay:g}s" for delay in delays)
-        values["retry_delays"] = ", ".join(spelt) or _NO_RETRIES
     return ctx.render(
         "webhook_form",
         subscription=subscription,
-        values=values,
+        values=_form_values(subscription or api.NewSubscription(name="", endpoint="", event_types=("*",))),
         catalog=CATALOG.values(),
         formats=get_args(api.FormatName),
         auth_types=get_args(api.EndpointAuth),
     )
 
 
+def _form_values(subscription: api.WebhookSubscription | api.NewSubscription) -> FormValues:
+    values = {name: _as_text(getattr(subscription, name)) for name in _FIELDS}
+    values["match_sources"] = "\n".join(subscription.match_sources)  # a source may have a comma in it
+    if isinstance(delays := subscription.retry_delays, tuple):
+        spelt = (delay if isinstance(delay, str) else f"{_as_text(delay)}s" for delay in delays)
+        values["retry_delays"] = ", ".join(spelt) or _NO_RETRIES
+    return values
+
+
+def _as_text(value: object) -> str:
+    match value:
+        case None | False:
+            return ""
+        case True:
+            return "true"
+        case tuple():
+            return ", ".join(map(str, value))
+        case float():
+            return str(value).removesuffix(".0")
+    return str(value)
+
+
 def _wanted(ctx: PageContext) -> api.NewSubscription:
-    lists = {name: api.split_commas([ctx.form[name]]) for name in ("event_types", "match_sources") if name in ctx.form}
     delays = ctx.form.get("retry_delays")
     return ctx.read(
         api.NewSubscription,
-        **lists,
+        event_types=api.split_commas([ctx.form.get("event_types", "")]),
+        match_sources=[line.strip() for line in ctx.form.get("match_sources", "").split("\n") if line.strip()],
         retry_delays=() if delays == _NO_RETRIES else delays and api.split_commas([delays]),
     )

@@ -5,6 +5,7 @@ A subscription must never be a way to read what its editor may not, so only thos
 
 import dataclasses
 from collections.abc import Callable
+from datetime import datetime
 from itertools import product
 from typing import Any, TypeVar
 
@@ -16,7 +17,7 @@ from factbus.access.principal import Principal
 from factbus.access.roles import permissions_of
 from factbus.api.queries import Page, PageRequest
 from factbus.api.spelling import read_body
-from factbus.errors import ForbiddenError
+from factbus.errors import ConflictError, ForbiddenError
 from factbus.events.catalog import CATALOG
 from factbus.features.webhooks import api
 from factbus.features.webhooks import subscription_store as store
@@ -40,6 +41,13 @@ from factbus.store.transaction import Row, Transaction
 T = TypeVar("T")
 
 _READ_ONLY = set(api.WebhookSubscription.__struct_fields__) - set(api.NewSubscription.__struct_fields__)
+
+
+class SubscriptionOutOfReachError(ForbiddenError):
+    hint = "Use a higher token."
+
+    def __init__(self) -> None:
+        super().__init__("This subscription may read more than your token may.")
 
 
 @reads(api.LIST_EVENT_TYPES)
@@ -114,7 +122,7 @@ async def replace_subscription(
 
 @serves(api.UPDATE)
 async def update_subscription(
-    services: Services, principal: Principal, id: str, fields: dict[str, Any]
+    services: Services, principal: Principal, id: str, fields: dict[str, Any], *, as_of: datetime | None = None
 ) -> api.WebhookSubscription:
     """Takes any fields of a new subscription. Null returns one to its default, or keeps a secret as it is."""
 
@@ -125,6 +133,8 @@ async def update_subscription(
         return read
 
     def update(change: Change, stored: StoredSubscription) -> api.WebhookSubscription:
+        if as_of not in {None, stored.updated_at}:
+            raise ConflictError("Someone changed this subscription just now, so nothing was saved.", hint="Try again.")
         options, credentials = checked_parts(wanted(stored), stored.credentials)
         principal.require_covers(options.role)
         before, after = asdict(stored.options) | asdict(stored.credentials), asdict(options) | asdict(credentials)
@@ -196,10 +206,17 @@ async def change_subscription(
     return await services.ledger.change(principal.tenant, run, by=principal.id)
 
 
+async def may_change(services: Services, principal: Principal, id: str) -> bool:
+    """Whether the subscription is within the principal's reach, given the permission for the change."""
+    vault = services.store.vault
+    stored = await services.store.read(lambda tx: store.find_subscription(tx, vault, principal.tenant, id))
+    return _reads_no_more(principal, stored)
+
+
 def _find_editable(tx: Transaction, services: Services, principal: Principal, id: str) -> StoredSubscription:
     stored = store.find_subscription(tx, services.store.vault, principal.tenant, id)
     if not _reads_no_more(principal, stored):
-        raise ForbiddenError("This subscription may read more than your token may.", hint="Use a higher token.")
+        raise SubscriptionOutOfReachError
     return stored
 
 

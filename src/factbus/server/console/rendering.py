@@ -44,6 +44,7 @@ _templates.globals["asset_url"] = asset_url
 _FILTERS = (
     counted,
     dollars,
+    wording.code_in_words,
     wording.compact,
     wording.duration,
     wording.gist,

@@ -2,6 +2,7 @@
 
 import hmac
 from collections.abc import Awaitable, Callable
+from contextlib import nullcontext
 from typing import NamedTuple, TypeVar
 from urllib.parse import quote, urlencode
 
@@ -12,7 +13,7 @@ from factbus.errors import FactbusError, ForbiddenError, UnauthenticatedError
 from factbus.ledger.damage import read_damage
 from factbus.server.console.context import ForgedRequestError, PageContext, cookie_name, fields_of, require_own_origin
 from factbus.server.console.rendering import Html, redirect, render
-from factbus.server.console.sessions import signed_in_as
+from factbus.server.console.sessions import AlreadySentError, only_once, signed_in_as
 from factbus.server.http.errors import explain, status_of
 from factbus.server.http.request import Request
 
@@ -49,12 +50,17 @@ class Pages:
 
         return register
 
-    def act(self, path: str, *, on: PageFunction | None = None) -> Callable[[PageFunction], PageFunction]:
-        """A form's target, one path segment below the page that it is `on`. That page shows any refusal."""
+    def act(
+        self, path: str, *, on: PageFunction | None = None, once: bool = False
+    ) -> Callable[[PageFunction], PageFunction]:
+        """A form's target, one path segment below the page that it is `on`. That page shows any refusal.
+
+        `once` is for an action that would make two of something if a double click sent it twice.
+        """
 
         def register(action: PageFunction) -> PageFunction:
             async def handle(request: Request) -> Html:
-                return await _answer(request, lambda ctx: _submit(request, ctx, action, on))
+                return await _answer(request, lambda ctx: _submit(request, ctx, action, on, once=once))
 
             self.routes.append(post(self.prefix + path, status_code=200)(handle))
             return action
@@ -79,7 +85,7 @@ async def _answer(request: Request, respond: Callable[[PageContext], Awaitable[H
         tenant = ctx.principal.tenant
         if damage := await services.store.read(lambda tx: read_damage(tx, tenant)):
             ctx.damage = str(damage)
-        return await respond(ctx)
+        answer = await respond(ctx)
     except UnauthenticatedError:
         destination = path if request.method == "GET" else path.rpartition("/")[0]
         destination += f"?{urlencode(query)}" if query else ""
@@ -89,17 +95,27 @@ async def _answer(request: Request, respond: Callable[[PageContext], Awaitable[H
         if ctx is None:
             return render("sign_in", status_of(error), error=error, next=path)
         ctx.error = error
-        return ctx.render("error", status=status_of(error))
+        answer = ctx.render("error", status=status_of(error))
+    answer.set_header("Factbus-Session", ctx.session_mark)
+    return answer
 
 
-async def _submit(request: Request, ctx: PageContext, action: PageFunction, page: PageFunction | None) -> Html:
+async def _submit(
+    request: Request, ctx: PageContext, action: PageFunction, page: PageFunction | None, *, once: bool
+) -> Html:
     require_own_origin(request)
     ctx.form = fields_of(await request.body())
     ctx.path = ctx.path.rpartition("/")[0]
     if not hmac.compare_digest(ctx.form.pop("csrf", "").encode(), ctx.csrf_token.encode()):
         raise ForgedRequestError
+    nonce = ctx.form.pop("nonce", None)
+    guard = only_once(ctx.services, ctx.principal, nonce + request.scope["path"]) if once and nonce else nullcontext()
+    ctx.restore_secrets()
     try:
-        return await action(ctx, **request.path_params)
+        async with guard:
+            return await action(ctx, **request.path_params)
+    except AlreadySentError:
+        raise  # not shown on the form, which would invite a third
     except FactbusError as error:
         if page is None:
             raise

@@ -8,9 +8,9 @@ from litestar import get, post
 from factbus.access.principal import Principal
 from factbus.errors import FactbusError, UnauthenticatedError
 from factbus.server.console.context import PageContext, cookie_name, fields_of, require_own_origin
-from factbus.server.console.rendering import Html, redirect, render
+from factbus.server.console.rendering import HEADERS, Html, redirect, render
 from factbus.server.console.routing import SIGN_IN, Pages
-from factbus.server.console.sessions import LIFETIMES, LINK_PATH, end_session, issue_pass, redeem_link, signed_in_as
+from factbus.server.console.sessions import LIFETIMES, LINK_PATH, end_pass, issue_pass, redeem_link, signed_in_as
 from factbus.server.http.errors import status_of
 from factbus.server.http.request import Request
 
@@ -49,9 +49,15 @@ async def follow_link(request: Request) -> Html:
         return render("sign_in", status_of(error), error=error, next=None)
 
 
+@pages.show("/alive")
+async def confirm_session(_ctx: PageContext) -> Html:
+    """Open pages ask this, to learn that the server is away or that their session has ended."""
+    return Html("", media_type="text/plain", headers=HEADERS)
+
+
 @pages.act("/sign-out")
 async def sign_out(ctx: PageContext) -> Html:
-    await end_session(ctx.services, ctx.session)
+    await end_pass(ctx.services, ctx.session)
     answer = redirect(SIGN_IN)
     answer.delete_cookie(cookie_name(ctx.services))
     return answer
@@ -60,6 +66,7 @@ async def sign_out(ctx: PageContext) -> Html:
 async def _start_session(request: Request, principal: Principal, destination: str) -> Html:
     services = request.services
     principal.require_event_reader()  # a producer's token would see nothing but refusals
+    await end_pass(services, request.cookies.get(cookie_name(services), ""))  # whose cookie is about to be replaced
     answer = redirect(destination if _OUR_PAGE.fullmatch(destination) else "/")
     answer.set_cookie(
         cookie_name(services),

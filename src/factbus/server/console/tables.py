@@ -4,7 +4,8 @@ from sqlalchemy import Index, Table
 
 from factbus.store.columns import Bytes, Instant, Text, key, metadata, required
 
-# A pass is a session or a sign-in link. It holds a token's id, and only the hash of its own secret.
+# A pass is a session, a sign-in link or a form that was sent.
+# It holds a token's id, and only the hash of its own secret.
 passes = Table(
     "console_passes",
     metadata,

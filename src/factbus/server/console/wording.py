@@ -31,6 +31,11 @@ def spelt_out(text: str) -> str:
     )
 
 
+def code_in_words(code: str) -> str:
+    """A code such as `http_503` or `lease_expired`."""
+    return re.sub(r"\b(http|tls|dns)\b", lambda found: found[0].upper(), code.replace("_", " "))
+
+
 def number(value: int) -> str:
     return f"{value:,}"
 
