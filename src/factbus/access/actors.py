@@ -17,9 +17,9 @@ def actor_spellings(tx: Transaction, principal: Principal, name: str) -> set[str
     """
     tenant = principal.tenant
     ids, pseudonym = {actor_id(name), actor_id(stored_name(name, tenant.key))}, token_for(name, tenant.key)
+    tokens = sa.select(identities.c.token).filter_by(tenant_id=tenant.id)
     if principal.may("privacy:admin"):
-        ids.add(pseudonym)
+        ids |= set(tx.scalars(tokens.filter_by(token=pseudonym)))
     if principal.may("governance:approval:read"):
-        theirs = sa.select(identities.c.token).filter_by(tenant_id=tenant.id, value=name.replace("\0", "\ufffd"))
-        ids |= set(tx.scalars(theirs)) - {pseudonym}
+        ids |= set(tx.scalars(tokens.filter_by(value=name.replace("\0", "\ufffd")))) - {pseudonym}
     return ids

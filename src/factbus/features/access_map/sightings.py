@@ -24,14 +24,12 @@ def edges_in_period(
     tx: Transaction, tenant: Tenant, since: datetime | None, until: datetime | None, resource: str | None = None
 ) -> sa.FromClause:
     """Rows like those of `access_edges`, with the count and times of the period. `resource` may leave others out."""
-    during = [_sighting.tenant_id == tenant.id]
-    during += [_sighting.at >= since] if since else []
+    during = [_sighting.at >= since] if since else []
     during += [_sighting.at < until] if until else []
     edges: sa.FromClause = access_edges
     if (ids := _few_edges(tx, tenant, during, resource)) is not None:
-        # Materialised, or the planner would walk the whole map to save sorting these.
-        by_id = sa.select(access_edges).filter_by(tenant_id=tenant.id).where(access_edges.c.id.in_(ids))
-        edges = by_id.cte().prefix_with("MATERIALIZED")
+        # Materialised, and with the tenant left to the caller, or the planner would walk the tenant's whole map.
+        edges = sa.select(access_edges).where(access_edges.c.id.in_(ids)).cte().prefix_with("MATERIALIZED")
 
     def seen(column: sa.ColumnElement[Any]) -> sa.ScalarSelect[Any]:
         return sa.select(column).where(*during, _sighting.edge == edges.c.id).correlate(edges).scalar_subquery()
@@ -51,13 +49,13 @@ def _few_edges(
     tx: Transaction, tenant: Tenant, during: list[sa.ColumnElement[bool]], resource: str | None
 ) -> sa.Select[Any] | None:
     """A query for a short list of edges that holds all that are wanted, if there is such a list."""
+    own = sa.select(_sighting.edge).filter_by(tenant_id=tenant.id)
     if resource and (indexed := indexed_through(tx, tenant)) >= (size := read_head(tx, tenant).size) - FEW_SIGHTINGS:
         seqs = rows_about(tenant, [("resource", resource)], indexed)
         if _are_few(tx, seqs):
-            own = sa.select(_sighting.edge).filter_by(tenant_id=tenant.id)
             both = sa.union(own.where(_sighting.seq.in_(seqs)), own.where(_sighting.seq.between(indexed + 1, size)))
             return sa.select(both.subquery())
-    return sa.select(_sighting.edge).where(*during) if _are_few(tx, sa.select(_sighting.at).where(*during)) else None
+    return own.where(*during) if _are_few(tx, own.with_only_columns(_sighting.at).where(*during)) else None
 
 
 def _are_few(tx: Transaction, rows: sa.Select[Any]) -> bool:

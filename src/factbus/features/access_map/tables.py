@@ -29,8 +29,8 @@ access_edges = Table(
     required("first_seen", Instant),
     required("last_seen", Instant),
     required("last_seq", Number),  # 0 once that event has expired
-    optional("id", Bytes),  # a hash of the key
-    Index("access_edges_by_id", "tenant_id", "id"),
+    optional("id", Bytes),  # a hash of the key, which differs between tenants
+    Index("access_edges_by_id", "id"),
     sqlite_with_rowid=False,
 )
 
@@ -41,7 +41,7 @@ access_sightings = Table(
     key("seq", Number),
     required("edge", Bytes),
     required("at", Instant),
-    Index("access_sightings_by_edge", "tenant_id", "edge", "at"),
+    Index("access_sightings_by_edge", "edge", "at"),
     Index("access_sightings_by_time", "tenant_id", "at"),
     sqlite_with_rowid=False,
 )

@@ -1,19 +1,20 @@
 """Events as they arrive, and each one with its sealed record, its deliveries and its proof."""
 
-import re
 from base64 import b64encode
-from datetime import datetime
+from collections.abc import AsyncIterator
 from typing import NamedTuple
 
 import msgspec
+from litestar.response import Stream
 
 from factbus.access.roles import least_role_with
 from factbus.api.events import StreamQuery
-from factbus.api.queries import MAX_LIMIT, MAX_SEQ, PageRequest, read_time
+from factbus.api.queries import MAX_LIMIT, MAX_SEQ, PageRequest
 from factbus.errors import FactbusError, ForbiddenError, InvalidError, NotFoundError
 from factbus.events.catalog import CATALOG, CUSTOM_PREFIX, read_permission
 from factbus.events.record import Record, decode_header
 from factbus.features.auditing import api as auditing
+from factbus.features.events.csv_rows import CSV_HEADING, csv_rows
 from factbus.features.events.filters import STORED_TYPES, check_filters
 from factbus.features.events.reading import RecordPage, poll_events, read_events
 from factbus.features.webhooks import api as webhooks
@@ -21,15 +22,15 @@ from factbus.ledger.damage import LedgerDamagedError
 from factbus.proofs.checkpoint import Checkpoint
 from factbus.proofs.merkle import verify_inclusion
 from factbus.server.console.context import PAGE_SIZE, PageContext
-from factbus.server.console.rendering import Html
+from factbus.server.console.rendering import HEADERS, Html
 from factbus.server.console.routing import MenuEntry, Pages, if_allowed
 from factbus.server.console.sessions import signed_in_as
+from factbus.server.console.time_range import chosen_times
 
 WAIT_SECONDS = 25
 
 _ALL_TYPES = (*sorted(STORED_TYPES), "custom.*")
 _SUGGESTED_TYPES = sorted(("approval.*", "tool.*", "work.*", *_ALL_TYPES))
-_WITHOUT_ZONE = re.compile(r"\d{4}-\d\d-\d\dT[\d:.]+")
 
 pages = Pages("/console/events", MenuEntry(10, "Events", "events"))
 
@@ -43,16 +44,12 @@ class Inclusion(NamedTuple):
 async def show_events(ctx: PageContext) -> Html:
     # Taken first, so that an event which lands during the search is not missed by both it and the live feed.
     size = await ctx.services.ledger.size(ctx.principal.tenant)
-    times: dict[str, str] = {}
     try:
-        times = {name: f"{time:%Y-%m-%dT%H:%M:%S}" for name in ("since", "until") if (time := _time(ctx, name))}
         page = await _newest(ctx, ctx.position("cursor") or size)
     except (InvalidError, ForbiddenError) as error:
         ctx.error, page = error, RecordPage([], 0, False)
     unreadable = [name for name in _ALL_TYPES if read_permission(name) not in ctx.principal.permissions]
-    return ctx.render(
-        "events", page=page, types=_SUGGESTED_TYPES, times=times, unreadable=unreadable, next_seq=size + 1
-    )
+    return ctx.render("events", page=page, types=_SUGGESTED_TYPES, unreadable=unreadable, next_seq=size + 1)
 
 
 @pages.show("/live")
@@ -71,6 +68,23 @@ async def wait_for_events(ctx: PageContext) -> Html:
     answer.set_header("Factbus-Next-Seq", str(next_seq))
     answer.set_header("Factbus-Placing", "replace" if page.has_more else "prepend")
     return answer
+
+
+@pages.show("/csv")
+async def download_events(ctx: PageContext) -> Html:
+    """Every event that matches, oldest first. It is sent as it is read, and breaks off if the session ends."""
+    filters = _filters(ctx)
+
+    async def parts() -> AsyncIterator[str]:
+        yield CSV_HEADING
+        page = RecordPage([], 1, True)
+        while page.has_more:
+            reader = await signed_in_as(ctx.services, ctx.session)
+            page = await read_events(ctx.services, reader, filters, from_seq=page.next_seq, limit=MAX_LIMIT)
+            yield csv_rows(page.records)
+
+    headers = {**HEADERS, "Content-Disposition": 'attachment; filename="events.csv"'}
+    return Stream(parts(), media_type="text/csv", headers=headers)
 
 
 @pages.show("/{seq:str}")
@@ -99,13 +113,13 @@ async def show_event(ctx: PageContext, seq: str) -> Html:
 
 
 def _filters(ctx: PageContext) -> StreamQuery:
-    query = ctx.query
+    query, (since, until) = ctx.query, chosen_times(ctx)
     types = tuple(query.get("type", "").replace(",", " ").split())
     filters = StreamQuery(
         type=types or _readable_types(ctx),
         source=(query["source"],) if "source" in query else (),
-        since=_time(ctx, "since"),
-        until=_time(ctx, "until"),
+        since=since,
+        until=until,
         actor=query.get("actor"),
         execution=query.get("execution"),
         session=query.get("session"),
@@ -114,12 +128,6 @@ def _filters(ctx: PageContext) -> StreamQuery:
     for name in types:
         _require_readable(ctx, name, query.get("source"))
     return filters
-
-
-def _time(ctx: PageContext, name: str) -> datetime | None:
-    """The browser's field gives a time with no zone, and the page says that times are in UTC."""
-    text = ctx.query.get(name, "")
-    return read_time(f"{text}Z" if _WITHOUT_ZONE.fullmatch(text) else text, name)
 
 
 def _require_readable(ctx: PageContext, wanted: str, source: str | None) -> None:

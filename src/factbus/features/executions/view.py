@@ -34,9 +34,12 @@ def runs_of(tenant: Tenant, actor_ids: Collection[str]) -> tuple[sa.Select[*tupl
     storable = [id for id in actor_ids if "\0" not in id]
     # Written into the SQL, since an approver can have more pseudonyms than a statement can have parameters.
     ids = sa.bindparam("actors", storable, acted.actor_id.type, expanding=True, literal_execute=True)
-    same_run = sa.and_(executions.c.tenant_id == acted.tenant_id, executions.c.first_seq == acted.first_seq)
+    # Without `+ 0`, SQLite would walk every run of the tenant and look up its actors.
+    same_run = sa.and_(executions.c.tenant_id == acted.tenant_id, executions.c.first_seq == acted.first_seq + 0)
     columns = (acted.first_seq if column.name == "first_seq" else column for column in executions.c)
-    runs = sa.select(*columns).distinct().join_from(execution_actors, executions, same_run)
+    runs = sa.select(*columns).join_from(execution_actors, executions, same_run)
+    if len(storable) > 1:  # With one, the index gives a page without reading the actor's other runs.
+        runs = runs.distinct()
     return runs.where(acted.tenant_id == tenant.id, acted.actor_id.in_(ids)), acted.first_seq
 
 

@@ -1,5 +1,6 @@
 """Finding records through the index. Those that it has not reached yet are scanned, so an answer is never stale."""
 
+from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator
 from typing import Any
 
@@ -52,14 +53,14 @@ def scan_indexed(
     last = min(last, indexed)
     low, high = sorted((first, last))
     ranges = _ranges_in_period(tx, tenant, selection, low, high)
-    hashes = _inline({subject_hash(tenant, *each) for each in about})
+    present = _subjects_by_segment(tx, tenant, about, low, high) if about else {}
     if about:
-        ranges = list(_cut_to_segments(ranges, _segments_about(tx, tenant, hashes, low, high)))
+        ranges = list(_cut_to_segments(ranges, present))
 
     found: list[Record] = []
     for turn, (start, end) in enumerate([each[::-1] for each in reversed(ranges)] if backwards else ranges, 1):
         room = limit - len(found)
-        seqs = _seqs_about(tx, tenant, hashes, start, end, selection, room) if about else None
+        seqs = _seqs_about(tx, tenant, present[start // SEGMENT_SIZE], start, end, selection, room) if about else None
         stop = seqs[-1] if seqs and len(seqs) == room else end
         part = scan(tx, tenant, start, stop, limit=room, selection=selection, among=seqs)
         found += part.records
@@ -90,13 +91,8 @@ def latest_of_each_sort(tx: Transaction, tenant: Tenant, hashes: Iterable[int]) 
 
 
 def _rows_of(tenant: Tenant, hashes: Iterable[int], through_seq: int) -> sa.Select[Any]:
-    in_any_segment = _row.segment.in_(_inline(range(through_seq // SEGMENT_SIZE + 1)))
-    return sa.select(_row.seq).where(_row.tenant_id == tenant.id, in_any_segment, _row.subject.in_(_inline(hashes)))
-
-
-def _inline(numbers: Iterable[int]) -> sa.BindParameter[Any]:
-    """Written into the SQL, since an approver can have more pseudonyms than a statement can have parameters."""
-    return sa.bindparam(None, list(numbers), sa.BigInteger, expanding=True, literal_execute=True)
+    in_any_segment = _row.segment.in_(range(through_seq // SEGMENT_SIZE + 1))
+    return sa.select(_row.seq).where(_row.tenant_id == tenant.id, in_any_segment, _row.subject.in_(hashes))
 
 
 def _ranges_in_period(tx: Transaction, tenant: Tenant, selection: Selection, low: int, high: int) -> list[SeqRange]:
@@ -115,17 +111,27 @@ def _ranges_in_period(tx: Transaction, tenant: Tenant, selection: Selection, low
     return list(Ranges((max(a * BLOCK_SIZE, low), min((z + 1) * BLOCK_SIZE - 1, high)) for a, z in sorted(runs)))
 
 
-def _segments_about(tx: Transaction, tenant: Tenant, hashes: sa.BindParameter[Any], low: int, high: int) -> set[int]:
-    each = sa.select(sa.cast(low // SEGMENT_SIZE, sa.BigInteger).label("segment")).cte(recursive=True)
-    each = each.union_all(sa.select(each.c.segment + 1).where(each.c.segment < high // SEGMENT_SIZE))
-    # Not EXISTS, which PostgreSQL may turn into a join that reads every row of the tenant.
-    one = sa.select(_row.seq).where(
-        _row.tenant_id == tenant.id, _row.segment == each.c.segment, _row.subject.in_(hashes)
-    )
-    return set(tx.scalars(sa.select(each.c.segment).where(one.limit(1).scalar_subquery().is_not(None))))
+def _subjects_by_segment(
+    tx: Transaction, tenant: Tenant, about: SubjectIds, low: int, high: int
+) -> dict[int, list[int]]:
+    """Which of the subjects each segment has. Written to probe by the whole key: given `IN`, PostgreSQL may not."""
+    segment = _column_of(tx, list(range(low // SEGMENT_SIZE, high // SEGMENT_SIZE + 1)))
+    subject = _column_of(tx, [subject_hash(tenant, *each) for each in about])
+    one = sa.select(_row.seq).where(_row.tenant_id == tenant.id, _row.segment == segment, _row.subject == subject)
+    pairs = sa.select(segment, subject).join_from(segment.table, subject.table, sa.true())
+    present = defaultdict(list)
+    for number, hash in tx.rows(pairs.where(one.limit(1).scalar_subquery().is_not(None))):
+        present[number].append(hash)
+    return present
 
 
-def _cut_to_segments(ranges: list[SeqRange], segments: set[int]) -> Iterator[SeqRange]:
+def _column_of(tx: Transaction, numbers: list[int]) -> Any:
+    if tx.is_postgres:
+        return sa.func.unnest(sa.cast(numbers, sa.ARRAY(sa.BigInteger))).table_valued("value").render_derived().c.value
+    return sa.func.json_each(str(numbers)).table_valued("value").c.value
+
+
+def _cut_to_segments(ranges: list[SeqRange], segments: Collection[int]) -> Iterator[SeqRange]:
     for low, high in ranges:
         for segment in range(low // SEGMENT_SIZE, high // SEGMENT_SIZE + 1):
             if segment in segments:
@@ -133,18 +139,15 @@ def _cut_to_segments(ranges: list[SeqRange], segments: set[int]) -> Iterator[Seq
 
 
 def _seqs_about(
-    tx: Transaction,
-    tenant: Tenant,
-    hashes: sa.BindParameter[Any],
-    start: int,
-    end: int,
-    selection: Selection,
-    limit: int,
+    tx: Transaction, tenant: Tenant, hashes: list[int], start: int, end: int, selection: Selection, limit: int
 ) -> list[int]:
     """From `start` towards `end`, which are in one segment."""
-    query = sa.select(_row.seq).distinct().filter_by(tenant_id=tenant.id, segment=start // SEGMENT_SIZE)
-    query = query.where(_row.subject.in_(hashes), _row.seq.between(min(start, end), max(start, end)))
+    query = sa.select(_row.seq).filter_by(
+        tenant_id=tenant.id, segment=start // SEGMENT_SIZE, subject=sa.bindparam("of")
+    )
+    query = query.where(_row.seq.between(min(start, end), max(start, end)))
     if conditions := conditions_of(selection):
         selected = sa.select(sa.and_(*conditions)).where(records.c.tenant_id == tenant.id, records.c.seq == _row.seq)
         query = query.where(selected.scalar_subquery())
-    return list(tx.scalars(query.order_by(_row.seq.desc() if end < start else _row.seq).limit(limit)))
+    query = query.order_by(_row.seq.desc() if end < start else _row.seq).limit(limit)
+    return sorted({seq for hash in hashes for seq in tx.scalars(query, {"of": hash})}, reverse=end < start)[:limit]

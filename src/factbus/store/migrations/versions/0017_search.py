@@ -54,7 +54,7 @@ def upgrade() -> None:
     )
 
     op.add_column("access_edges", sa.Column("id", Bytes))
-    op.create_index("access_edges_by_id", "access_edges", ["tenant_id", "id"])
+    op.create_index("access_edges_by_id", "access_edges", ["id"])
     op.create_table(
         "access_sightings",
         key("tenant_id", Number),
@@ -63,7 +63,7 @@ def upgrade() -> None:
         required("at", Instant),
         sqlite_with_rowid=False,
     )
-    op.create_index("access_sightings_by_edge", "access_sightings", ["tenant_id", "edge", "at"])
+    op.create_index("access_sightings_by_edge", "access_sightings", ["edge", "at"])
     op.create_index("access_sightings_by_time", "access_sightings", ["tenant_id", "at"])
 
     # Both views read the log again from its start. They keep their rows, and count nothing twice.
