@@ -10,12 +10,13 @@ from factbus.client.connection import BlockingConnection, Target
 from factbus.client.http import Http
 from factbus.client.modes import Async, finish
 from factbus.client.off_main import Wakeup
-from factbus.client.sending import forward, log
+from factbus.client.sending import BATCH_EVENTS, forward, log
 from factbus.client.spool import Backlogged, Spool, other_backlogs, take_over
 from factbus.errors import FactbusError, UnavailableError
 
 IDLE_SECONDS = 2  # How soon we notice what a dead process left in a shared spool.
 GATHER_SECONDS = 0.02
+LINGER_SECONDS = 0.2  # After a small batch. A busy producer's events cost the server far less in large ones.
 LONGEST_PAUSE_SECONDS = 5
 EXIT_SECONDS = 2
 
@@ -90,6 +91,8 @@ class SpoolSender:
                 self._flushing.wait(pause * random.uniform(0.5, 1))
                 continue
             pause = 0
+            if 0 < len(sent) < BATCH_EVENTS // 5:
+                self._flushing.wait(LINGER_SECONDS)
             if not sent and self._grown.wait(IDLE_SECONDS):
                 time.sleep(GATHER_SECONDS)
         finish(connection.close())

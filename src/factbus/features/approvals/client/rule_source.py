@@ -2,10 +2,10 @@
 
 import os
 import time
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, lru_cache
 from hashlib import sha256
 from uuid import uuid4
 
@@ -19,6 +19,7 @@ from factbus.client.http import UnreachableError
 from factbus.client.modes import finish
 from factbus.errors import FactbusError, ForbiddenError, RateLimitedError, UnauthenticatedError
 from factbus.features.approvals.api.decisions import GET_RULEBOOK, CallDecision, ReadRules, Rulebook, decide, read_rules
+from factbus.features.approvals.api.rules import TOOL
 from factbus.tooluse.calls import ToolUse
 
 FETCH_SECONDS = 2
@@ -31,12 +32,14 @@ class KnownRules:
     book: Rulebook
 
     @cached_property
-    def rules(self) -> ReadRules:
-        return read_rules(self.book.rules or [])
+    def _rules_for(self) -> Callable[[str], ReadRules]:
+        """Most rules are about other tools, and an agent calls the same few again and again."""
+        rules, agent = read_rules(self.book.rules or []), self.book.agent
+        return lru_cache(1024)(lambda tool: [(rule, match) for rule, match in rules if match.covers(tool, TOOL, agent)])
 
     def decide(self, use: ToolUse, facts: Mapping[str, str | None]) -> CallDecision:
-        book = self.book
-        return replace(decide(self.rules, book.stop_for(facts), book.agent, use), rules_version=book.version)
+        decision = decide(self._rules_for(use.tool), self.book.stop_for(facts), self.book.agent, use)
+        return replace(decision, rules_version=self.book.version)
 
 
 class RuleSource:
