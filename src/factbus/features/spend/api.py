@@ -104,6 +104,7 @@ class NewBudget(Body, frozen=True, kw_only=True):
     scope: Annotated[dict[Name, Name], Meta(max_length=20)] = field(default_factory=dict)
     provenance: Provenance = "estimated"
     timezone: Annotated[Name, Meta(description="The IANA time zone in which periods begin.")] = "UTC"
+    enforce: Annotated[bool, Meta(description="While it is crossed, stop the agents in its scope.")] = False
 
 
 class StoredBudget(Struct, kw_only=True):
@@ -114,6 +115,7 @@ class StoredBudget(Struct, kw_only=True):
     scope: dict[str, str]
     provenance: Provenance
     timezone: str
+    enforce: bool = False
     created_at: datetime
 
 

@@ -11,6 +11,7 @@ import sqlalchemy as sa
 from msgspec import structs
 from msgspec.structs import asdict
 
+from factbus.access.agents import bare_name, require_no_stopped_agent
 from factbus.access.principal import Principal
 from factbus.api.queries import PageRequest
 from factbus.api.views import ViewPage
@@ -42,7 +43,7 @@ _QUARTER_HOUR = HOUR // 4  # the day of every time zone starts on one
 _COST = AMOUNTS.index("cost_micro_usd")
 
 
-class _Meter:
+class BudgetMeter:
     """Reads each period once, however many budgets ask about it."""
 
     def __init__(self, tx: Transaction, tenant: Tenant, hidden: Collection[str] = ()) -> None:
@@ -58,12 +59,17 @@ class _Meter:
         within = self._read(*period, "session" in budget.scope)
         return sum(share.numbers[_COST] for share in within if _covers(budget, share.charge))
 
+    def agents(self, budget: StoredBudget, period: tuple[int, int]) -> set[str]:
+        """Those that have spent from it."""
+        charges = (share.charge for share in self._read(*period, "session" in budget.scope))
+        return {bare_name(charge.agent) for charge in charges if charge.agent and _covers(budget, charge)}
+
     def is_newly_over(self, budget: StoredBudget, period: tuple[int, int]) -> bool:
         known = sa.select(budget_crossings).filter_by(tenant_id=self._tenant.id, budget_id=budget.id, start=period[0])
         return not self._tx.row(known) and self.spent(budget, period) > budget.limit_micro_usd
 
     def standing(self, budget: StoredBudget) -> Budget:
-        period = _period_around(budget, to_micros(self._tx.now))
+        period = period_around(budget, to_micros(self._tx.now))
         spent, start = self.spent(budget, period), None if budget.period == "total" else from_micros(period[0])
         return Budget(
             **asdict(budget), period_start=start, spent_micro_usd=spent, crossed=spent > budget.limit_micro_usd
@@ -72,7 +78,7 @@ class _Meter:
 
 @serves(api.CREATE_BUDGET)
 async def create_budget(services: Services, principal: Principal, wanted: NewBudget) -> Budget:
-    """Set a limit on spend. Going over it raises one finding in each period."""
+    """Set a limit on spend. Going over it raises one finding in each period and, with `enforce`, stops agents."""
     wanted = _checked(principal, wanted)
 
     def create(change: Change) -> str:
@@ -80,7 +86,7 @@ async def create_budget(services: Services, principal: Principal, wanted: NewBud
         if tx.scalar(sa.select(sa.func.count()).where(budgets.c.tenant_id == tenant.id)) >= MAX_BUDGETS:
             raise ConflictError(f"A tenant may have {MAX_BUDGETS} budgets.", hint="Delete some.")
         tx.execute(sa.insert(budgets).values(tenant_id=tenant.id, id=id, created_at=change.now, **asdict(wanted)))
-        change.record_admin("budget.created", id, limit_micro_usd=wanted.limit_micro_usd, period=wanted.period)
+        change.record_admin("budget.created", id, **_terms(wanted))
         return id
 
     return await _save(services, principal, create)
@@ -88,15 +94,16 @@ async def create_budget(services: Services, principal: Principal, wanted: NewBud
 
 @serves(api.REPLACE_BUDGET)
 async def replace_budget(services: Services, principal: Principal, id: str, wanted: NewBudget) -> Budget:
-    """Replace a budget. A change to anything but the name makes it a new limit, which can be crossed anew."""
+    """Replace a budget. A change to anything but `name` and `enforce` makes a new limit, which can be crossed anew."""
     wanted = _checked(principal, wanted)
 
     def replace(change: Change) -> str:
+        require_no_stopped_agent(change.tx, principal)
         before = _find(change.tx, change.tenant, id)
         change.tx.execute(sa.update(budgets).filter_by(tenant_id=change.tenant.id, id=id).values(**asdict(wanted)))
-        if any(getattr(before, name) != value for name, value in asdict(wanted).items() if name != "name"):
+        if {name for name, value in asdict(wanted).items() if getattr(before, name) != value} - {"name", "enforce"}:
             change.tx.execute(sa.delete(budget_crossings).filter_by(tenant_id=change.tenant.id, budget_id=id))
-        change.record_admin("budget.updated", id, limit_micro_usd=wanted.limit_micro_usd, period=wanted.period)
+        change.record_admin("budget.updated", id, **_terms(wanted))
         return id
 
     return await _save(services, principal, replace)
@@ -105,7 +112,12 @@ async def replace_budget(services: Services, principal: Principal, id: str, want
 @serves(api.DELETE_BUDGET)
 async def delete_budget(services: Services, principal: Principal, id: str) -> None:
     """Delete a budget. The findings that it raised stay."""
-    await services.views.change(principal.tenant, lambda change: _delete(change, id), by=principal.id)
+
+    def delete(change: Change) -> None:
+        require_no_stopped_agent(change.tx, principal)
+        _delete(change, id)
+
+    await services.views.change(principal.tenant, delete, by=principal.id)
 
 
 @serves(api.GET_BUDGET)
@@ -138,8 +150,8 @@ async def _save(services: Services, principal: Principal, write: Callable[[Chang
                 "A budget counts all spend, and a policy hides some of it from you.",
                 hint="Ask someone who may read every source to set it.",
             )
-        budget, meter = _find(change.tx, change.tenant, write(change)), _Meter(change.tx, change.tenant)
-        if meter.is_newly_over(budget, period := _period_around(budget, to_micros(change.now))):
+        budget, meter = _find(change.tx, change.tenant, write(change)), BudgetMeter(change.tx, change.tenant)
+        if meter.is_newly_over(budget, period := period_around(budget, to_micros(change.now))):
             report_crossing(change, budget, period)
         return meter.standing(budget)
 
@@ -152,13 +164,13 @@ def new_crossings(
     """Each budget and period that these charges, at their times, have put over its limit for the first time."""
     # A budget does not judge what arrived before it was set, though a rebuild folds that again.
     watching = [budget for budget in _all(tx, tenant) if budget.created_at <= arrived_at]
-    meter = _Meter(tx, tenant)
+    meter = BudgetMeter(tx, tenant)
     quarters: defaultdict[Charge, set[int]] = defaultdict(set)
     for charge, time in touched if watching else ():
         quarters[charge].add(time - time % _QUARTER_HOUR)
     for budget in watching:
         times = set[int]().union(*(times for charge, times in quarters.items() if _covers(budget, charge)))
-        for period in sorted({_period_around(budget, time) for time in times}):
+        for period in sorted({period_around(budget, time) for time in times}):
             if meter.is_newly_over(budget, period):
                 yield budget, period
 
@@ -204,7 +216,11 @@ def _checked(principal: Principal, wanted: NewBudget) -> NewBudget:
     return structs.replace(wanted, scope=scope, timezone=read_zone(wanted.timezone).key)
 
 
-def _period_around(budget: StoredBudget, time: int) -> tuple[int, int]:
+def _terms(wanted: NewBudget) -> dict[str, str | int | bool]:
+    return {"limit_micro_usd": wanted.limit_micro_usd, "period": wanted.period, "enforce": wanted.enforce}
+
+
+def period_around(budget: StoredBudget, time: int) -> tuple[int, int]:
     if budget.period == "total":
         return EARLIEST, LATEST
     return period_at(budget.period, time, ZoneInfo(budget.timezone))[:2]
@@ -215,8 +231,8 @@ def _covers(budget: StoredBudget, charge: Charge) -> bool:
     return in_scope and charge.provenance == budget.provenance
 
 
-def _meter(tx: Transaction, principal: Principal) -> _Meter:
-    return _Meter(tx, principal.tenant, hidden_cost_sources(tx, principal))
+def _meter(tx: Transaction, principal: Principal) -> BudgetMeter:
+    return BudgetMeter(tx, principal.tenant, hidden_cost_sources(tx, principal))
 
 
 def _all(tx: Transaction, tenant: Tenant) -> list[StoredBudget]:

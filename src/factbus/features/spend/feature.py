@@ -1,6 +1,6 @@
 """Spend and budgets on the server."""
 
-from factbus.features.spend import budgets, pages, service
+from factbus.features.spend import budgets, enforcement, pages, service
 from factbus.features.spend.view import SpendView, erase_from_spend
 from factbus.server.feature import Feature
 from factbus.server.services import Services
@@ -11,7 +11,7 @@ async def start(services: Services) -> None:
 
 
 FEATURE = Feature(
-    services=[service, budgets],
+    services=[service, budgets, enforcement],
     pages=[pages.pages],
     erasers=[erase_from_spend, budgets.erase_from_budgets],
     start=start,

@@ -1,8 +1,8 @@
 """The spend view's tables, and the budgets."""
 
-from sqlalchemy import Column, Table
+from sqlalchemy import Column, Table, false
 
-from factbus.store.columns import Document, Instant, Number, Text, key, metadata, required
+from factbus.store.columns import Document, Flag, Instant, Number, Text, key, metadata, required
 
 AMOUNTS = (
     "calls",
@@ -51,6 +51,7 @@ budgets = Table(
     required("provenance", Text),
     required("created_at", Instant),
     Column("timezone", Text, nullable=False, server_default="UTC"),
+    Column("enforce", Flag, nullable=False, server_default=false()),
 )
 
 budget_crossings = Table(

@@ -23,7 +23,7 @@ from factbus.features.work.item_changes import (
     require_owner,
 )
 from factbus.features.work.items import item_named_in
-from factbus.features.work.parties import party_of, read_party
+from factbus.features.work.parties import party_of, read_party, require_may_lease
 from factbus.features.work.tables import HANDOFFS, MESSAGES, SOURCE, row_topic
 from factbus.ids import new_id
 from factbus.ledger.change import Change
@@ -99,6 +99,7 @@ def offer_handoff(change: Change, principal: Principal, wanted: api.NewHandoff) 
 @changes(api.ACCEPT, current=get_handoff)
 def accept_handoff(change: Change, principal: Principal, id: str) -> Handoff:
     """Become the item's owner. Its lease ends, so the old holder is fenced out."""
+    require_may_lease(change.tx, principal)
     handoff = _open_for_target(change, principal, id)
     item = open_item(change, handoff.work_item_id)
     if handoff.state in {"offered", "withdrawn"} and _is_stale(handoff, item):  # the server withdraws stale offers

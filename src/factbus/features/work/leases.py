@@ -22,7 +22,7 @@ from factbus.features.work.item_changes import (
     require_fence,
 )
 from factbus.features.work.items import get_work_item, require_dependencies_met
-from factbus.features.work.parties import open_session, party_of, speaks_for
+from factbus.features.work.parties import open_session, party_of, require_may_lease, speaks_for
 from factbus.features.work.tables import ITEMS
 from factbus.ledger.change import Change
 from factbus.operations.handlers import changes, reads
@@ -34,6 +34,7 @@ from factbus.store.transaction import Transaction
 @changes(api.ACQUIRE, current=get_work_item)
 def acquire_lease(change: Change, principal: Principal, id: str, wanted: api.LeaseAcquisition) -> Leased:
     """Lease a ready item."""
+    require_may_lease(change.tx, principal)
     item = open_item(change, id)
     if item.owner and item.owner not in _owners_served(change.tx, principal, wanted.holder_sid):
         raise ForbiddenError(
@@ -61,6 +62,7 @@ def claim_work_item(change: Change, principal: Principal, wanted: api.LeaseClaim
 @reads(api.CLAIMABLE, topic=lambda principal: ready_topic(principal.tenant))
 def find_claimable_work_item(tx: Transaction, principal: Principal, query: api.ClaimableQuery) -> Page[WorkItem]:
     """The item that a claim would take. Workers wait here, since a claim that waited could outlive its caller."""
+    require_may_lease(tx, principal)
     mine = sa.or_(ITEMS.c.owner.is_(None), ITEMS.c.owner.in_(_owners_served(tx, principal, query.holder_sid)))
     ready = ITEMS.select(principal.tenant, status="ready", workspace_id=query.workspace_id).where(mine)
     # In two steps, since ordering by both at once would sort a whole queue of equals at every claim.
@@ -72,6 +74,7 @@ def find_claimable_work_item(tx: Transaction, principal: Principal, query: api.C
 @changes(api.RENEW, current=get_work_item)
 def renew_lease(change: Change, principal: Principal, id: str, wanted: api.LeaseRenewal) -> Leased:
     """Extend a live lease. Its fence stays the same."""
+    require_may_lease(change.tx, principal)
     item = open_item(change, id)
     lease = require_fence(principal, item, wanted.fence, wanted.holder_sid)
     lease.ttl_seconds = wanted.ttl_seconds or lease.ttl_seconds
@@ -90,6 +93,7 @@ def release_lease(change: Change, principal: Principal, id: str, wanted: api.Lea
 @changes(api.TAKE_OVER, current=get_work_item)
 def take_over_lease(change: Change, principal: Principal, id: str, wanted: api.LeaseTakeover) -> Leased:
     """Lease an item as an admin. Over a live lease this needs `force`, a reason and an effective decision."""
+    require_may_lease(change.tx, principal)
     item = open_item(change, id)
     ITEM.after(item.status, "lease.takeover")
     _require_unmoved(item, wanted.fence)

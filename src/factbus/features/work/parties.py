@@ -3,7 +3,9 @@
 import msgspec
 import sqlalchemy as sa
 
+from factbus.access.agents import agents_behind
 from factbus.access.principal import Principal
+from factbus.access.stops import require_not_stopped
 from factbus.access.tables import tokens
 from factbus.errors import InvalidError
 from factbus.features.work.api.model import Party
@@ -21,6 +23,12 @@ def party_of(principal: Principal) -> Party:
 
 def is_editor(principal: Principal) -> bool:
     return principal.may("sessions:review:write")
+
+
+def require_may_lease(tx: Transaction, principal: Principal) -> None:
+    """A stopped agent takes on no work. A person, or an admin's token that is no agent's, can still take over its."""
+    if agents_behind(tx, principal) or not (principal.user or principal.may("sessions:lease:admin")):
+        require_not_stopped(tx, principal)
 
 
 def read_party(tx: Transaction, tenant: Tenant, who: Party | str, field: str) -> Party:

@@ -25,6 +25,7 @@ _COLUMNS: Columns = {
     "Limit": lambda budget: dollars(budget.limit_micro_usd),
     "Spent": lambda budget: dollars(budget.spent_micro_usd),
     "Crossed": "crossed",
+    "Enforced": "enforce",
 }
 
 
@@ -50,9 +51,10 @@ def create(
     timezone: str = "UTC",
     scope: tuple[str, ...] = (),
     provenance: api.Provenance = "estimated",
+    enforce: bool = False,
     json: Json = False,
 ) -> None:
-    """Set a limit on spend. Going over it raises one finding in each period; it stops no call.
+    """Set a limit on spend. Going over it raises one finding in each period.
 
     Args:
         name: What findings will call it.
@@ -61,11 +63,14 @@ def create(
         timezone: Where periods begin: an IANA name, such as America/Denver.
         scope: Count only some spend, as in agent=invoice-reviewer or label:team=billing. Repeat it to narrow further.
         provenance: Whether estimates or bills count.
+        enforce: While it is crossed, also stop the agents in its scope.
     """
     if not all("=" in each for each in scope):
         raise UsageError("--scope takes NAME=VALUE.", hint="Write, say, --scope label:team=billing.")
     wanted = {"name": name, "limit_micro_usd": limit, "period": period, "timezone": timezone, "provenance": provenance}
-    budget = call(api.CREATE_BUDGET, body=wanted | {"scope": dict(each.split("=", 1) for each in scope)})
+    budget = call(
+        api.CREATE_BUDGET, body=wanted | {"scope": dict(each.split("=", 1) for each in scope), "enforce": enforce}
+    )
     show(budget, f"Created budget {budget.id}.", _standing(budget), json=json)
 
 
@@ -83,16 +88,28 @@ def list_(*, json: Json = False, csv: Csv = False) -> None:
 
 
 @app.command
-def update(id: str, *, limit: DollarsOption, json: Json = False) -> None:
-    """Change a budget's limit, which can then be crossed anew.
+def update(
+    id: str,
+    *,
+    limit: DollarsOption | None = None,
+    enforce: Annotated[bool | None, Parameter(negative="--no-enforce")] = None,
+    json: Json = False,
+) -> None:
+    """Change a budget's limit, which can then be crossed anew, or whether it is enforced.
 
     Args:
         id: The budget's id.
         limit: In US dollars.
+        enforce: While it is crossed, stop the agents in its scope.
     """
+    changed = {
+        name: value for name, value in {"limit_micro_usd": limit, "enforce": enforce}.items() if value is not None
+    }
+    if not changed:
+        raise UsageError("There is nothing to change.", hint="Give --limit, --enforce or --no-enforce.")
     before = call(api.GET_BUDGET, id)
     kept = {name: getattr(before, name) for name in api.NewBudget.__struct_fields__}
-    budget = call(api.REPLACE_BUDGET, id, body=kept | {"limit_micro_usd": limit})
+    budget = call(api.REPLACE_BUDGET, id, body=kept | changed)
     show(budget, _standing(budget), json=json)
 
 
@@ -110,4 +127,5 @@ def delete(id: str, *, json: Json = False) -> None:
 def _standing(budget: api.Budget) -> str:
     when = {"day": "today", "total": "in all"}.get(budget.period, f"this {budget.period}")
     spent = f"{dollars(budget.spent_micro_usd)} of {dollars(budget.limit_micro_usd)} has been spent {when}"
-    return f"{spent}, which is over the limit." if budget.crossed else f"{spent}."
+    stopped = " The agents in its scope are stopped." if budget.enforce else ""
+    return f"{spent}, which is over the limit.{stopped}" if budget.crossed else f"{spent}."

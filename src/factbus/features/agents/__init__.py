@@ -1,0 +1,1 @@
+"""Suspending agents, and noticing the calls that should have been stopped."""
