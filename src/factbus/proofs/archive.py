@@ -101,8 +101,12 @@ def decode(content: bytes, shape: type[T], name: str) -> T:
 
 
 @contextmanager
-def open_archive(path: Path) -> Iterator[Archive]:
-    if path.is_dir():
+def open_archive(path: Path | bytes) -> Iterator[Archive]:
+    """Takes a zip's path, a folder's path, or a zip's content."""
+    if isinstance(path, bytes):
+        with _open_zip(io.BytesIO(path)) as zipped:
+            yield Archive(_checked(_zip_files(zipped, "")), zipped.open)
+    elif path.is_dir():
         if not (path / MANIFEST).exists():
             raise BrokenExportError(f"The folder has no {MANIFEST}: it is incomplete, or is not the export's own.")
         yield Archive(_checked(_folder_files(path)), lambda name: (path / name).open("rb"))

@@ -19,8 +19,24 @@ RecordSeq = Annotated[int, Meta(ge=1, lt=2**53)]
 RemovalReason = Literal["expired", "erased"]
 
 
+class ReportScope(Struct, frozen=True, omit_defaults=True, kw_only=True):
+    """What a report's export is about, and what the server knew to be left out of it.
+
+    `effects` are records, so that a reference that is later erased survives nowhere else. `left_out` counts the
+    surrounding records that were past the limit, and `damaged` is the whole log's damage.
+    """
+
+    runs: tuple[str, ...] = ()
+    effects: tuple[RecordSeq, ...] = ()
+    left_out: int = 0
+    damaged: tuple[tuple[RecordSeq, RecordSeq], ...] = ()
+
+
 class ExportSelection(Struct, frozen=True, omit_defaults=True, kw_only=True):
-    """Which records were asked for. All the conditions hold at once, and none means the whole log."""
+    """Which records were asked for. All the conditions hold at once, and none means the whole log.
+
+    With `report`, it is the records of that report, and the period is that of what surrounds its runs.
+    """
 
     from_seq: RecordSeq | None = None
     to_seq: RecordSeq | None = None
@@ -28,6 +44,7 @@ class ExportSelection(Struct, frozen=True, omit_defaults=True, kw_only=True):
     until: datetime | None = None
     execution: str | None = None
     actor: str | None = None
+    report: ReportScope | None = None
 
     @property
     def is_range(self) -> bool:

@@ -55,15 +55,37 @@ class VerificationReport(Struct, omit_defaults=True, kw_only=True):
     contents: Contents | None = None
 
 
+class ExportCopy:
+    """Keeps the very bytes that a verification read, since the file could be changed before a second reading."""
+
+    manifest: Manifest
+    checkpoint: Checkpoint
+
+    def __init__(self, most_records: int, most_bytes: int) -> None:
+        self.lines: list[bytes] = []
+        self.is_whole = True
+        self._most_records = most_records
+        self._bytes_left = most_bytes
+
+    def keeping(self, lines: Iterator[bytes]) -> Iterator[bytes]:
+        for line in lines:
+            self._bytes_left -= len(line)
+            self.is_whole &= self._bytes_left >= 0 and len(self.lines) < self._most_records
+            if self.is_whole:
+                self.lines.append(line)
+            yield line
+
+
 class _FormatVersion(Struct):
     format_version: int
 
 
 def verify_export(
-    path: Path,
+    path: Path | bytes,
     keys: Collection[VerifierKey] = (),
     *,
     earlier: Checkpoint | None = None,
+    copy: ExportCopy | None = None,
     progress: ProgressBar = lambda total: nullcontext(lambda amount: None),
 ) -> VerificationReport:
     """Check a zip or its unpacked folder in one pass, trusting only `keys` and the keys that they handed over to."""
@@ -72,9 +94,12 @@ def verify_export(
             manifest, checkpoint, signers = read_manifest(archive)
             omissions = Omissions(archive, manifest.omitted, checkpoint)
             chain = Chain(checkpoint, omissions, earlier.size if earlier else None)
+            lines = archive.record_lines()
+            if copy:
+                copy.manifest, copy.checkpoint, lines = manifest, checkpoint, copy.keeping(lines)
             # Records come before checksums, which can tell only that a file changed and not where.
             with progress(manifest.records) as advance:
-                chain.walk(archive, _counted(archive.record_lines(), advance))
+                chain.walk(archive, _counted(lines, advance))
             consistency = _check_files(archive, manifest, signers[-1])
             _check_extent(manifest, chain, checkpoint)
             omissions.require_totals()

@@ -7,6 +7,8 @@ from msgspec import Meta, Struct, field
 from factbus.api.operation import Operation
 from factbus.api.queries import MAX_SEQ, Limit, Query, Seq, Since, Until
 
+REPORT_PAGE, REPORT_EVIDENCE = "report.html", "evidence.zip"  # the two files in a report's zip
+
 _Position = Annotated[int, Meta(ge=1, le=MAX_SEQ)]
 _Reference = Annotated[str, Meta(min_length=1, max_length=1000)]
 _PRESENT_SIZE = Meta(description="By default, the present size.")
@@ -80,6 +82,17 @@ class ExportQuery(Query, frozen=True):
     after_size: Annotated[Seq | None, Meta(description="Add a consistency proof from a tree of this size.")] = None
 
 
+class ReportQuery(Query, frozen=True):
+    effect: Annotated[_Reference | None, Meta(description="A thing in another system, as `SYSTEM:ID`.")] = None
+    execution: Annotated[_Reference | None, Meta(description="A run, with the runs that it started.")] = None
+    actor: Annotated[_Reference | None, Meta(description="The runs in which this actor took a step.")] = None
+    around_seconds: Annotated[
+        int, Meta(ge=0, le=366 * 86_400, description="How far before and after to look for what else the agent did.")
+    ] = 3600
+    since: Since = None
+    until: Until = None
+
+
 class RestoreQuery(Query, frozen=True):
     unnoticed: Annotated[bool, Meta(description="Even if the log is not halted.")] = False
 
@@ -94,5 +107,6 @@ RECORDS = Operation("GET", "/v1/ledger/records", RecordQuery, str, permission=_R
 INCLUSION = Operation("GET", "/v1/ledger/proofs/inclusion", InclusionQuery, Proof, permission=_READ)
 CONSISTENCY = Operation("GET", "/v1/ledger/proofs/consistency", ConsistencyQuery, Proof, permission=_READ)
 EXPORT = Operation("GET", "/v1/ledger/export", ExportQuery, bytes, permission=_READ, media_type="application/zip")
+REPORT = Operation("GET", "/v1/ledger/report", ReportQuery, bytes, permission=_READ, media_type="application/zip")
 ROTATE_KEY = Operation("POST", "/v1/ledger/rotate-key", None, LedgerKey, permission=_ADMIN)
 ACCEPT_RESTORE = Operation("POST", "/v1/ledger/accept-restore", RestoreQuery, NewEpoch, permission=_ADMIN)

@@ -75,19 +75,30 @@ class Exports:
         await anext(stream)  # Any refusal comes here, while the answer can still have another status.
         return stream
 
+    async def of_records(self, principal: Principal, selection: ExportSelection, seqs: list[int]) -> bytes:
+        """Record and return an export of these records, which are in the log's order."""
+        principal.require("audit:read")
+        async with aclosing(self._stream(principal, selection, None, seqs)) as stream:
+            return b"".join([chunk async for chunk in stream])
+
     async def _stream(
-        self, principal: Principal, selection: ExportSelection, earlier_size: int | None
+        self,
+        principal: Principal,
+        selection: ExportSelection,
+        earlier_size: int | None,
+        chosen: list[int] | None = None,
     ) -> AsyncGenerator[bytes]:
         async with self._turn(principal.id):
             tenant, signed = principal.tenant, await self._checkpoints.sign(principal.tenant)
             size = signed.checkpoint.size
-            await self._require_sound(tenant, selection.from_seq or 1, min(selection.to_seq or size, size))
-            batches = self._selected(principal, selection, size)
+            if chosen is None:
+                await self._require_sound(tenant, selection.from_seq or 1, min(selection.to_seq or size, size))
+            batches = self._selected(principal, selection, size) if chosen is None else self._at(tenant, chosen)
             if not (first := await anext(batches, None)):
                 raise _nothing_matches(principal, selection, size)
-            if selection.actor and (actor := first[0].header.actor):
+            if selection.actor and chosen is None and (actor := first[0].header.actor):
                 selection = replace(selection, actor=actor.id)  # The log and the manifest get the pseudonym.
-            details = msgspec.to_builtins(selection) | {"size": size}
+            details = msgspec.to_builtins(selection) | {"size": size} | ({"report": True} if selection.report else {})
             await self._ledger.change(
                 tenant,
                 lambda change: change.record_admin("ledger.exported", str(signed.checkpoint.origin), **details),
@@ -194,6 +205,14 @@ class Exports:
         async for batch in self._scan(tenant, selection.from_seq or 1, min(selection.to_seq or size, size), period):
             if selected := list(filter(is_selected, batch)):
                 yield selected
+
+    async def _at(self, tenant: Tenant, seqs: list[int]) -> AsyncGenerator[list[Record]]:
+        for start in range(0, len(seqs), _BATCH_SIZE):
+            wanted = seqs[start : start + _BATCH_SIZE]
+            found = await self._ledger.query(partial(queries.records_at, tenant=tenant, seqs=wanted))
+            if damaged := set(wanted) - found.keys():
+                raise _damaged(as_ranges(damaged))
+            yield [found[seq] for seq in wanted]
 
     async def _scan(
         self, tenant: Tenant, first: int, last: int, selection: queries.Selection

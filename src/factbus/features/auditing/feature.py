@@ -8,6 +8,7 @@ from prometheus_client import Gauge
 from factbus.errors import UnavailableError
 from factbus.features.auditing import exports, ledger, pages
 from factbus.features.auditing.checkpointing import CheckpointSchedule
+from factbus.features.auditing.reports import service as reports
 from factbus.ledger.damage import count_damage
 from factbus.ledger.scrubbing import Scrubber
 from factbus.ledger.signing.checkpoints import CheckpointFiles, Checkpoints
@@ -43,4 +44,4 @@ async def start(services: Services) -> None:
     await services.run_in_background(scrubber.check_what_readers_noticed)
 
 
-FEATURE = Feature(services=[ledger, exports], pages=[pages.pages], start=start)
+FEATURE = Feature(services=[ledger, exports, reports], pages=[pages.pages], start=start)

@@ -1,8 +1,10 @@
 """The ledger's checkpoint and key, and exports."""
 
-from factbus.api.queries import read_time
+from factbus.api.queries import read_query, read_time
+from factbus.clock import parse_duration
 from factbus.features.auditing import api
 from factbus.features.auditing.exports import Exports
+from factbus.features.auditing.reports.service import download_report
 from factbus.ledger.append import LogHaltedError
 from factbus.ledger.damage import LedgerDamagedError
 from factbus.server.console.context import PageContext
@@ -34,3 +36,16 @@ async def export(ctx: PageContext) -> Html:
         until=read_time(ctx.form.get("until"), "until"),
     )
     return await ctx.services[Exports].download(ctx.principal, query)
+
+
+@pages.act("/report", on=show_ledger)
+async def report(ctx: PageContext) -> Html:
+    """A run's page names the run. The form here gives what the report is `about`, and its `subject`."""
+    form = ctx.form
+    subject = {form.get("about", "execution"): form.get("subject") or form.get("execution", "")}
+    around = parse_duration(form.get("around", "1h"), field="around")
+    period = {name: form[f"report_{name}"] for name in ("since", "until") if f"report_{name}" in form}
+    query = read_query(
+        api.ReportQuery, {**subject, **period, "around_seconds": f"{around.total_seconds():.0f}"}.items()
+    )
+    return await download_report(ctx.services, ctx.principal, query)

@@ -22,10 +22,13 @@ GapKind = Literal[
     "unreadable_step",
     "damaged_records",
     "unrecorded_steps",
+    "bypass",
 ]
 
 
 class TimelineStep(Struct, omit_defaults=True, kw_only=True):
+    """`description` says what the actor did, in words that follow the actor's name."""
+
     seq: int
     event_id: str
     type: str
@@ -35,6 +38,7 @@ class TimelineStep(Struct, omit_defaults=True, kw_only=True):
     execution_id: str | None = None
     actor: Actor | None = None
     payload: Any
+    description: str | None = None
 
 
 class PolicyRuling(Struct, kw_only=True):
@@ -92,6 +96,32 @@ class Gap(Struct, omit_defaults=True, kw_only=True):
     seqs: list[int]
 
 
+class RunAccess(Struct, kw_only=True):
+    """A file, command, host or table that the run touched. `step_seq` is the step that did, where that is known."""
+
+    seq: int
+    time: datetime
+    origin: str
+    resource_kind: str
+    resource: str
+    mode: str
+    tool: str | None
+    step_seq: int | None
+
+
+class RunCost(Struct, kw_only=True):
+    """What one agent's calls to one model cost, after corrections. A bill repeats the estimates: do not add them."""
+
+    agent: str | None
+    model: str
+    billed: bool
+    cost_micro_usd: int
+    input_tokens: int
+    output_tokens: int
+    unpriced_calls: int
+    seqs: list[int]
+
+
 class Execution(Struct, kw_only=True):
     id: str
     name: str | None
@@ -106,6 +136,7 @@ class Timeline(Execution, kw_only=True):
     """`missing_steps` were withheld, expired, erased or past the limit, and may be what a gap lacks.
 
     `damaged` is the whole log's damage, since a record that was lost before it was indexed may be of any run.
+    `missing_accesses` cannot be shown, and `missing_costs` counts the calls whose cost cannot be, or was never sent.
     """
 
     steps: list[TimelineStep]
@@ -115,6 +146,15 @@ class Timeline(Execution, kw_only=True):
     missing_steps: int
     stale: bool
     damaged: list[tuple[int, int]]
+    accesses: list[RunAccess] = []
+    costs: list[RunCost] = []
+    missing_accesses: int = 0
+    missing_costs: int = 0
+
+    @property
+    def is_whole(self) -> bool:
+        """Only then may anything say "No gaps"."""
+        return not (self.gaps or self.missing_steps or self.stale or self.damaged)
 
 
 class Effect(ToolAttempt, kw_only=True):

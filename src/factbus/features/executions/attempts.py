@@ -42,6 +42,9 @@ def _operation(
     attempts = [
         _attempt(number, own, rulings, approvals, input_digest) for number, own in sorted(_by_attempt(steps).items())
     ]
+    bypassed = {step.attempt for step in steps if step.bypass}
+    for attempt in attempts:
+        attempt.authorized &= attempt.attempt not in bypassed
     last = next((step for step in reversed(steps) if step.type == "tool.attempted" or step.type in OUTCOMES), None)
     return ToolOperation(
         operation_id=operation_id,

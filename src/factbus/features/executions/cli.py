@@ -7,11 +7,15 @@ import msgspec
 from factbus.cli.event_summaries import joined, ruling, step_summary
 from factbus.cli.operator import call
 from factbus.cli.options import Csv, Json, LimitOption, SinceOption, UntilOption, new_app
-from factbus.cli.output import Columns, cell, print_json, say, show_fields, show_table
+from factbus.cli.output import Columns, cell, note, print_json, say, show_fields, show_table
+from factbus.cli.output import show as show_answer
 from factbus.cli.views import view_items, warn_if_incomplete
 from factbus.errors import NotFoundError
 from factbus.events.record import Actor
 from factbus.features.executions import api
+from factbus.features.executions.reading import cost_in_words
+from factbus.features.executions.sentences import access_verb, input_text
+from factbus.features.inputs import api as inputs_api
 from factbus.text import counted
 
 app = new_app("executions")
@@ -40,9 +44,12 @@ def list_(
     if not gaps:
         show_table(runs, _RUN_COLUMNS, json=json, csv=csv, empty="No runs were found.")
         return
-    checked = [msgspec.to_builtins(run) | {"gaps": call(api.GET, run.id).gaps} for run in runs]
+    timelines = [call(api.GET, run.id) for run in runs]
+    checked = [msgspec.to_builtins(run) | {"gaps": each.gaps} for run, each in zip(runs, timelines, strict=True)]
     columns = _RUN_COLUMNS | {"Gaps": lambda run: sorted({gap.kind for gap in run["gaps"]})}
     empty = f"No gaps in the latest {counted(len(runs), 'run')}."
+    if not all(timeline.is_whole for timeline in timelines):
+        empty = "No gap was found, but these runs may be incomplete."
     show_table([run for run in checked if run["gaps"]], columns, json=json, csv=csv, empty=empty)
 
 
@@ -58,7 +65,7 @@ def show(id: str, *, json: Json = False) -> None:
         print_json(run)
         return
     about = {"execution": run.id, "name": run.name, "actor": run.actor_id, "started": run.started_at}
-    show_fields(about | {"part_of": run.parent_execution_id})
+    show_fields(about | {"part_of": run.parent_execution_id, "cost": _cost(run)})
     say("")
     columns: Columns = {
         "Time (UTC)": lambda step: _clock(step.time).removeprefix(f"{run.started_at.date()} "),
@@ -71,11 +78,21 @@ def show(id: str, *, json: Json = False) -> None:
         _heading("Approvals")
         for operation, approval in approvals:
             say(f"  {operation.tool.name if operation.tool else operation.operation_id}: {_approval(approval)}")
+    if inputs := dict.fromkeys(
+        (each.tool and each.tool.name, each.input_digest) for each in run.operations if each.input_digest
+    ):
+        _heading("Inputs")
+        for tool, digest in inputs:
+            say(f"  {tool}: {digest}")
+    if touched := dict.fromkeys((each.resource_kind, each.mode, each.resource) for each in run.accesses):
+        _heading("Touched")
+        for kind, mode, resource in touched:
+            say(f"  {access_verb(kind, mode)} {resource}")
     if run.children:
         _heading("Child runs")
         show_table(run.children, _RUN_COLUMNS)
     say("")
-    if run.gaps or not (run.stale or run.damaged):
+    if run.gaps or run.is_whole:
         _show_gaps(run.gaps)
     warn_if_incomplete(run)
 
@@ -110,6 +127,24 @@ def find(system: str, id: str, *, json: Json = False) -> None:
         }
         show_fields(fields)
         _show_gaps(effect.gaps)
+
+
+@app.command(name="input")
+def input_(digest: str, *, json: Json = False) -> None:
+    """Show an input that was kept. Reading it is put on the record.
+
+    Args:
+        digest: A step's `input_digest`.
+    """
+    kept = call(inputs_api.READ, digest)
+    if not json:
+        note(f"Record {kept.seq} seals this input's digest." + " Parts of it are masked." * kept.masked)
+    show_answer(kept, *input_text(kept.input).splitlines(), json=json)
+
+
+def _cost(run: api.Timeline) -> str | None:
+    unknown = f"{counted(run.missing_costs, 'call')} not counted" if run.missing_costs else None
+    return joined(cost_in_words(run.costs), unknown) or None
 
 
 def _details(step: api.TimelineStep) -> str:

@@ -1,11 +1,12 @@
 """The gaps in a run's evidence: missing outcomes, unauthorised or repeated effects, and steps that cannot be read."""
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 
 from factbus.events.payloads import ExternalReference
 from factbus.features.executions.api import Gap, GapKind, ToolAttempt, ToolOperation
 from factbus.features.executions.steps import LATE_AFTER, StepRecord
+from factbus.text import counted
 
 _REPORTED = {
     "hook_failed": "A {subject} hook failed {times}, so calls may be unrecorded or unchecked.",
@@ -35,6 +36,34 @@ def gaps_of(
         *_unreadable([step.seq for step in steps if not step.is_readable], "not in a form that this version knows"),
         *_reported(steps),
     ]
+
+
+def lost_steps(steps: list[StepRecord], operations: list[ToolOperation], event_ids: Container[str]) -> Iterator[Gap]:
+    """The steps that never reached the log, as far as the others show them. `event_ids` are of those that did."""
+    orphans = [
+        step.seq
+        for step in steps
+        if step.type != "request.accepted" and step.parent_event_id and step.parent_event_id not in event_ids
+    ]
+    if orphans:
+        message = f"The record of what came before is missing for {_counted(len(orphans))}."
+        yield Gap(kind="unrecorded_steps", message=message, seqs=orphans)
+    proposals = {step.seq for step in steps if step.type == "tool.proposed"}
+    denials = {step.operation_id for step in steps if step.authorization and step.authorization.decision == "deny"}
+    for operation in operations:
+        name, id = operation.tool.name if operation.tool else operation.operation_id, operation.operation_id
+        numbers = [attempt.attempt for attempt in operation.attempts]
+        if lost := max(numbers, default=0) - len(numbers):
+            message = f"{name} reached attempt {max(numbers):,}, and there is no record of {lost:,} of its attempts."
+            yield Gap(kind="unrecorded_steps", message=message, operation_id=id, seqs=operation.seqs)
+        elif not (numbers or operation.outcome or id in denials or proposals.isdisjoint(operation.seqs)):
+            message = f"{name} was proposed, and no record says whether it ran."
+            yield Gap(kind="attempt_without_outcome", message=message, operation_id=id, seqs=operation.seqs)
+
+
+def hidden_children(count: int, steps: list[StepRecord]) -> Gap:
+    message = f"{counted(count, 'child run')} cannot be shown: withheld, or past the most that a timeline holds."
+    return Gap(kind="unreadable_step", message=message, seqs=[step.seq for step in steps[-1:]])
 
 
 def past_the_limit(unread: int, steps: list[StepRecord]) -> Gap:
@@ -111,13 +140,16 @@ def _damaged(seqs: list[int]) -> Iterator[Gap]:
 
 
 def _counted(steps: int) -> str:
-    return "1 step" if steps == 1 else f"{steps:,} steps"
+    return counted(steps, "step")
 
 
 def _reported(steps: list[StepRecord]) -> Iterator[Gap]:
     reports: dict[tuple[str, str | None], list[StepRecord]] = defaultdict(list)
     for step in sorted(steps, key=lambda step: step.seq):
-        if step.type == "gap.reported":
+        if step.bypass:
+            message = f"Attempt {step.attempt} of {step.get('subject')} {step.bypass}."
+            yield Gap(kind="bypass", message=message, operation_id=step.operation_id, seqs=[step.seq])
+        elif step.type == "gap.reported":
             reports[step.get("reason_code"), step.get("subject")].append(step)
     for (reason, subject), own in reports.items():
         if (tokens := own[-1].get("missing_tokens")) != 0:

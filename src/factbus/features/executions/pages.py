@@ -1,11 +1,15 @@
 """Runs, and each one as a timeline."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 
+from factbus.events.subjects import actor_id
+from factbus.features.approvals.api import approvals
 from factbus.features.executions import api
+from factbus.features.executions.reading import cost_in_words
+from factbus.features.executions.sentences import access_verb, ruling, thing
 from factbus.server.console.context import PageContext
 from factbus.server.console.rendering import Html
-from factbus.server.console.routing import MenuEntry, Pages
+from factbus.server.console.routing import MenuEntry, Pages, if_allowed
 
 STEPS_SHOWN = 200
 
@@ -22,19 +26,49 @@ async def show_executions(ctx: PageContext) -> Html:
 async def show_execution(ctx: PageContext) -> Html:
     """The id is in the query, since a producer's ids may hold anything that a path would lose."""
     run = await ctx.services.call(api.GET, ctx.principal, ctx.query.get("id", ""))
-    steps = sorted(run.steps, key=lambda step: (step.time, step.seq))
-    place = {step.seq: index for index, step in enumerate(steps)}
-    gaps_after: defaultdict[int, list[api.Gap]] = defaultdict(list)
+    place = {step.seq: index for index, step in enumerate(run.steps)}
+    gaps_after: defaultdict[int | None, list[api.Gap]] = defaultdict(list)
     for gap in run.gaps:
-        gaps_after[max(gap.seqs, key=lambda seq: place.get(seq, -1))].append(gap)
+        gaps_after[max(gap.seqs, key=lambda seq: place.get(seq, -1), default=None)].append(gap)
+    accesses_of: defaultdict[int | None, list[api.RunAccess]] = defaultdict(list)
+    for access in run.accesses:
+        accesses_of[access.step_seq].append(access)
     first = ctx.position("cursor") or 0
-    shown = steps[first : first + STEPS_SHOWN]
+    shown = run.steps[first : first + STEPS_SHOWN]
     seqs = {step.seq for step in shown}
+    operations = [operation for operation in run.operations if not seqs.isdisjoint(operation.seqs)]
+    # No step names an approval until it is decided.
+    undecided = approvals.ApprovalQuery(status="pending", execution_id=run.id)
+    waiting = await if_allowed(ctx.services.call(approvals.LIST, ctx.principal, undecided))
     return ctx.render(
         "execution",
+        waiting=waiting.items if waiting else [],
         run=run,
         steps=shown,
+        actors=_actors(run),
+        map_origin=run.accesses[0].origin if run.accesses else actor_id(run.actor_id or run.id),
         gaps_after=gaps_after,
-        operations=[operation for operation in run.operations if not seqs.isdisjoint(operation.seqs)],
-        cursor=first + STEPS_SHOWN if first + STEPS_SHOWN < len(steps) else None,
+        accesses_of=accesses_of,
+        touched=Counter((each.resource_kind, each.mode, each.resource) for each in run.accesses).most_common(),
+        operations=[each for each in operations if _has_more_to_say(each)],
+        cursor=first + STEPS_SHOWN if first + STEPS_SHOWN < len(run.steps) else None,
+        access_verb=access_verb,
+        cost_in_words=cost_in_words,
+        ruling_in_words=ruling,
+        thing=thing,
     )
+
+
+def _actors(run: api.Timeline) -> list[str]:
+    """Whoever approved a step did not run it. Some subagents are named only by their costs."""
+    acting = [step.actor.id for step in run.steps if step.actor and step.type != "approval.recorded"]
+    named = [*filter(None, [run.actor_id]), *acting, *(cost.agent for cost in run.costs if cost.agent)]
+    first_spellings = {actor_id(name): name for name in reversed(named)}
+    return [first_spellings[id] for id in dict.fromkeys(map(actor_id, named))]
+
+
+def _has_more_to_say(operation: api.ToolOperation) -> bool:
+    """A coding agent makes hundreds of plain calls, which the timeline tells in full."""
+    attempts = operation.attempts
+    is_plain = operation.outcome == "succeeded" and len(attempts) == 1 and not operation.approvals
+    return not is_plain or bool(attempts[0].effects or attempts[0].policy_decision)

@@ -11,6 +11,7 @@ from factbus.events.catalog import CATALOG
 from factbus.events.event import decode_payload
 from factbus.events.field_rules import fitted
 from factbus.events.payloads import Authorization, ExternalReference
+from factbus.events.payloads.evidence import BYPASSES
 from factbus.events.record import Actor, Record
 from factbus.events.schemas import schema_of
 from factbus.features.executions.api import GOVERNANCE_SOURCE, TimelineStep
@@ -35,6 +36,7 @@ class StepRecord:
             payload=Raw(payload),
         )
         self.seq, self.type, self.time = record.seq, record.type, header.event_time
+        self.parent_event_id = header.parent_event_id
         self._payload = _read_payload(record.type, payload)
         self.is_readable = isinstance(self._payload, Struct)
         self.operation_id: str | None = self.get("operation_id")
@@ -53,6 +55,23 @@ class StepRecord:
     def from_governance(self) -> bool:
         """No producer can use this source, so the server itself recorded these steps."""
         return self.step.source == GOVERNANCE_SOURCE
+
+    @property
+    def asks(self) -> set[tuple[str, str]]:
+        """What must be looked up, in any run, to judge this step."""
+        ties = {"approval": self.approval_id, "idempotency_key": self.idempotency_key}
+        return {(kind, id) for kind, id in ties.items() if id}
+
+    @property
+    def answers(self) -> set[tuple[str, str]]:
+        """The look-ups that find this record."""
+        is_found = {"approval": self.type in {"approval.recorded", "approval.resolved"}, "idempotency_key": self.effect}
+        return {(kind, id) for kind, id in self.asks if is_found[kind]}
+
+    @property
+    def bypass(self) -> str | None:
+        """How an attempt got past a policy or a suspension, if this is the server's record of that."""
+        return BYPASSES.get(self.get("reason_code")) if self.type == "gap.reported" and self.from_governance else None
 
     @property
     def is_late(self) -> bool:

@@ -5,9 +5,12 @@ from pathlib import Path
 
 import msgspec
 
-from factbus.cli.evidence_files import read_checkpoint, read_keys
+from factbus.cli import UsageError
+from factbus.cli.evidence_files import read_checkpoint, read_keys, replacing
 from factbus.cli.options import Json, new_app
-from factbus.cli.output import print_json, progress, say
+from factbus.cli.output import note, print_json, progress, say
+from factbus.features.auditing.reports.case import new_copy, read_case
+from factbus.features.auditing.reports.rendering import render_report
 from factbus.proofs.verifier import Contents, Verdict, verify_export
 from factbus.text import counted
 
@@ -35,7 +38,13 @@ _OUTCOMES = {
 
 @app.default
 def verify(
-    path: Path, /, *, key: list[str] | None = None, after_checkpoint: Path | None = None, json: Json = False
+    path: Path,
+    /,
+    *,
+    key: list[str] | None = None,
+    after_checkpoint: Path | None = None,
+    html: Path | None = None,
+    json: Json = False,
 ) -> int:
     """Check an export, with no server. Exits 0 if it is valid, 1 if invalid or diverged, and 3 if unanchored.
 
@@ -43,11 +52,23 @@ def verify(
         path: The export's zip, or its unpacked folder.
         key: A verifier key that you trust, or a file of them. Repeatable. A key's successors are trusted too.
         after_checkpoint: A checkpoint that you kept. The log must still begin with everything that it covers.
+        html: If the export is valid, write a readable report of it to this file.
     """
     keys = read_keys(key)
     earlier = read_checkpoint(after_checkpoint) if after_checkpoint else None
-    report = verify_export(path, keys, earlier=earlier, progress=lambda total: progress("Verifying", total=total))
+    if html and (html.resolve() == path.resolve() or path.resolve() in html.resolve().parents):
+        raise UsageError("--html would write over the export, or into it.", field="html", hint="Name a file beside it.")
+    copy = new_copy() if html else None
+    report = verify_export(
+        path, keys, earlier=earlier, copy=copy, progress=lambda total: progress("Verifying", total=total)
+    )
     status, colour, advice = _OUTCOMES[report.verdict]
+    if html and copy and report.verdict == Verdict.VALID:
+        with replacing(html) as file:
+            file.write(render_report(read_case(copy)))
+        advice = f"Wrote the report to {html}."
+    elif html:
+        note("No report was written, since the export is not shown to be valid.")
     if json:
         print_json(report)
         return status
@@ -70,8 +91,8 @@ def _described(contents: Contents) -> Iterator[str]:
     if contents.complete:
         yield "Completeness is proven: no record of that range is left out."
     else:
-        conditions = msgspec.to_builtins(contents.selection).items()
-        yield f"It was selected by {', '.join(f'{name} {value}' for name, value in conditions)}."
+        conditions = ", ".join(f"{name} {value}" for name, value in msgspec.to_builtins(contents.selection).items())
+        yield "It was selected for a report." if contents.selection.report else f"It was selected by {conditions}."
         yield "Only inclusion is proven: each record is in the log, but a selection may leave out others that match."
     if contents.withheld or contents.expired or contents.erased:
         yield (
