@@ -73,9 +73,12 @@ def without_addresses(text: str, key: bytes | None = None) -> str:
     return _replaced(text, address_spans(text), lambda address: masked_address(address, key))
 
 
-def without_personal_data(text: str, key: bytes | None = None) -> str:
-    text = without_addresses(text, key)
+def without_cards(text: str, key: bytes | None = None) -> str:
     return _replaced(text, card_spans(text), lambda card: tagged_marker("card", card, key))
+
+
+def without_personal_data(text: str, key: bytes | None = None) -> str:
+    return without_cards(without_addresses(text, key), key)
 
 
 def excerpt(text: str, max_bytes: int = MAX_EXCERPT_BYTES) -> str:

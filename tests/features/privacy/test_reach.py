@@ -182,7 +182,7 @@ async def assert_repeated(server, leaver):
 async def test_a_restore_repeats_revocations_and_erasures_though_the_log_is_halted(server, cli, undone, tmp_path):
     backup, leaver = undone
     restored = (await cli("restore", backup, "--replace", "--json", *place(server))).json
-    assert (restored["repeated"], restored["warning"]) == ({"revocations": 2, "erasures": 2}, None)
+    assert (restored["repeated"], restored["warning"]) == ({"revocations": 2, "erasures": 2, "holds": 0}, None)
     assert await files_holding(KIM.upper(), server.data) == []
     await server.restart()
     await assert_repeated(server, leaver)

@@ -1,21 +1,35 @@
-"""Repeating the revocations and erasures that a restore has undone."""
+"""Repeating the revocations, erasures and holds that a restore has undone."""
 
 import asyncio
 from functools import partial
+from itertools import groupby
 
+import sqlalchemy as sa
 import structlog
 from msgspec import Struct
 
 from factbus.access.admin_acts import AdminAct
 from factbus.access.tokens import Revoker
+from factbus.features.inputs.rows import open_inputs
 from factbus.features.privacy.erasure import repeat_erasure
 from factbus.features.privacy.fingerprints import NameFinder
-from factbus.features.privacy.journal import ERASED, REVOKED, JournalWriter, fingerprints_of, undone_acts
+from factbus.features.privacy.holds import repeat_hold
+from factbus.features.privacy.journal import (
+    ERASED,
+    HOLD_PLACED,
+    HOLD_RELEASED,
+    REVOKED,
+    JournalWriter,
+    fingerprints_of,
+    undone_acts,
+)
 from factbus.features.privacy.removal import clean_files
 from factbus.features.privacy.search import rows_of
 from factbus.ledger.tenants import Tenant
 from factbus.server.services import Services
 from factbus.store.transaction import Transaction
+
+_IN_ORDER = ERASED, HOLD_PLACED, HOLD_RELEASED  # what an erasure removes depends on the holds of its day
 
 log = structlog.get_logger()
 
@@ -23,6 +37,7 @@ log = structlog.get_logger()
 class RepeatedActs(Struct):
     revocations: int = 0
     erasures: int = 0
+    holds: int = 0  # placed or released
 
 
 async def repeat_undone(services: Services) -> RepeatedActs:
@@ -34,19 +49,27 @@ async def repeat_undone(services: Services) -> RepeatedActs:
         for name, acts in (await services.store.read(partial(undone_acts, journal=journal))).items():
             tenant = await ledger.tenant(name)
             for act in acts:
-                if act.action != ERASED:
+                if act.action not in _IN_ORDER:
                     stop = revoker.revoke if act.action == REVOKED else revoker.disable
                     again = partial(stop, id=act.subject_id, repeats=act.id)
                     repeated.revocations += await ledger.change(tenant, again)
-            if erasures := [act for act in acts if act.action == ERASED]:
-                await _erase_again(services, tenant, erasures)
-                repeated.erasures += len(erasures)
+            for action, group in groupby((act for act in acts if act.action in _IN_ORDER), lambda act: act.action):
+                alike = list(group)
+                if action == ERASED:
+                    await _erase_again(services, tenant, alike)
+                    repeated.erasures += len(alike)
+                else:
+                    for act in alike:
+                        await ledger.change(tenant, partial(repeat_hold, act=act))
+                    repeated.holds += len(alike)
     finally:
         ledger.appends_despite_halt = False
     if repeated.erasures:
         await clean_files(services.store, rewrite=True)
     if repeated != RepeatedActs():
-        log.info("revocations_repeated", revocations=repeated.revocations, erasures=repeated.erasures)
+        log.info(
+            "revocations_repeated", revocations=repeated.revocations, erasures=repeated.erasures, holds=repeated.holds
+        )
     await writer.catch_up()
     return repeated
 
@@ -62,6 +85,8 @@ async def _erase_again(services: Services, tenant: Tenant, acts: list[AdminAct])
             services.intake.quarantine.naming(tx, tenant, finder)
             for row in rows_of(tx, tenant):
                 finder.found_in(row)
+            for _, kept in open_inputs(tx, services.store.vault, tenant, sa.true()):
+                finder.found_in(kept)
 
     await asyncio.to_thread(find_names)
     for act in acts:

@@ -101,6 +101,11 @@ class ArrivalScan:
         return len(rows) == _BATCH_SIZE
 
 
+def is_old_enough(tx: Transaction, tenant: Tenant, seq: int, limits: ExpiryLimits) -> bool:
+    """For a record that has passed a test before, so that only the age that is asked for can have changed."""
+    return seq <= limits.by_uptime or (_arrival(tx, tenant, seq) or limits.now) < limits.cutoff
+
+
 class _Stamped(msgspec.Struct):
     observed_at: datetime
 

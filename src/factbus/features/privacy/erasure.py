@@ -4,14 +4,16 @@ An erasure goes in this order:
 
 1. Revoke the person's tokens and bring the views up to date. Both can add records that name the person, such as
    ended leases and budget findings.
-2. Search the log.
-3. Delete the copies of the database, remove the payloads, then remove every feature's own copies.
+2. Search the log and the kept inputs.
+3. Delete the copies of the database, remove the payloads and inputs that no hold keeps, then remove every feature's
+   own copies.
 4. Clean the database's files.
 
 Each step can be repeated, so an erasure that was cut short is finished by asking again.
 """
 
 import asyncio
+from collections import Counter
 from functools import partial
 
 import sqlalchemy as sa
@@ -25,12 +27,16 @@ from factbus.access.tokens import Revoker
 from factbus.errors import ConflictError, InvalidError, NotFoundError
 from factbus.events.mentions import Mentions
 from factbus.events.protection import TOKEN, token_for
+from factbus.features.inputs.tables import kept_inputs
 from factbus.features.privacy import api, removal, search
 from factbus.features.privacy.copies import DatabaseCopies
 from factbus.features.privacy.fingerprints import fingerprint
+from factbus.features.privacy.hold_matching import find_held, forget_identities, keep_pseudonyms
+from factbus.features.privacy.holds import WITHHELD
 from factbus.features.privacy.journal import JournalWriter
 from factbus.features.privacy.removal import clean_files, remove_payloads, settle_views
 from factbus.features.privacy.search import PersonSearch, start_search
+from factbus.features.privacy.tables import held_pseudonyms, holds
 from factbus.features.tokens.api import REVOKE, RevokeQuery
 from factbus.ledger.change import Change
 from factbus.ledger.tables import identities, records
@@ -38,6 +44,8 @@ from factbus.ledger.tenants import Tenant
 from factbus.operations.handlers import changes, serves
 from factbus.server.services import Services
 from factbus.store.transaction import Transaction
+
+HoldsBySeq = dict[int, list[str]]
 
 
 class ErasureLock(asyncio.Lock):
@@ -74,29 +82,39 @@ async def erase_person(services: Services, principal: Principal, wanted: api.Era
                 await services.call(REVOKE, principal, id, RevokeQuery())
             await settle_views(services.views, tenant)
         await _search_log(services, found)
-        held = await store.read(lambda tx: services.intake.quarantine.naming(tx, tenant, found.person))
+        quarantined = await store.read(lambda tx: services.intake.quarantine.naming(tx, tenant, found.person))
         # What is hashed or encrypted here is so in a copy too, where no search for the name would find it.
-        choose = copies.all if found.seqs or held else partial(copies.naming, tenant, found.person)
+        choose = (
+            copies.all if found.types or found.inputs or quarantined else partial(copies.naming, tenant, found.person)
+        )
         stale_copies = await asyncio.to_thread(choose)
-        report = api.Erased(
+        pseudonym = token_for(subject, tenant.key)
+        held: HoldsBySeq = {}
+        if wanted.dry_run:
+            for batch in _batches(found):
+                held |= await store.read(partial(find_held, tenant=tenant, seqs=batch))
+        else:
+            await asyncio.to_thread(copies.delete, stale_copies)
+            fingerprints = " ".join(fingerprint(each, tenant.key) for each in (found.name, *found.hashes))
+            held = await _remove(services, found, pseudonym, by=principal.id, fingerprints=fingerprints)
+            await services[JournalWriter].catch_up()
+        return api.Erased(
             dry_run=wanted.dry_run,
-            pseudonym=token_for(subject, tenant.key),
-            records=len(found.seqs),
-            types=dict(found.types),
-            quarantined=len(held),
+            pseudonym=pseudonym,
+            records=len(found.types.keys() - held),
+            types=dict(Counter(type for seq, type in found.types.items() if seq not in held)),
+            inputs=len(found.inputs - held.keys()),
+            held=len(found.types.keys() & held),
+            held_inputs=len(found.inputs & held.keys()),
+            holds=await store.read(lambda tx: _held_back(tx, found, held)),
+            quarantined=len(quarantined),
             tokens_revoked=len(agents_by_token),
             agents=sorted(set(filter(None, agents_by_token.values()))),
             copies=list(map(copies.name_of, stale_copies)),
             headers=found.headers,
             policies=await store.read(lambda tx: policies_naming(tx, tenant, found.person)),
+            vacuumed=not wanted.dry_run and await clean_files(store, rewrite=wanted.vacuum) and wanted.vacuum,
         )
-        if not wanted.dry_run:
-            await asyncio.to_thread(copies.delete, stale_copies)
-            fingerprints = " ".join(fingerprint(each, tenant.key) for each in (found.name, *found.hashes))
-            await _remove(services, found, report.pseudonym, by=principal.id, fingerprints=fingerprints)
-            await services[JournalWriter].catch_up()
-            report.vacuumed = await clean_files(store, rewrite=wanted.vacuum) and wanted.vacuum
-        return report
 
 
 async def repeat_erasure(
@@ -122,14 +140,48 @@ async def repeat_erasure(
 async def _search_log(services: Services, found: PersonSearch) -> None:
     for first in range(1, await services.ledger.size(found.tenant) + 1, search.BATCH_SIZE):
         await services.store.read(partial(found.look_through, first=first))
+    after: int | None = 0
+    while after is not None:
+        after = await services.store.read(partial(found.look_through_inputs, vault=services.store.vault, after=after))
 
 
-async def _remove(services: Services, found: PersonSearch, pseudonym: str, *, by: str | None, **details: str) -> None:
+def _batches(found: PersonSearch) -> list[list[int]]:
+    seqs = sorted({*found.types, *found.inputs})
+    return [seqs[start : start + removal.BATCH_SIZE] for start in range(0, len(seqs), removal.BATCH_SIZE)]
+
+
+def _held_back(tx: Transaction, found: PersonSearch, held: HoldsBySeq) -> list[api.HeldBack]:
+    kept_records = Counter(id for seq in found.types for id in held.get(seq, ()))
+    kept = Counter(id for seq in found.inputs for id in held.get(seq, ()))
+    rows = tx.rows(sa.select(*holds.c["id", "name"]).filter_by(tenant_id=found.tenant.id).order_by(holds.c.id))
+    return [api.HeldBack(id, name, kept_records[id], kept[id]) for id, name in rows if kept_records[id] or kept[id]]
+
+
+async def _remove(
+    services: Services, found: PersonSearch, pseudonym: str, *, by: str | None, **details: str
+) -> HoldsBySeq:
+    """Returns what holds kept back."""
     tenant, ledger = found.tenant, services.ledger
+
+    def remove_batch(change: Change, batch: list[int]) -> HoldsBySeq:
+        tx, held = change.tx, find_held(change.tx, tenant, batch)
+        free = set(batch) - held.keys()
+        remove_payloads(ledger, change, records.c.seq.in_([seq for seq in free if seq in found.types]), "erased")
+        tx.execute(
+            sa.update(kept_inputs)
+            .filter_by(tenant_id=tenant.id)
+            .where(kept_inputs.c.seq.in_(free))
+            .values(content=None)
+        )
+        needless = held_pseudonyms.c.seq.in_(free), held_pseudonyms.c.token.in_(found.tokens)
+        tx.execute(sa.delete(held_pseudonyms).filter_by(tenant_id=tenant.id).where(*needless))
+        keep_pseudonyms(tx, tenant, list(held), pseudonym)
+        return held
+
+    held: HoldsBySeq = {}
     await settle_views(services.views, tenant)
-    for start in range(0, len(found.seqs), removal.BATCH_SIZE):
-        chosen = records.c.seq.in_(found.seqs[start : start + removal.BATCH_SIZE])
-        await ledger.change(tenant, partial(remove_payloads, ledger, chosen=chosen, reason="erased"), by=by)
+    for batch in _batches(found):
+        held |= await ledger.change(tenant, partial(remove_batch, batch=batch), by=by)
     await settle_views(services.views, tenant)
 
     def remove_copies(change: Change) -> None:
@@ -138,11 +190,16 @@ async def _remove(services: Services, found: PersonSearch, pseudonym: str, *, by
                 erase(change, spelling)
         _remove_from_tokens(change, found.person)
         services.store.revise(change.tx)  # which also has the other servers note the erasure
-        theirs = sa.delete(identities).filter_by(tenant_id=tenant.id).where(identities.c.token.in_(found.tokens))
-        change.tx.execute(theirs)
-        change.record_admin("person.erased", pseudonym, records=len(found.seqs), **details)
+        forget_identities(change.tx, tenant, identities.c.token.in_(found.tokens))
+        if held and found.name != pseudonym:  # so that the erasure can be repeated by the pseudonym alone
+            identity = tenant.id, pseudonym, found.name, max(held)
+            change.tx.insert_rows(identities, [identity], on_conflict="DO NOTHING")
+        change.record_admin("person.erased", pseudonym, records=len(found.types.keys() - held), **details)
+        for hold in _held_back(change.tx, found, held):
+            change.record_admin(WITHHELD, hold.id, pseudonym=pseudonym, records=hold.records, inputs=hold.inputs)
 
     await services.views.change(tenant, remove_copies, by=by)
+    return held
 
 
 def _live_tokens(tx: Transaction, tenant: Tenant, person: Mentions) -> dict[str, str | None]:

@@ -1,9 +1,9 @@
-"""Erasure, retention and the journal of revocations on the server."""
+"""Erasure, retention, holds and the journal of revocations on the server."""
 
 from functools import partial
 
 from factbus.access.tokens import Revoker
-from factbus.features.privacy import erasure
+from factbus.features.privacy import erasure, holds
 from factbus.features.privacy.after_restore import repeat_undone
 from factbus.features.privacy.copies import DatabaseCopies
 from factbus.features.privacy.journal import JournalWriter
@@ -27,4 +27,4 @@ async def start(services: Services) -> None:
         services.tasks.add("retention", retention.run)
 
 
-FEATURE = Feature(services=[erasure], erasers=[erase_from_answers], start=start)
+FEATURE = Feature(services=[erasure, holds], erasers=[erase_from_answers], start=start)

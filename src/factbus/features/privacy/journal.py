@@ -1,4 +1,4 @@
-"""A file in the data folder that lists each revocation and erasure, so that they outlive a restore of the database.
+"""A file in the data folder that lists each revocation, erasure and hold, so that they outlive a restore.
 
 A subscription that was deleted, or disabled with its maker's token, counts as revoked.
 The file copies their `admin.recorded` events, which hold no name and no secret.
@@ -29,10 +29,12 @@ from factbus.store.transaction import Transaction
 
 JOURNAL_FOLDER = "revocations"
 REVOKED, ERASED = "token.revoked", "person.erased"
+HOLD_PLACED, HOLD_RELEASED = "hold.placed", "hold.released"
 UNSUBSCRIBED = "subscription.deleted", "subscription.disabled"
 UNKNOWN_REVOCATIONS = (
     "This data folder does not know what was revoked or erased after the backup. Any such tokens work again, and any"
-    " such people are back: revoke and erase them again before anyone else can reach the server."
+    " such people are back: revoke and erase them again before anyone else can reach the server. Holds that were placed"
+    " after the backup are gone too: place them again first."
 )
 
 ActsByTenant = dict[str, list[AdminAct]]
@@ -130,10 +132,12 @@ class JournalWriter:
 
 
 def read_acts(tx: Transaction, sizes: Mapping[str, int]) -> tuple[ActsByTenant, dict[str, int]]:
-    """Each log's revocations and erasures since it had these sizes, and the sizes that they have reached."""
+    """Each log's acts of these kinds since it had these sizes, and the sizes that they have reached."""
     logs = tx.rows(_LOGS)
     acts = {
-        name: list(admin_acts(tx, id, REVOKED, ERASED, *UNSUBSCRIBED, after=sizes.get(name, 0)))
+        name: list(
+            admin_acts(tx, id, REVOKED, ERASED, HOLD_PLACED, HOLD_RELEASED, *UNSUBSCRIBED, after=sizes.get(name, 0))
+        )
         for id, name, size in logs
         if size != sizes.get(name)
     }

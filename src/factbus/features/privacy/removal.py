@@ -9,6 +9,8 @@ import structlog
 
 from factbus.errors import UnavailableError
 from factbus.events.payloads import LedgerRedacted
+from factbus.features.inputs.tables import kept_inputs
+from factbus.features.privacy.tables import held_pseudonyms, overdue_records
 from factbus.ledger.change import Change
 from factbus.ledger.cursors import read_cursor
 from factbus.ledger.log import Ledger
@@ -41,7 +43,10 @@ log = structlog.get_logger()
 def remove_payloads(
     ledger: Ledger, change: Change, chosen: sa.ColumnElement[bool], reason: Literal["expired", "erased"]
 ) -> int:
-    """Remove at most `BATCH_SIZE` payloads and put that on the record, in one transaction."""
+    """Remove at most `BATCH_SIZE` payloads with their kept inputs, and put that on the record, in one transaction.
+
+    The caller leaves out what is held, having called `find_held` in this same change.
+    """
     removal = (
         sa.update(records)
         .filter_by(tenant_id=change.tenant.id)
@@ -51,6 +56,8 @@ def remove_payloads(
     if seqs := change.tx.scalars(removal.returning(records.c.seq)):
         if any(read_cursor(change.tx, change.tenant, f"view/{name}") < max(seqs) for name in _VIEWS_OF_TOTALS):
             raise UnavailableError("A view is being rebuilt, and has yet to count these payloads.", hint="Try again.")
+        for table in (kept_inputs, overdue_records, held_pseudonyms):
+            change.tx.execute(sa.delete(table).filter_by(tenant_id=change.tenant.id).where(table.c.seq.in_(seqs)))
         ledger.note_redaction(change.tx)
         change.record(
             "ledger.redacted", LedgerRedacted(reason=reason, ranges=as_ranges(seqs)), source="factbus.privacy"

@@ -1,6 +1,7 @@
-"""Expiring payloads some time after they arrived."""
+"""Expiring payloads some time after they arrived. Those that are held are noted, and expire after their release."""
 
 import asyncio
+from collections.abc import Sequence
 from datetime import timedelta
 from functools import partial
 from hashlib import sha256
@@ -9,9 +10,11 @@ import sqlalchemy as sa
 import structlog
 
 from factbus.events.payloads import FindingReport
-from factbus.features.privacy.ages import ArrivalScan, ExpiryLimits, read_clocks
+from factbus.features.privacy.ages import ArrivalScan, ExpiryLimits, is_old_enough, read_clocks
 from factbus.features.privacy.copies import DatabaseCopies
+from factbus.features.privacy.hold_matching import find_held, forget_identities, keep_pseudonyms
 from factbus.features.privacy.removal import BATCH_SIZE, clean_files, remove_payloads, settle_views
+from factbus.features.privacy.tables import overdue_records
 from factbus.ledger.append import LogHaltedError
 from factbus.ledger.change import Change
 from factbus.ledger.cursors import read_cursor, save_cursor
@@ -91,17 +94,25 @@ class Retention:
             await asyncio.to_thread(self._copies.delete_older_than, cutoff)
         last = max(limits.by_uptime, await self._scan(tenant, limits))
         due = range(await self._store.read(lambda tx: read_cursor(tx, tenant, _EXPIRED)) + 1, last + 1)
-        if not due:
+        overdue = sa.select(overdue_records.c.seq).filter_by(tenant_id=tenant.id, look_again=True)
+        released = await self._store.read(lambda tx: tx.scalars(overdue.order_by(overdue_records.c.seq)))
+        if not (due or released):
             return
 
-        def expire(tx: Transaction, batch: range) -> int:
+        def expire(tx: Transaction, batch: Sequence[int]) -> int:
             task.check(tx)
-            return self._expire(self._ledger.begin(tx, tenant), batch[0], batch[-1])
+            change = self._ledger.begin(tx, tenant)
+            if batch[0] in due:
+                self._save_progress(tx, tenant, batch[-1])
+                return self._expire(change, batch)
+            # `--retain` may have been lengthened since these fell due.
+            return self._expire(change, [seq for seq in batch if is_old_enough(tx, tenant, seq, limits)])
 
         await settle_views(self._views, tenant)
-        for start in range(0, len(due), BATCH_SIZE):
-            if await self._store.write(partial(expire, batch=due[start : start + BATCH_SIZE])):
-                self._files_are_clean = False
+        for seqs in (released, due):
+            for start in range(0, len(seqs), BATCH_SIZE):
+                if await self._store.write(partial(expire, batch=seqs[start : start + BATCH_SIZE])):
+                    self._files_are_clean = False
         await settle_views(self._views, tenant)
 
     async def _scan(self, tenant: Tenant, limits: ExpiryLimits) -> int:
@@ -114,13 +125,21 @@ class Retention:
             pass
         return scan.old_enough
 
-    def _expire(self, change: Change, first: int, last: int) -> int:
-        tx, tenant = change.tx, change.tenant
-        tx.execute(sa.delete(identities).filter_by(tenant_id=tenant.id).where(identities.c.last_seq <= last))
+    def _save_progress(self, tx: Transaction, tenant: Tenant, last: int) -> None:
         save_cursor(tx, tenant, _EXPIRED, last)
         if (scanned := self._scans[tenant.id].old_enough) and scanned <= last:
             save_cursor(tx, tenant, _SCANNED, scanned)
-        return remove_payloads(self._ledger, change, records.c.seq.between(first, last), "expired")
+
+    def _expire(self, change: Change, seqs: Sequence[int]) -> int:
+        tx, tenant = change.tx, change.tenant
+        held = find_held(tx, tenant, seqs)
+        tx.execute(sa.delete(overdue_records).filter_by(tenant_id=tenant.id).where(overdue_records.c.seq.in_(seqs)))
+        tx.insert_rows(overdue_records, [(tenant.id, seq, False) for seq in held])
+        keep_pseudonyms(tx, tenant, list(held))
+        free = records.c.seq.in_([seq for seq in seqs if seq not in held])
+        removed = remove_payloads(self._ledger, change, free, "expired")
+        forget_identities(tx, tenant, identities.c.last_seq <= read_cursor(tx, tenant, _EXPIRED))
+        return removed
 
 
 def _report_jump(change: Change, jump: timedelta, *, while_running: bool) -> None:

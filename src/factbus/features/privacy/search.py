@@ -1,7 +1,6 @@
-"""Finding one person in the log, and reading any table as text in which to look for a name."""
+"""Finding one person in the log and in kept inputs, and reading any table as text in which to look for a name."""
 
-from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -11,14 +10,18 @@ import sqlalchemy as sa
 from factbus.events.masking import masked_address
 from factbus.events.mentions import Mentions
 from factbus.events.protection import keyed_hash, token_for
+from factbus.features.inputs.rows import open_inputs
+from factbus.features.inputs.tables import kept_inputs
 from factbus.features.privacy.removal import KEPT_FOR_EVER
 from factbus.ledger.tables import identities, records
 from factbus.ledger.tenants import Tenant
 from factbus.store.columns import as_stored
 from factbus.store.transaction import Row, Transaction
+from factbus.store.vault import Vault
 
 BATCH_SIZE = 1000
 
+_INPUTS_AT_ONCE = 50
 _PARTS = ("header", "payload", "extensions")
 _HEADER_FIELDS_FROM_SENDER = (
     "event_id",
@@ -38,8 +41,8 @@ class PersonSearch:
     tenant: Tenant
     name: str
     tokens: set[str]
-    seqs: list[int] = field(default_factory=list)
-    types: Counter[str] = field(default_factory=Counter)
+    types: dict[int, str] = field(default_factory=dict)  # of the records that name them, by position
+    inputs: set[int] = field(default_factory=set)  # the records whose kept inputs name them, or go with those above
     headers: int = 0
 
     def __post_init__(self) -> None:
@@ -62,6 +65,18 @@ class PersonSearch:
                 except (ValueError, AttributeError):  # a damaged record, which holds the name somewhere
                     self._add(row)
 
+    def look_through_inputs(self, tx: Transaction, vault: Vault, after: int) -> int | None:
+        """Call once the log has been searched. Returns where to go on from, if there may be more."""
+        seq = kept_inputs.c.seq
+        query = (
+            sa.select(seq).filter_by(tenant_id=self.tenant.id).where(seq > after, kept_inputs.c.content.is_not(None))
+        )
+        batch: Sequence[int] = tx.scalars(query.order_by(seq).limit(_INPUTS_AT_ONCE))
+        for position, value in open_inputs(tx, vault, self.tenant, seq.in_(batch)):
+            if position in self.types or self.person.found_in(value) or self._stand_ins.found_in(value):
+                self.inputs.add(position)
+        return max(batch, default=None)
+
     def _examine(self, row: Row) -> None:
         members = msgspec.json.decode(row.header)
         actor = members.get("actor", {})
@@ -75,8 +90,7 @@ class PersonSearch:
             self._add(row)
 
     def _add(self, row: Row) -> None:
-        self.seqs.append(row.seq)
-        self.types[row.type] += 1
+        self.types[row.seq] = row.type
 
 
 def start_search(tx: Transaction, tenant: Tenant, subject: str, stand_ins: Iterable[str] = ()) -> PersonSearch:

@@ -57,6 +57,8 @@ def restore(
             f"Repeated what was done since the backup: {counted(repeated.revocations, 'revocation')}"
             f" and {counted(repeated.erasures, 'erasure')}."
         )
+    if repeated.holds:
+        say("Holds were placed or released since the backup, and have been again. See `factbus holds list`.")
     if not is_known:
         say(("Warning:", "bold yellow"), f" {UNKNOWN_REVOCATIONS}")
     for tenant, reason in halted.items():

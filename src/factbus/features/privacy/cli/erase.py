@@ -31,7 +31,17 @@ def erase(subject: str, *, dry_run: bool = False, skip_vacuum: bool = False, jso
 def _sentences(report: api.Erased) -> Iterator[str]:
     erased, revoked = ("Would erase", "Would revoke") if report.dry_run else ("Erased", "Revoked")
     types = ", ".join(f"{count:,} {type}" for type, count in sorted(report.types.items()))
-    yield f"{erased} {counted(report.records, 'payload')}: {types}." if types else "No payload names this subject."
+    if types:
+        yield f"{erased} {counted(report.records, 'payload')}: {types}."
+    elif not report.held:
+        yield "No payload names this subject."
+    if report.inputs:
+        yield f"{erased} {counted(report.inputs, 'kept input')}."
+    for hold in report.holds:
+        kept = f"{counted(hold.records, 'payload')} and {counted(hold.inputs, 'input')}"
+        yield f"The hold {hold.name} {'would keep' if report.dry_run else 'kept'} back {kept}."
+    if report.holds and not report.dry_run:
+        yield "The erasure is not complete. Erase again once those holds are released."
     if report.quarantined:
         yield f"{erased} {counted(report.quarantined, 'quarantined event')}."
     if report.tokens_revoked:
