@@ -89,7 +89,11 @@ async def test_a_longer_log_with_another_history_is_noticed_too(server, auditor,
     real = await auditor.keep_checkpoint()
     await server.stop()
     shutil.rmtree(server.data / "checkpoints")
-    assert (await go_back(server, cli, backup))["unchecked"] == ["default"]
+    for file in server.data.glob("factbus.db*"):
+        file.unlink()
+    with ZipFile(backup) as zipped:  # by hand, since `factbus restore` would start a new epoch
+        zipped.extract("factbus.db", server.data)
+    await server.restart()
     await auditor.publish(20)
     await cli("backup", backup, *place(server))
     await server.stop()
@@ -99,11 +103,12 @@ async def test_a_longer_log_with_another_history_is_noticed_too(server, auditor,
 
 @pytest.mark.one_database("postgres")
 async def test_a_restore_noticed_by_one_server_is_accepted_through_another(server, start_server, auditor, cli, backup):
+    stale = await auditor.keep_checkpoint()
     await auditor.publish(3)
     await server.stop()
     elsewhere = {"data": auditor.folder / "elsewhere", "key_file": server.data / "master.key"}
     options = ["--data", elsewhere["data"], "--key-file", elsewhere["key_file"], "--database", server.settings.database]
-    assert (await cli("restore", backup, "--replace", "--json", *options)).json["halted"] == {}
+    assert (await cli("restore", backup, "--replace", "--checkpoint", stale, "--json", *options)).json["halted"] == {}
     await server.restart()
     second = (await start_server(**elsewhere)).using(server.owner_token)
     accepted = await second.ok("POST", "/v1/ledger/accept-restore")
@@ -136,9 +141,21 @@ async def test_a_backup_taken_under_load_restores_to_a_new_machine(server, start
     assert (await cli("restore", out, "--data", new)).code == 0
 
     owner = (await start_server(data=new, database=None)).using(server.owner_token)
-    assert (await auditor.verified(owner)).size == backing_up.result().json["sizes"]["default"]
+    verified = await auditor.verified(owner)
+    assert (verified.size, verified.restores) == (backing_up.result().json["sizes"]["default"] + 1, 1)
     assert {it["id"] for it in acknowledged} <= {event["ID"] for event in await owner.events("cost.sampled")}
-    assert (await owner.ok("POST", "/v1/ledger/accept-restore", unnoticed=True))["origin"].endswith("/2")
+    assert (await owner.ok("POST", "/v1/ledger/accept-restore", unnoticed=True))["origin"].endswith("/3")
+
+
+async def test_a_restore_with_no_checkpoint_signs_no_second_history_under_one_origin(server, auditor, cli, backup):
+    await auditor.publish(2)
+    origin = (await auditor.keep_checkpoint()).read_text().splitlines()[0]
+    await server.stop()
+    shutil.rmtree(server.data / "checkpoints")
+    restored = await go_back(server, cli, backup)
+    assert (restored["unchecked"], restored["accepted"], restored["halted"]) == (["default"], ["default"], {})
+    await auditor.publish(2)
+    assert (await auditor.keep_checkpoint()).read_text().splitlines()[0] == origin.removesuffix("/1") + "/2"
 
 
 async def test_a_restore_refuses_whatever_would_lose_data(server, auditor, cli, backup):

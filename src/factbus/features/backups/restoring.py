@@ -133,13 +133,12 @@ async def _compare(staged: Path, key_file: Path, backup: Backup, known: list[Che
                     await checkpoints.hold_to(await ledger.tenant(name), checkpoint)
                 except LogHaltedError as error:
                     halted[name] = error.message
-        if not accept:
-            return Restored(backup, halted, unchecked, [])
-        # Here as well as over HTTP, because a halted log can issue no token to an operator who has none.
-        accepted = sorted([*halted, *unchecked])
+        # An unchecked log may have grown after the backup, so going on under its origin could sign a second history.
+        # A halted one is accepted here as well as over HTTP, because it can issue no token to an operator who has none.
+        accepted = sorted([*unchecked, *(halted if accept else ())])
         for name in accepted:
             await checkpoints.accept_restore(await ledger.tenant(name), by=None, unnoticed=True)
-        return Restored(backup, {}, [], accepted)
+        return Restored(backup, {} if accept else halted, [] if accept else unchecked, accepted)
 
 
 def _load_postgres(path: Path, url: str, replace: bool, advance: Advance) -> None:

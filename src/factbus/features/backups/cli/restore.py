@@ -31,7 +31,7 @@ def restore(
     Args:
         path: A file that `factbus backup` wrote.
         replace: Replace the database that is there. SQLite's files are set aside; PostgreSQL's rows are deleted.
-        accept: Give up what was lost: start a new epoch for each log that is not known to be whole.
+        accept: Give up what was lost: start a new epoch for each log that contradicts its checkpoint, not halt it.
         checkpoint: A log's latest checkpoint, such as a watcher's, if the data folder's own were lost. Repeatable.
     """
     configure_logs("critical")  # a halted log is reported below, in words
@@ -65,8 +65,8 @@ def restore(
         say((f"{tenant}:", "bold yellow"), f" {reason}")
     if unchecked:
         say(
-            f"There was no checkpoint to compare with for: {', '.join(unchecked)}. If a log grew after the backup,"
-            " restore again with --replace --accept, so that its name is not used for two histories."
+            f"There was no checkpoint to compare with for: {', '.join(unchecked)}. Records may have been lost. If none"
+            " were, and you want to stay in the same epoch, restore again with --replace and --checkpoint."
         )
     if accepted:
         say(f"A new epoch begins for: {', '.join(accepted)}. Tell whoever watches or audits them.")
