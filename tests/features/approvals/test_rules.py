@@ -62,7 +62,7 @@ def test_what_a_client_cannot_read_makes_it_stricter():
         ({"input": "^git"}, {}, "match.input"),
         *(
             ({"arguments": {"a": test}}, {}, "match.arguments.a")
-            for test in ({}, {"above": 5, "below": 5}, {"over": 1}, 5, True, ">1000")
+            for test in ({}, {"above": 5, "below": 5}, {"over": 1}, {"above": "1e4"}, 5, True, ">1000")
         ),
         ({"arguments": {"a[0]": "x"}}, {}, "match.arguments.a[0]"),
         ({}, {"approvers": []}, "approvers"),

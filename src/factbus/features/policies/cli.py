@@ -135,7 +135,7 @@ def try_(
 
 def _approval_spec(policy: str) -> PolicySpec:
     if policy == "-" or os.path.isfile(policy):  # noqa: PTH113 (Path.is_file raises for a long name)
-        spec = _spec(policy, "approval")
+        spec = msgspec.to_builtins(_spec(policy, "approval"), str_keys=True)  # as the server would get it
         if not isinstance(spec, dict):
             raise InvalidError(f"{policy} is not an approval policy.", hint="Start it with `match:`.")
         check_spec(spec)

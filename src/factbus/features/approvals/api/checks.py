@@ -37,7 +37,10 @@ def _check_types_of_tests(match: object) -> None:
     for path, test in tests.items() if isinstance(tests, dict) else ():
         if not (isinstance(test, str) or (isinstance(test, dict) and test.keys() <= {"above", "below"})):
             hint = 'Write a glob in quotes for text, "*" for any value, or {above: N} or {below: N} for a number.'
-            raise _refusal(f"spec.match.arguments.{str(path)[:100]}", "is neither a glob nor a range", hint)
+            raise _refusal(f"spec.match.arguments.{path[:100]}", "is neither a glob nor a range", hint)
+        if isinstance(test, dict) and any(isinstance(bound, str) for bound in test.values()):
+            hint = "Write it in plain digits, such as 10000 or 0.5, without quotes."
+            raise _refusal(f"spec.match.arguments.{path[:100]}", "has text in place of a number", hint)
 
 
 def _check_name(glob: str, field: str) -> None:
