@@ -71,7 +71,8 @@ async def test_the_example_policies_can_be_saved_switched_off_and_deleted(server
         assert (broken.status_code, 'aria-invalid="true"' in broken.text) == (400, True)
         await console.submit(f"{policies}/new/save", kind=kind, name=kind, spec=specs[kind], enabled="true")
     access, approval = (await owner.ok("GET", "/v1/m/governance/policies"))["items"]
-    assert (await viewer.get("/console/spend")).status_code == 403
+    refused = await viewer.get("/console/spend")
+    assert (refused.status_code, "The policy “abac” forbids" in refused.text) == (403, True)
     assert "Spend" not in await viewer.read("/console/ledger")
     await console.submit(f"{policies}/{access['id']}/save", kind="abac", name="off", spec=specs["abac"])
     assert (await viewer.get("/console/spend")).status_code == 200
@@ -155,6 +156,9 @@ async def test_controls_that_the_server_would_refuse_are_not_offered(server, vis
         "/console/settings/tokens/create", name="fay", role="approver", user="fay", groups="on-call, finance"
     )
     assert "/decide" in await (await visit(shown_once(made, "fb_"))).page(f"/console/approvals/{refund['id']}")
+
+    await add_policy(owner, {"action": "deploy"}, effect="deny")
+    assert re.findall(r'name="decision" value="(\w+)"', await dana.page("/console/approvals")) == ["reject"]
 
     assert "Person Nobody dana Agent" in await dana.read("/console/settings/tokens")
     nameless = await visit((await server.caller("admin")).token)

@@ -7,10 +7,9 @@ import sqlalchemy as sa
 
 from factbus.access.cedar import Identity, Rules
 from factbus.access.cedar_mistakes import PrincipalKind
-from factbus.access.policies import enabled_specs
 from factbus.access.principal import Principal
 from factbus.access.roles import permissions_of
-from factbus.access.tables import tokens
+from factbus.access.tables import policies, tokens
 from factbus.access.throttle import Throttle
 from factbus.access.tokens import hash_token
 from factbus.errors import UnauthenticatedError
@@ -137,4 +136,6 @@ def _kind(token: Row) -> PrincipalKind:
 
 
 def _read_rules(tx: Transaction, tenant: Tenant) -> Rules:
-    return Rules({id: spec["cedar"] for id, spec in enabled_specs(tx, tenant, "abac").items()})
+    query = sa.select(policies).filter_by(tenant_id=tenant.id, kind="abac", enabled=True).order_by(policies.c.id)
+    rows = tx.rows(query)
+    return Rules({row.id: row.spec["cedar"] for row in rows}, {row.id: row.name for row in rows})

@@ -64,8 +64,9 @@ def validate_cedar(text: str, *, is_switching_off: bool = False) -> None:
 class Rules:
     """The enabled policies of one tenant, by id. Any failure to parse or evaluate one is a denial."""
 
-    def __init__(self, policies: Mapping[str, str]) -> None:
+    def __init__(self, policies: Mapping[str, str], names: Mapping[str, str]) -> None:
         self.policies = policies
+        self.names = names
         self.denial = lru_cache(maxsize=4096)(self._evaluate)
         self._parsed = {id: _parse(text) for id, text in policies.items()}
 

@@ -114,7 +114,7 @@ class PageContext:
         if self.error:
             if self.error.field or self.form:
                 render(template, status, **context)  # to learn the labels, which come after the error on the page
-            self.error = in_console_words(self.error, self.labels)
+            self.error = in_console_words(self.error, self.labels, self.principal)
         return render(template, status, **context)
 
     def kept_secret(self, name: str) -> str:

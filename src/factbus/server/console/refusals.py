@@ -1,8 +1,9 @@
-"""The API's errors in the console's words: fields by their labels, and permissions by what they allow."""
+"""The API's errors in the console's words: fields and policies by name, and permissions by what they allow."""
 
 import re
 from collections.abc import Mapping
 
+from factbus.access.principal import Principal
 from factbus.access.roles import PERMISSIONS
 from factbus.errors import FactbusError
 
@@ -29,7 +30,7 @@ _COMPLAINTS = [
 ]
 
 
-def in_console_words(error: FactbusError, labels: Mapping[str, str]) -> FactbusError:
+def in_console_words(error: FactbusError, labels: Mapping[str, str], principal: Principal) -> FactbusError:
     """`labels` are those of the page's fields, by name."""
     message = error.message
     for complaint, words in _COMPLAINTS:
@@ -39,7 +40,11 @@ def in_console_words(error: FactbusError, labels: Mapping[str, str]) -> FactbusE
         message = re.sub(rf"^{re.escape(name)}\.(?=\w)", "", message)
         message = re.sub(rf"^{re.escape(name)}\b", f"`{name}`", message)
     hint = error.hint and _reworded(error.hint, labels)
-    return FactbusError(_reworded(message, labels), field=error.field, hint=hint, code=error.code)
+    message = _reworded(message, labels)
+    for id, title in principal.rules.names.items():
+        policy = f"The policy “{title}”" if principal.may("governance:policy:read") else "A policy"
+        message = message.replace(f"Policy {id}", policy)
+    return FactbusError(message, field=error.field, hint=hint, code=error.code)
 
 
 def _reworded(text: str, labels: Mapping[str, str]) -> str:
