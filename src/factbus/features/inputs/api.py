@@ -1,19 +1,11 @@
-"""The operations that keep a call's input and read it back."""
+"""Reading a kept input. `factbus.api.inputs` has the operation that keeps one."""
 
 from datetime import datetime
 from typing import Annotated, Any
 
 from msgspec import Meta, Struct
 
-from factbus.api.bodies import Body
-from factbus.api.operation import Operation, PerEvent
-
-MAX_INPUT_BYTES = 512 * 2**10
-
-
-class NewInput(Body, frozen=True, kw_only=True):
-    event_id: Annotated[str, Meta(min_length=1, max_length=512, description="Your event that has its `input_digest`.")]
-    content: Annotated[bytes, Meta(description="The bytes that were digested, at most 512 KiB.")]
+from factbus.api.operation import Operation
 
 
 class KeptInput(Struct, kw_only=True):
@@ -27,5 +19,4 @@ class KeptInput(Struct, kw_only=True):
     kept_at: datetime
 
 
-KEEP = Operation("POST", "/v1/inputs", NewInput, None, permission=PerEvent("ingest:write"), is_idempotent=True)
 READ = Operation("GET", "/v1/inputs/{digest}", None, KeptInput, permission="audit:input:read")

@@ -1,18 +1,8 @@
-"""Sending an input to be kept. It waits in the spool with the events, behind the one that seals its digest."""
+"""What the SDK, the hook and the MCP gate add to a spool in order to keep an input."""
 
-import logging
-
-import msgspec
-
+from factbus.api.inputs import MAX_INPUT_BYTES, NewInput
 from factbus.client.digests import as_json
-from factbus.client.http import Http
-from factbus.client.modes import Async
-from factbus.errors import ConflictError, ForbiddenError, InvalidError, NotFoundError, TooLargeError
-from factbus.features.inputs.api import KEEP, MAX_INPUT_BYTES, NewInput
-
-_START = b'{"kept_input":'
-
-log = logging.getLogger("factbus")
+from factbus.client.inputs import as_entry, log
 
 
 def input_entries(event_id: str, content: object) -> list[bytes]:
@@ -25,18 +15,4 @@ def input_entries(event_id: str, content: object) -> list[bytes]:
             "An input of %d bytes is not kept, only its digest: the limit is %d.", len(digested), MAX_INPUT_BYTES
         )
         return []
-    return [_START + msgspec.json.encode(NewInput(event_id=str(event_id), content=digested)) + b"}"]
-
-
-def is_input_entry(entry: bytes) -> bool:
-    return entry.startswith(_START)
-
-
-async def send_input(http: Http[Async], entry: bytes) -> None:
-    """Raises if it is worth sending again. One that is refused is dropped, since it is not masked yet."""
-    try:
-        await http.post(KEEP.path, entry[len(_START) : -1], repeatable=True)
-    except (InvalidError, NotFoundError, ConflictError, ForbiddenError, TooLargeError) as error:
-        if error.code == "unexpected_answer" and not isinstance(error, TooLargeError):
-            raise
-        log.warning("factbus did not keep an input: %s (%s)", error.message, error.code)
+    return [as_entry(NewInput(event_id=str(event_id), content=digested))]

@@ -15,6 +15,7 @@ import sqlalchemy as sa
 
 from factbus.access.principal import Principal
 from factbus.access.tables import tokens
+from factbus.api.inputs import KEEP, MAX_INPUT_BYTES, NewInput
 from factbus.errors import InvalidError, NotFoundError, TooLargeError
 from factbus.events.record import Record
 from factbus.features.inputs import api
@@ -31,10 +32,10 @@ from factbus.store.vault import Vault
 _DIGEST = re.compile(r"(?:sha256:)?([0-9a-f]{64})")
 
 
-@serves(api.KEEP)
-async def keep_input(services: Services, principal: Principal, given: api.NewInput) -> None:
+@serves(KEEP)
+async def keep_input(services: Services, principal: Principal, given: NewInput) -> None:
     """Keep the input whose digest one of your events has sealed. It is masked, encrypted, and not put in the log."""
-    if len(given.content) > api.MAX_INPUT_BYTES:
+    if len(given.content) > MAX_INPUT_BYTES:
         hint = "Keep a large document elsewhere, and give the tool a reference to it."
         raise TooLargeError("An input that is kept is at most 512 KiB.", field="content", hint=hint)
     tenant, digest = principal.tenant, f"sha256:{sha256(given.content).hexdigest()}"
