@@ -11,11 +11,12 @@ import tempfile
 from pathlib import Path
 
 from tests.agents.drivers import DRIVERS
-from tests.agents.scenario import run_scenario
+from tests.agents.scenario import FILES_SERVER, FILES_SERVER_VERSION, run_scenario
 
 
 def install(folder, names, latest):
     packages = [f"{DRIVERS[name].package}@{'latest' if latest else DRIVERS[name].version}" for name in names]
+    packages.append(f"{FILES_SERVER}@{'latest' if latest else FILES_SERVER_VERSION}")
     subprocess.run(["npm", "install", "--prefix", folder, "--no-audit", "--no-fund", *packages], check=True)
 
 

@@ -26,10 +26,12 @@ class Provider(ThreadingHTTPServer):
     def __init__(self):
         super().__init__(("127.0.0.1", 0), _Handler)
         self.url = f"http://127.0.0.1:{self.server_port}"
-        self.script, self.used = [], []
+        self.script, self.used, self.last_request = [], [], None
         self._chance = random.Random(1)
 
     def next_answer(self, request, **most):
+        if request.get("tools"):
+            self.last_request = request
         call = self.script.pop(0) if self.script and request.get("tools") else None
         more = {name: self._chance.randint(1, limit) for name, limit in most.items()}
         usage = Usage(*(self._chance.randint(low, 2 * low) for low in (8000, 300, 2000)), **more)

@@ -19,6 +19,11 @@ APPROVALS = "/v1/m/governance/approvals"
 # Not `rm -rf`, which Codex refuses by itself.
 POLICY = {"match": {"action": "Bash", "subject_kind": "tool", "input": "rmdir *"}}
 SESSION_SECONDS = 300
+FILES_SERVER, FILES_SERVER_VERSION = "@modelcontextprotocol/server-filesystem", "2026.8.31"
+MCP_POLICIES = {
+    "new-folders": {"match": {"action": "mcp__files__create_directory"}},
+    "no-secrets": {"match": {"action": "mcp__files__*", "arguments": {"path": "*.env"}}, "effect": "deny"},
+}
 
 
 def run_scenario(agent):
@@ -42,6 +47,8 @@ def run_scenario(agent):
         yield "what `connect check` finds wrong", [check for check in checks if not check["ok"]], []
         if agent.reports_hook_faults:
             yield from _check_broken_hook(agent, owner, approver, provider)
+        if hasattr(agent, "use_only_mcp"):
+            yield from _check_mcp_gate(agent, server.url, owner, approver, provider)
         kept = [file.name for file in server.data.rglob("*") if file.is_file() and CANARY.encode() in file.read_bytes()]
         yield "files that hold the prompt or the content", kept, []
 
@@ -59,7 +66,7 @@ def _run_session(agent, approver):
                 process.terminate()
             for pending in approver.items(APPROVALS, status="pending"):
                 path = f"{APPROVALS}/{pending['id']}"
-                decision = "approve" if "rmdir approved" in approver.get(path)["preview"] else "reject"
+                decision = "approve" if "approved" in approver.get(path)["preview"] else "reject"
                 approver.post(f"{path}/decisions", {"decision": decision})
             time.sleep(0.3)
     return process.returncode
@@ -108,6 +115,30 @@ def _check_broken_hook(agent, owner, approver, provider):
     newest = next(owner.items("/v1/executions"))
     yield "gaps with the hook missing", set(_gaps(owner, newest)), {"unrecorded_steps"}
     yield "findings about that run", {it["SubjectRef"] for it in _payloads(owner, "finding.reported")}, {newest["id"]}
+
+
+def _check_mcp_gate(agent, url, owner, approver, provider):
+    for name, spec in MCP_POLICIES.items():
+        owner.post("/v1/m/governance/policies", {"name": name, "kind": "approval", "spec": spec})
+    token = owner.post("/v1/tokens", {"name": "filer", "role": "agent", "agent": "filer"})["token"]
+    files = agent.project / "files"
+    files.mkdir()
+    server = ["node", str(agent.modules / FILES_SERVER / "dist/index.js"), str(files)]
+    gate = [sys.executable, "-m", "factbus", "gate", "--name", "files", "--", *server]
+    agent.use_only_mcp("files", gate, {"FACTBUS_URL": url, "FACTBUS_TOKEN": token})
+    provider.script = [
+        ("mcp__files__write_file", {"path": str(files / "notes.md"), "content": CANARY}),
+        ("mcp__files__create_directory", {"path": str(files / "approved")}),
+        ("mcp__files__create_directory", {"path": str(files / "rejected")}),
+        ("mcp__files__write_file", {"path": str(files / ".env"), "content": CANARY}),
+    ]
+    yield "exit status behind the MCP gate", _run_session(agent, approver), 0
+    yield "made through the MCP gate", sorted(it.name for it in files.iterdir()), ["approved", "notes.md"]
+    yield "the model read the denial", "The policy no-secrets denies" in json.dumps(provider.last_request), True
+    timeline = owner.get(f"/v1/executions/{next(owner.items('/v1/executions'))['id']}")
+    outcomes = [operation["outcome"] for operation in timeline["operations"]]
+    yield "the gate's outcomes", outcomes, ["succeeded", "succeeded", "rejected", "rejected"]
+    yield "the gate's gaps", timeline["gaps"], []
 
 
 def _gaps(owner, run):

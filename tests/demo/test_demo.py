@@ -14,6 +14,8 @@ def test_the_demo_tells_its_story_and_leaves_a_log_with_every_kind_of_event(tmp_
     assert (ran.returncode, ran.stderr) == (0, "")
     for said in ("answered 503", "retried under the same delivery id", "verify day.zip", "verify forged.zip"):
         assert said in ran.stdout
+    for said in ("Sent 40 EUR", "Sent 25000 EUR", "The policy accounts-stay-open denies"):
+        assert said in ran.stdout
 
     with ServerProcess(tmp_path / "day") as server:
         headers = {"Authorization": f"Bearer {server.owner_token}"}

@@ -61,6 +61,9 @@ class Stage:
     def detail(self, text: str) -> None:
         self._line((f"    {text}", "dim"))
 
+    def show_command(self, *arguments: str) -> None:
+        self._line(("  $ ", "dim"), (f"factbus {shlex.join(arguments)}", "cyan"))
+
     def run(self, *arguments: str, expect: int = 0, show: bool = True) -> str:
         """Run a real command as the owner, in the demo's scratch folder. This costs a process start."""
         reach = {"FACTBUS_URL": self.url, "FACTBUS_TOKEN": self.owner_token, "PYTHONUTF8": "1"}
@@ -77,7 +80,7 @@ class Stage:
         if ran.returncode != expect:
             raise FactbusError(f"`factbus {arguments[0]}` exited with {ran.returncode}, not {expect}:\n{ran.stdout}")
         if show:
-            self._line(("  $ ", "dim"), (f"factbus {shlex.join(arguments)}", "cyan"))
+            self.show_command(*arguments)
             for line in ran.stdout.splitlines():
                 self._line(f"    {line}".rstrip())
         return ran.stdout

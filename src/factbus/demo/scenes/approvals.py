@@ -1,4 +1,4 @@
-"""A policy asks for two people, and an agent's tool waits for both."""
+"""A policy asks for two people, and an agent's tool waits for both without being told to."""
 
 from concurrent.futures import ThreadPoolExecutor
 
@@ -36,7 +36,7 @@ def play(stage: Stage) -> None:
 def _refund(facts: Client) -> str:
     with (
         facts.execution(actor="agent:invoice-reviewer", name="Refund INV-7731") as run,
-        run.tool("bank.refund", input=REFUND, approval=True, approval_timeout=PATIENCE_SECONDS) as tool,
+        run.tool("bank.refund", input=REFUND, approval_timeout=PATIENCE_SECONDS) as tool,
     ):
         tool.confirm(system="bank", type="refund", id="RF-5520")
     facts.flush(timeout=PATIENCE_SECONDS)

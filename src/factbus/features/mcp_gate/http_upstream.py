@@ -28,6 +28,7 @@ from factbus.features.mcp_gate.upstream import LostAnswer, UpstreamListener
 CONNECT_SECONDS = 10
 NOTIFY_SECONDS = 10
 LEAVE_SECONDS = 1
+SHORTEST_PAUSE_SECONDS = 0.1
 RESUME_TRIES = 3
 
 _SESSION = "Mcp-Session-Id"
@@ -139,7 +140,7 @@ class HttpUpstream:
     async def _read(
         self, response: httpx.Response, events: EventStreamParser, unanswered: dict[RpcId | None, RpcMessage]
     ) -> None:
-        if "text/event-stream" in response.headers.get("Content-Type", ""):
+        if _is_event_stream(response):
             events.begin()
             is_resumed = response.request.method == "GET" and bool(unanswered)
             async for chunk in response.aiter_bytes():
@@ -187,13 +188,14 @@ class HttpUpstream:
             seen = events.last_id
             with suppress(httpx.HTTPError):
                 async with self._open("GET", self._session | ({"Last-Event-ID": seen} if seen else {})) as response:
-                    if response.is_client_error and response.status_code != 409:
+                    # 409: the server has yet to notice that the previous stream broke.
+                    if not (_is_event_stream(response) or response.is_server_error or response.status_code == 409):
                         return
                     await self._read(response.raise_for_status(), events, unanswered)
             if is_for_requests and not unanswered:
                 return
             failures = failures + 1 if is_for_requests and events.last_id == seen else 0
-            await asyncio.sleep(events.retry_seconds)
+            await asyncio.sleep(max(events.retry_seconds, SHORTEST_PAUSE_SECONDS))
 
     async def _renew(self, ended: dict[str, str]) -> None:
         async with self._renewing:
@@ -208,6 +210,10 @@ class HttpUpstream:
                 return
             self._session = session
             self._listen()
+
+
+def _is_event_stream(response: httpx.Response) -> bool:
+    return "text/event-stream" in response.headers.get("Content-Type", "")
 
 
 def _session_of(response: httpx.Response) -> dict[str, str]:

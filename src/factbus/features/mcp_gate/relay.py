@@ -59,6 +59,11 @@ class McpRelay:
         self._open: dict[RpcId | None, OpenRequest] = {}
         self._holds: set[asyncio.Task[None]] = set()
 
+    @property
+    def expects_answers(self) -> bool:
+        """A subscription is a request that is open for as long as the client stays."""
+        return any(not it.is_cancelled and it.message.method != "subscriptions/listen" for it in self._open.values())
+
     async def from_client(self, line: bytes) -> None:
         try:
             messages = rpc.read_from_client(line)
@@ -139,7 +144,7 @@ class McpRelay:
             return
         request = self._open[message.id] = OpenRequest(message)
         use = ToolUse(mcp_action(self._run.server, name), arguments or {})
-        decision = await self._keeper.decide(use)
+        decision = await self._keeper.decide(use, session=self._run.id)
         self._note_agent()
         call = CallEvidence(self._run, use)
         if decision.verdict in {"allow", "hold"} and (earlier := self._outcomes.continued_by(message, call, decision)):

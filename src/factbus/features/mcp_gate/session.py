@@ -14,11 +14,14 @@ from factbus.errors import FactbusError
 from factbus.features.approvals.client.gatekeeper import Gatekeeper
 from factbus.features.mcp_gate.definitions import ToolDefinitions
 from factbus.features.mcp_gate.evidence import GateRun
+from factbus.features.mcp_gate.local_rules import LocalRuleSource, is_local
 from factbus.features.mcp_gate.messages import MAX_MESSAGE_BYTES
 from factbus.features.mcp_gate.relay import McpRelay
 from factbus.features.mcp_gate.upstream import LostAnswer, Upstream
 
-GRACE_SECONDS = 5
+# How long the server may go on once the client's input has ended: if it owes no answer, and if it does.
+GRACE_SECONDS = 1
+LONGEST_GRACE_SECONDS = 60
 READ_AHEAD_LINES = 1000
 
 _SERVER_EXITED = LostAnswer("server_exited", "The MCP server ended before it answered.", may_have_run=True)
@@ -30,7 +33,10 @@ async def serve_gate(name: str, upstream: Upstream, target: Target) -> int:
     sender = SpoolSender(default_spool(target.token, "spools"), target)
     sender.resume(with_stranded=True)
     connection, run = AsyncConnection(target), GateRun(name, sender)
-    relay = McpRelay(upstream, _write_line, Gatekeeper(connection, Async), run, ToolDefinitions(run, target.url))
+    keeper = Gatekeeper(connection, Async)
+    if is_local(target):
+        keeper.source = LocalRuleSource(target)
+    relay = McpRelay(upstream, _write_line, keeper, run, ToolDefinitions(run, target.url))
     try:
         await upstream.start(relay)
         return await _relay_until_end(relay, upstream)
@@ -76,7 +82,10 @@ async def _serve_client(relay: McpRelay, upstream: Upstream) -> None:
         if line.strip():
             await relay.from_client(line)
     await relay.withdraw_holds()
-    await upstream.finish(GRACE_SECONDS)
+    for _ in range(LONGEST_GRACE_SECONDS // GRACE_SECONDS):
+        await upstream.finish(GRACE_SECONDS)
+        if not relay.expects_answers:
+            break
 
 
 def _write_line(raw: bytes) -> None:

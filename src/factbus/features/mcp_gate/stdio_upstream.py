@@ -51,7 +51,7 @@ class StdioUpstream:
 
     async def finish(self, seconds: float) -> None:
         self._input.close()
-        await asyncio.wait([self._reading], timeout=seconds)
+        await self._wait_for_exit(seconds)
 
     async def close(self) -> None:
         self._input.close()
@@ -68,4 +68,6 @@ class StdioUpstream:
 
     async def _wait_for_exit(self, seconds: float) -> None:
         with suppress(TimeoutError):
-            await asyncio.wait_for(self._process.wait(), seconds)
+            async with asyncio.timeout(seconds):
+                await self._process.wait()
+                await asyncio.wait([self._reading])
