@@ -1,6 +1,7 @@
 import asyncio
 import html
 import re
+from base64 import b64encode
 from datetime import UTC, datetime, timedelta
 from zipfile import ZipFile
 
@@ -10,9 +11,10 @@ import sqlalchemy as sa
 from playwright.async_api import expect
 
 import factbus
+from factbus.client.digests import as_json
 from factbus.connectors.coding_agents import CLAUDE_CODE
 from factbus.connectors.hooks import HookedCall, ToolHook
-from factbus.features.auditing.reports import selecting
+from factbus.features.auditing.reports import case, selecting
 from factbus.ledger.tables import records
 from tests.features.executions.test_executions import ALLOW, effect, step
 from tests.support.cli import run_cli
@@ -140,6 +142,17 @@ async def test_a_viewers_report_has_only_what_a_viewer_may_read_and_says_so(serv
     assert "1 record was withheld" in text
 
 
+async def test_a_kept_input_is_shown_as_unproven_only_to_those_who_may_read_it(server, report, offline):
+    digest, content = factbus.digest(INPUT), b64encode(as_json(INPUT)).decode()
+    [sealed] = await server.owner.publish(step("tool.completed", input_digest=digest))
+    (await server.owner.post("/v1/inputs", json={"event_id": sealed["id"], "content": content})).raise_for_status()
+    text = words(await report("--execution", "run-1", token=(await server.caller("auditor")).token))
+    assert re.search(r'\(unproven\).*"invoice": "INV-88"', section(text, 5))
+    assert "input.read" in [event["Payload"]["action"] for event in await server.owner.events("admin.recorded")]
+    assert "INV-88" not in await offline()
+    assert "INV-88" not in await report("--execution", "run-1", token=(await server.caller("viewer")).token)
+
+
 @one_database
 async def test_erased_and_damaged_steps_are_gaps_in_both_copies(server, cli, report, offline):
     hers = step("request.accepted", name="canary", actor={"type": "human", "id": "dana"})
@@ -172,7 +185,7 @@ async def test_an_ordinary_export_is_told_without_calling_an_approved_effect_una
 
 
 @one_database
-async def test_no_page_is_written_from_an_export_that_is_not_valid(owner, auditor, tmp_path):
+async def test_no_page_is_written_from_an_export_that_is_not_valid(owner, auditor, tmp_path, monkeypatch):
     await owner.publish(effect())
     export, forged, page = await auditor.export(), tmp_path / "forged.zip", tmp_path / "page.html"
     with ZipFile(export) as source, ZipFile(forged, "w") as copy:
@@ -181,6 +194,8 @@ async def test_no_page_is_written_from_an_export_that_is_not_valid(owner, audito
     assert run_cli("verify", forged, "--key", auditor.key, "--html", page).code == 1
     assert run_cli("verify", export, "--html", page).code == 3
     assert run_cli("verify", export, "--key", auditor.key, "--html", export).code == 2
+    monkeypatch.setattr(case, "MAX_RECORDS", 1)
+    assert "valid, but too large" in run_cli("verify", export, "--key", auditor.key, "--html", page).err
     assert not page.exists()
 
 

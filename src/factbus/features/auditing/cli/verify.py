@@ -9,7 +9,7 @@ from factbus.cli import UsageError
 from factbus.cli.evidence_files import read_checkpoint, read_keys, replacing
 from factbus.cli.options import Json, new_app
 from factbus.cli.output import note, print_json, progress, say
-from factbus.features.auditing.reports.case import new_copy, read_case
+from factbus.features.auditing.reports.case import ReportTooLargeError, new_copy, read_case
 from factbus.features.auditing.reports.rendering import render_report
 from factbus.proofs.verifier import Contents, Verdict, verify_export
 from factbus.text import counted
@@ -64,6 +64,8 @@ def verify(
     )
     status, colour, advice = _OUTCOMES[report.verdict]
     if html and copy and report.verdict == Verdict.VALID:
+        if not copy.is_whole:  # Not with status 1, which says that the export is invalid.
+            raise UsageError(f"The export is valid, but too large. {ReportTooLargeError().message}", field="html")
         with replacing(html) as file:
             file.write(render_report(read_case(copy)))
         advice = f"Wrote the report to {html}."

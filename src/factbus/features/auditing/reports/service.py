@@ -21,7 +21,9 @@ from factbus.features.auditing.reports.case import CaseFile, new_copy, read_case
 from factbus.features.auditing.reports.rendering import UnprovenFacts, render_report
 from factbus.features.auditing.reports.selecting import select_case
 from factbus.features.executions.reader import StepReader
+from factbus.features.executions.sentences import input_text
 from factbus.features.executions.view import ExecutionIndex
+from factbus.features.inputs import api as inputs
 from factbus.features.policies import api as policies
 from factbus.ledger.damage import LedgerDamagedError
 from factbus.operations.handlers import serves_http
@@ -83,9 +85,11 @@ async def _unproven_facts(services: Services, principal: Principal, case: CaseFi
     official = [step for approval in case.approvals for step in approval.steps if step.from_governance]
     rulings = [step.authorization for run in case.runs for step in run.reading.steps if step.authorization]
     policy_ids = [*(step.get("policy_ref") for step in official), *(ruling.policy_id for ruling in rulings)]
+    digests = [operation.input_digest for run in case.runs for operation in run.reading.operations]
     asked = await each(approvals.GET, (step.approval_id for step in official), LongPoll())
     return UnprovenFacts(
         names=await services.store.read(names),
+        inputs={digest: input_text(kept.input) for digest, kept in (await each(inputs.READ, digests)).items()},
         policies={
             id: policy.name for id, policy in (await each(policies.GET, filter(_is_storable, policy_ids))).items()
         },
