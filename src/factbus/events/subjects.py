@@ -5,10 +5,9 @@
 - Of a tenant's own types, only the envelope is read.
 """
 
-import re
 from collections.abc import Callable, Iterator
 from contextlib import suppress
-from typing import Literal, NamedTuple
+from typing import Literal
 
 import msgspec
 from msgspec import Struct
@@ -19,10 +18,9 @@ from factbus.events.record import Record
 SubjectKind = Literal["actor", "run", "session", "resource", "effect", "approval"]
 
 _ACTOR_KINDS = frozenset({"agent", "identity", "developer", "user", "person"})
-_LAST_PART = re.compile(r"[^/\\]+(?=[/\\]*\Z)")
 
 
-class EventSubject(NamedTuple):
+class EventSubject(Struct, frozen=True, gc=False):
     """`names` are what search finds it by. One that has none can only be filtered by."""
 
     kind: SubjectKind
@@ -105,8 +103,8 @@ def _session(id: str) -> EventSubject:
 
 def _resource(name: str) -> EventSubject:
     """A path is also found by its file's name, and `schema.table` by the table's."""
-    last = _LAST_PART.search(name[-256:]) if "/" in name or "\\" in name else None
-    return EventSubject("resource", name, (name, last[0] if last else name.rpartition(".")[2]))
+    path = name.replace("\\", "/").rstrip("/")
+    return EventSubject("resource", name, (name, path.rpartition("/" if "/" in path else ".")[2]))
 
 
 def _in_observation(record: Record, payload: bytes) -> Iterator[EventSubject]:
@@ -142,7 +140,7 @@ def _in_request(record: Record, payload: bytes) -> Iterator[EventSubject]:
 def _in_attempt(record: Record, payload: bytes) -> Iterator[EventSubject]:
     if tool := _decode_step(payload).tool:
         resource = _resource(tool_resource(tool.name))
-        yield resource._replace(names=(*resource.names, tool.name))
+        yield EventSubject("resource", resource.id, (*resource.names, tool.name))
 
 
 def _in_outcome(record: Record, payload: bytes) -> Iterator[EventSubject]:

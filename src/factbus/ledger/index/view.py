@@ -4,6 +4,7 @@ The index says only what the log's payloads still say. When one expires or is er
 only if another record gives it.
 """
 
+from collections import defaultdict
 from collections.abc import Iterator
 from functools import cache, partial
 from itertools import groupby
@@ -59,23 +60,21 @@ class SearchIndex:
 
 
 def _add_subjects(tx: Transaction, tenant: Tenant, records: list[Record]) -> None:
-    hash_of = cache(partial(subject_hash, tenant))
-    rows = set()
-    last_named: dict[tuple[EventSubject, str], int] = {}
+    seqs_of: defaultdict[tuple[EventSubject, str], list[int]] = defaultdict(list)
     for record in records:
-        seq, type = record.seq, record.type
+        seq, permission = record.seq, read_permission(record.type)
         for subject in subjects_of(record):
-            rows.add((tenant.id, seq // SEGMENT_SIZE, hash_of(subject.kind, subject.id), seq))
-            last_named[subject, type] = seq
-    names = {
-        (tenant.id, term, hash_of(subject.kind, subject.id), read_permission(type)): seq
-        for (subject, type), seq in last_named.items()
-        for name in subject.names
-        if (term := search_term(name)[:MAX_TERM_LENGTH])
-    }
-    tx.insert_rows(subject_records, list(rows), on_conflict="DO NOTHING")
+            seqs_of[subject, permission].append(seq)
+    hash_of = cache(partial(subject_hash, tenant))
+    rows, names = [], []
+    for (subject, permission), seqs in seqs_of.items():
+        hash = hash_of(subject.kind, subject.id)
+        rows += [(tenant.id, seq // SEGMENT_SIZE, hash, seq) for seq in seqs]
+        for term in filter(None, map(search_term, subject.names)):
+            names.append((tenant.id, term[:MAX_TERM_LENGTH], hash, permission, seqs[-1]))
+    tx.insert_rows(subject_records, rows, on_conflict="DO NOTHING")
     # A known name is left alone, so that meeting it again writes nothing.
-    tx.insert_rows(subject_names, [(*name, seq) for name, seq in names.items()], on_conflict="DO NOTHING")
+    tx.insert_rows(subject_names, names, on_conflict="DO NOTHING")
 
 
 def _block_rows(tenant: Tenant, records: list[Record]) -> Iterator[tuple[int, ...]]:
