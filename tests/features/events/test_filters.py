@@ -122,3 +122,17 @@ async def test_the_command_its_csv_and_the_sdk_take_the_filters(server, owner, c
             return [event.id for event in client.events(actor="a", execution="run-1", session="run-1")]
 
     assert await asyncio.to_thread(read) == ["e0", "e2", "e4"]
+
+
+async def test_a_run_is_listed_under_each_of_its_actors(owner):
+    steps = [("r1", "planner"), ("r1", "agent:coder"), ("r2", "coder"), ("r1", ANA), ("r3", "planner"), ("r1", "coder")]
+    for run, actor in steps:
+        await owner.publish(a_step(run=run, actor=actor))
+
+    async def runs(actor, **query):
+        page = await owner.ok("GET", "/v1/executions", actor=actor, limit=1, **query)
+        return [run["id"] for run in page["items"]] + (
+            await runs(actor, cursor=page["cursor"]) if page["cursor"] else []
+        )
+
+    assert [await runs(actor) for actor in ("planner", "coder", ANA, "%")] == [["r3", "r1"], ["r2", "r1"], ["r1"], []]
