@@ -120,3 +120,19 @@ async def test_a_bad_address_is_explained_beside_the_form(console):
     ]:
         answer = await console.get(f"/console/spend?{query}")
         assert (answer.is_client_error, words in answer.text, "First day" in answer.text) == (True, True, True), query
+
+
+@pytest.mark.one_database
+async def test_a_budget_says_whether_it_is_enforced_and_opens_its_own_period(console, owner):
+    await owner.publish(a_cost(2, "2027-03-15T05:00:00Z"), a_cost(4, "2027-03-15T07:00:00Z"))  # Sunday, Monday in Denver
+    for name, dollars, enforce in [("watch", 1, False), ("roomy", 9, True), ("tight", 1, True)]:
+        budget = {"name": name, "limit_micro_usd": dollars * 10**6, "period": "week", "timezone": "America/Denver"}
+        await owner.ok("POST", "/v1/m/finops/budgets", budget | {"enforce": enforce})
+    page = await console.read("/console/spend/budgets")
+    assert "watch $4.00 of $1.00 This week (America/Denver) over budget reports only" in page
+    assert "roomy $4.00 of $9.00 This week (America/Denver) enforced" in page
+    assert "tight $4.00 of $1.00 This week (America/Denver) over budget enforced: stopping agents" in page
+    address = re.search(r'href="([^"]*)">tight', await console.page("/console/spend"))[1].replace("&amp;", "&")
+    spend = await console.read(address)
+    assert "from Mon 15 Mar 2027 to Sun 21 Mar 2027, with days in America/Denver" in spend
+    assert "Cost $4.00" in spend
