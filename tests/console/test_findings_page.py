@@ -62,6 +62,7 @@ async def test_each_kind_of_subject_opens_a_page_that_the_role_may_read(server, 
         (a_finding(SubjectKind="agent", SubjectRef="bot"), "events?actor=bot"),
         (a_finding(SubjectKind="session", SubjectRef="s1"), "events?session=s1"),
         (a_finding(SubjectKind="server", SubjectRef="clock"), "events/{seq}"),
+        (a_finding(SubjectKind="mcp.tool", SubjectRef="crm/find"), "access?resource=crm%2Ffind"),
         (a_finding(SubjectKind="identity", SubjectRef="etl"), "access?origin=etl"),
     ]:
         [sealed] = await owner.publish(finding)

@@ -124,7 +124,9 @@ async def test_a_bad_address_is_explained_beside_the_form(console):
 
 @pytest.mark.one_database
 async def test_a_budget_says_whether_it_is_enforced_and_opens_its_own_period(console, owner):
-    await owner.publish(a_cost(2, "2027-03-15T05:00:00Z"), a_cost(4, "2027-03-15T07:00:00Z"))  # Sunday, Monday in Denver
+    await owner.publish(
+        a_cost(2, "2027-03-15T05:00:00Z"), a_cost(4, "2027-03-15T07:00:00Z")
+    )  # Sunday, Monday in Denver
     for name, dollars, enforce in [("watch", 1, False), ("roomy", 9, True), ("tight", 1, True)]:
         budget = {"name": name, "limit_micro_usd": dollars * 10**6, "period": "week", "timezone": "America/Denver"}
         await owner.ok("POST", "/v1/m/finops/budgets", budget | {"enforce": enforce})

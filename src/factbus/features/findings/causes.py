@@ -25,6 +25,7 @@ _OWN_PAGES = {
 _ACTIVITY_PAGES = {
     "agent": Cause("Agent's events", "/console/events?actor={}", "audit:read"),
     "identity": Cause("Identity's accesses", "/console/access?origin={}", "accessgraph:read"),
+    "mcp.tool": Cause("Who used the tool", "/console/access?resource={}", "accessgraph:read"),
     "resource": Cause("Accesses to the resource", "/console/access?resource={}", "accessgraph:read"),
     "session": Cause("Session's events", "/console/events?session={}", "audit:read"),
 }
