@@ -17,7 +17,7 @@ from tests.support.facts import unavailable
 from tests.support.postgres import HOW_TO_GET, PostgresServer, find_postgres
 from tests.support.servers import Server
 
-pytest_plugins = ["tests.support.cli", "tests.support.nats", "tests.support.receiver"]
+pytest_plugins = ["tests.support.cli", "tests.support.console", "tests.support.nats", "tests.support.receiver"]
 
 hypothesis_settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)

@@ -1,7 +1,5 @@
 import pytest
 
-from tests.support.console import Visitor, console, page, visit  # noqa: F401
-
 
 @pytest.fixture
 def subscribe(owner, receiver):

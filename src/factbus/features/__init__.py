@@ -14,11 +14,14 @@ FEATURES: dict[str, dict[str, tuple[str, str]]] = {
     },
     "auditing": {
         "export": ("Prove", "Write the ledger, or part of it, to a zip with its proofs."),
+        "report": ("Prove", "Write a readable case file, with the export that proves it."),
         "verify": ("Prove", "Check an export, with no server."),
         "ledger": ("Prove", "Manage checkpoints and signing keys, and watch a log from outside."),
     },
+    "inputs": {},
     "privacy": {
         "erase": ("Administer", "Erase a person's data."),
+        "holds": ("Administer", "Keep chosen records and inputs from erasure and retention."),
         "whois": ("Administer", "Show whom a pseudonym in the log stands for."),
     },
     "backups": {
@@ -31,6 +34,7 @@ FEATURES: dict[str, dict[str, tuple[str, str]]] = {
         "connect": ("Send", "Set up an agent to report here."),
         "hook": ("Send", "Record, and perhaps gate, one tool call of a coding agent."),
     },
+    "mcp_gate": {"gate": ("Send", "Stand in front of an MCP server, and hold or deny its tool calls.")},
     "mcp": {"mcp": ("Send", "Offer work, messages and approvals to an agent, over MCP.")},
     "schemas": {"schemas": ("Send", "Register and check your own event types.")},
     "webhooks": {
@@ -43,10 +47,12 @@ FEATURES: dict[str, dict[str, tuple[str, str]]] = {
     "access_map": {"access": ("Read", "Show who touched what, and where that drifts from what is permitted.")},
     "adoption": {"metrics": ("Read", "Report adoption metrics.")},
     "findings": {"findings": ("Read", "List security findings.")},
+    "search": {"search": ("Read", "Find an effect, run, session, agent, approval, resource or event.")},
     "prices": {"prices": ("Read", "Keep your own prices for models, and reprice past spend.")},
     "telemetry": {},
     "guardrails": {},
     "approvals": {"approvals": ("Coordinate", "Ask for approvals and decide them.")},
+    "agents": {"agents": ("Coordinate", "List agents, and suspend or resume them.")},
     "work": {
         "work": ("Coordinate", "Manage work items and leases."),
         "messages": ("Coordinate", "Send messages and read an inbox."),
