@@ -18,6 +18,7 @@ READING_BY_POST = {"/v1/ledger/check"}
 BODIES = {
     "replace_policy": {"name": "x", "spec": {"cedar": "permit (principal, action, resource);"}},
     "replace_workflow": {"name": "x", "steps": [{"ref": "a", "kind": "eventing-emit", "config": {"label": "x"}}]},
+    "place_hold": {"name": "case"},
     "discard_quarantined": {"ids": ["x"]},
 }
 OUTBOUND_FIELDS = {"endpoint", "url"}

@@ -4,7 +4,7 @@ import csv
 
 import pytest
 
-from tests.console.conftest import Visitor
+from tests.support.console import Visitor
 from tests.support.facts import an_event
 
 pytestmark = pytest.mark.one_database
