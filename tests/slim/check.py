@@ -32,14 +32,21 @@ async def test_it_has_none_of_the_servers_dependencies(slim):
         assert "ModuleNotFoundError" in (await slim("python", "-c", f"import {module}")).stderr
 
 
-async def test_the_sdk_records_a_run_that_verifies(slim):
+async def test_the_sdk_records_a_run_that_verifies(slim, tmp_path):
     ran = await slim("python", HERE / "agent.py")
     assert (ran.stdout, ran.stderr) == ("[1500]\n", "")
     assert "post.ship" in (await slim("factbus", "executions", "show", "slim-run")).stdout
     key = (await slim("factbus", "ledger", "key")).stdout.strip()
-    for command in (["export", "log.zip"], ["verify", "log.zip", "--key", key], ["spend", "--since", "1d"]):
+    for command in (
+        ["export", "log.zip"],
+        ["verify", "log.zip", "--key", key],
+        ["spend", "--since", "1d"],
+        ["report", "case", "--execution", "slim-run"],
+        ["verify", "case/evidence.zip", "--key", key, "--html", "checked.html"],
+    ):
         ran = await slim("factbus", *command)
         assert ran.returncode == 0, ran.stderr
+    assert "post.ship" in (tmp_path / "checked.html").read_text()
 
 
 async def test_an_importer_and_the_gate_work(slim, server):
