@@ -91,7 +91,7 @@ class SpoolSender:
                 self._flushing.wait(pause * random.uniform(0.5, 1))
                 continue
             pause = 0
-            if 0 < len(sent) < BATCH_EVENTS // 5:
+            if 0 < sent < BATCH_EVENTS // 5:
                 self._flushing.wait(LINGER_SECONDS)
             if not sent and self._grown.wait(IDLE_SECONDS):
                 time.sleep(GATHER_SECONDS)

@@ -8,6 +8,7 @@ import msgspec
 
 from factbus.api.events import PUBLISH, Problem, Published, Receipt
 from factbus.client.http import Http
+from factbus.client.inputs import is_input_entry, send_input
 from factbus.client.modes import Async
 from factbus.errors import ConflictError, InvalidError, TooLargeError
 
@@ -57,9 +58,14 @@ class EventBacklog(Protocol):
     def settle(self, stored: Sequence[int], refused: Mapping[int, Problem]) -> None: ...
 
 
-async def forward(backlog: EventBacklog, http: Http[Async], *, harmless: frozenset[str] = frozenset()) -> list[Receipt]:
-    """Send the oldest batch, and settle it only after the answer. A `harmless` refusal counts as stored."""
-    events = backlog.oldest(BATCH_EVENTS)
+async def forward(backlog: EventBacklog, http: Http[Async], *, harmless: frozenset[str] = frozenset()) -> int:
+    """Send the oldest entries, settle them after the answer, and count them. A `harmless` refusal counts as stored.
+
+    Inputs go last, because the server takes one only when it has the event that seals its digest.
+    """
+    entries = backlog.oldest(BATCH_EVENTS)
+    inputs = {number: entry for number, entry in entries.items() if is_input_entry(entry)}
+    events = {number: entry for number, entry in entries.items() if number not in inputs}
     receipts = dict(zip(events, await send(http, events.values()), strict=True))
     refused = {
         number: receipt.error
@@ -73,4 +79,7 @@ async def forward(backlog: EventBacklog, http: Http[Async], *, harmless: frozens
     for receipt in receipts.values():
         if receipt.status == "quarantined":
             log.warning("factbus quarantined event %s: its version is not supported.", receipt.id)
-    return list(receipts.values())
+    for number, entry in inputs.items():
+        await send_input(http, entry)
+        backlog.settle([number], {})
+    return len(entries)

@@ -27,6 +27,7 @@ from factbus.cli.interrupts import stopping_as_interrupt
 from factbus.cli.text import printable
 from factbus.client.connection import BlockingConnection, Target
 from factbus.client.http import Http
+from factbus.client.inputs import send_input
 from factbus.client.modes import Async, finish
 from factbus.client.sending import BATCH_EVENTS, forward, send
 from factbus.client.spool import Spool, SpoolError, default_spool, other_backlogs, take_over
@@ -114,6 +115,7 @@ def _record_and_gate(agent: CodingAgent, hook_input: bytes) -> None:
     from factbus.features.approvals.api.decisions import CallDecision
     from factbus.features.approvals.client.gatekeeper import cause_of
     from factbus.features.coding_agents import gate
+    from factbus.features.inputs.client import input_entries
 
     hook.session_id, hook.tool_use_id = hook.session_id or new_id(), hook.tool_use_id or new_id()
     call, _ = _identify(agent, hook, "proposed")
@@ -121,7 +123,8 @@ def _record_and_gate(agent: CodingAgent, hook_input: bytes) -> None:
 
     def record_decision(decision: CallDecision) -> None:
         if decision.verdict != "allow":
-            _report_errors(lambda: _record([gate.evidence_of(call, decision)]))
+            evidence, kept = gate.evidence_of(call, decision), hook.arguments if decision.keep_input else None
+            _report_errors(lambda: _record([evidence], input_entries(str(evidence.id), kept)))
 
     try:
         gate.check_call(call, record_decision)
@@ -157,26 +160,32 @@ def _identify(agent: CodingAgent, hook: ToolHook, step: HookStep) -> tuple[Hooke
         return HookedCall(agent, hook, str(hook.session_id), hook.tool_use_id or new_id()), None
 
 
-def _record(events: Sequence[Event]) -> None:
+def _record(events: Sequence[Event], inputs: Sequence[bytes] = ()) -> None:
     target = Target.find(timeout_seconds=SEND_SECONDS, retry_seconds=0)
     bodies = [msgspec.json.encode(masked(event)) for event in events]
     http = Http(BlockingConnection(target), Async)
     spool = default_spool(target.token, "hook")
     try:
-        spool.add(bodies)
+        spool.add([*bodies, *inputs])
     except SpoolError as error:
         _warn(str(error))
-        _run_with_deadline(lambda: finish(send(http, bodies)))
+        _run_with_deadline(lambda: _send_directly(http, bodies, inputs))
     else:
         _run_with_deadline(lambda: _send_waiting(spool, http))
         if spool.span():
             spool.sync()
 
 
+def _send_directly(http: Http[Async], events: Sequence[bytes], inputs: Sequence[bytes]) -> None:
+    finish(send(http, events))
+    for entry in inputs:
+        finish(send_input(http, entry))
+
+
 def _send_waiting(spool: Spool, http: Http[Async]) -> None:
     with suppress(FactbusError):  # sending reports a server that is away, and the next hook tries again
         finish(take_over(spool, other_backlogs(spool), http))
-    while len(finish(forward(spool, http, harmless=frozenset({"event_id_reused"})))) == BATCH_EVENTS:
+    while finish(forward(spool, http, harmless=frozenset({"event_id_reused"}))) == BATCH_EVENTS:
         pass
 
 
