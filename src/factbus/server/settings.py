@@ -38,6 +38,7 @@ class Settings:
         observe_text: Record scrubbed excerpts of the text in telemetry, for the guardrails to check.
         rate_limit: Requests a second for each token, on each server. By default, no limit.
         database: A PostgreSQL URL. By default, SQLite in the data folder.
+        database_direct: If that is a pooler's URL, one that reaches PostgreSQL itself, to hear other servers at once.
         key_file: The master key. By default, `master.key` in the data folder.
         nats: A NATS URL for the bus. By default, the bus stays in this process.
         nats_credentials: A NATS credentials file.
@@ -60,6 +61,7 @@ class Settings:
     observe_text: bool = False
     rate_limit: float | None = None
     database: str | None = None
+    database_direct: str | None = None
     key_file: Path | None = None
     nats: str | None = None
     nats_credentials: Path | None = None
@@ -113,6 +115,8 @@ class Settings:
             raise _wrong("public-url", "is not a web address", "Begin it with https:// or http://.")
         if self.proxy and not _PROXY.fullmatch(self.proxy):
             raise _wrong("proxy", "is not the URL of an HTTP proxy", "Write http://HOST:PORT or https://HOST:PORT.")
+        if self.database_direct and not self.database:
+            raise _wrong("database-direct", "needs --database", "Give the pooler's URL in --database.")
         if self.rate_limit is not None and not self.rate_limit > 0:
             raise _wrong("rate-limit", "must be above zero", "Leave it out for no limit.")
 
