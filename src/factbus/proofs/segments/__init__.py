@@ -1,0 +1,1 @@
+"""The archive's files, as docs/reference/archive.md describes them. Only `parquet` imports the Parquet library."""
