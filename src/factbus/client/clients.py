@@ -23,6 +23,7 @@ from factbus.events.payloads import ExternalReference
 from factbus.features.approvals.client import Approvals
 from factbus.features.executions.client.decorator import F, ToolDecorator
 from factbus.features.executions.client.recorder import Run, RunDetails, current_run, open_run
+from factbus.features.executions.client.step_sender import StepSender
 from factbus.features.executions.client.steps import EventId
 from factbus.features.peers.client import Bindings
 from factbus.features.work.client.messages import Messages
@@ -56,6 +57,7 @@ class BaseClient(Api[Mode]):
         self.workflows = Workflows(connection, self._mode)
         self._sender = SpoolSender(Spool(spool) if spool else default_spool(target.token, "spools"), target)
         self._sender.resume(with_stranded=not spool)
+        self._steps = StepSender(self._sender)
 
     @call
     async def publish(self, event: Publishable) -> Receipt:
@@ -139,6 +141,7 @@ class BaseClient(Api[Mode]):
         version: str | None = None,
         policy: str | None = None,
         approval: bool = False,
+        keep_input: bool = False,
         idempotency_key: Callable[..., str] | None = None,
         confirm: Callable[[Any], ExternalReference | None] | None = None,
     ) -> Callable[[F], F]:
@@ -148,7 +151,9 @@ class BaseClient(Api[Mode]):
         """
         if callable(name):
             raise TypeError("Write the decorator with brackets: @client.tool().")
-        return ToolDecorator(self._connection, self.emit, name, version, policy, approval, idempotency_key, confirm)
+        return ToolDecorator(
+            self._connection, self._steps, name, version, policy, approval, keep_input, idempotency_key, confirm
+        )
 
 
 class Client(BaseClient[Sync]):
@@ -158,7 +163,7 @@ class Client(BaseClient[Sync]):
 
     def execution(self, **about: Unpack[RunDetails]) -> AbstractContextManager[Run[Sync], None]:
         """Record the block as one run of an agent. Inside another run, it is that run's child."""
-        return BlockingScope(open_run(self._connection, Sync, self.emit, current_run.get(), about))
+        return BlockingScope(open_run(self._connection, Sync, self._steps, current_run.get(), about))
 
     def __enter__(self) -> Self:
         return self
@@ -174,7 +179,7 @@ class AsyncClient(BaseClient[Async]):
 
     def execution(self, **about: Unpack[RunDetails]) -> AbstractAsyncContextManager[Run[Async]]:
         """Record the block as one run of an agent. Inside another run, it is that run's child."""
-        return open_run(self._connection, Async, self.emit, current_run.get(), about)
+        return open_run(self._connection, Async, self._steps, current_run.get(), about)
 
     async def __aenter__(self) -> Self:
         return self

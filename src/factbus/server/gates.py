@@ -5,7 +5,8 @@ from collections.abc import Awaitable, Callable
 from factbus.access.principal import Principal
 from factbus.server.services import Services
 
-GateListener = Callable[[Services, Principal], Awaitable[None]]
+# It returns True if costs that the caller has yet to report could stop it.
+GateListener = Callable[[Services, Principal], Awaitable[bool | None]]
 
 _LISTENERS: list[GateListener] = []
 
@@ -15,6 +16,7 @@ def before_gate(listener: GateListener) -> GateListener:
     return listener
 
 
-async def prepare_for_gate(services: Services, principal: Principal) -> None:
-    for listener in _LISTENERS:
-        await listener(services, principal)
+async def prepare_for_gate(services: Services, principal: Principal) -> bool:
+    """Returns whether the answer depends on the caller's costs."""
+    answers = [await listener(services, principal) for listener in _LISTENERS]
+    return any(answers)

@@ -29,7 +29,6 @@ async def wire(facts, agent):
 async def think(facts, model):
     async with facts.execution(actor="agent:ada") as run, run.model(model, provider="acme") as call:
         call.usage(input_tokens=1, output_tokens=1, cost_micro_usd=600_000)
-    await facts.flush(30)
 
 
 async def test_a_suspension_denies_the_next_call_and_one_that_was_being_held(facts, server, owner):
@@ -56,3 +55,18 @@ async def test_a_budget_on_one_model_refuses_that_model_after_the_call_that_cros
     with pytest.raises(AgentStoppedError, match="over the budget large"):
         await think(facts, "large")
     await think(facts, "small")
+
+
+@pytest.mark.parametrize("actor", [{}, {"actor": "user:pat"}, {"actor": "agent:ada"}])
+async def test_a_quick_agent_overshoots_its_budget_by_one_call_whoever_its_run_names(facts, server, owner, actor):
+    budget = {"name": "one", "limit_micro_usd": 10**6, "scope": {"agent": "ada"}, "enforce": True}
+    await owner.ok("POST", "/v1/m/finops/budgets", budget)
+    ada = await server.caller("agent", agent="ada")
+    async with AsyncClient(server.url, ada.token) as own, own.execution(**actor) as run:
+        for _ in range(4):
+            async with run.model("m", provider="acme") as call:
+                call.usage(input_tokens=1, output_tokens=1, cost_micro_usd=300_000)
+        for next_call in run.tool("search"), run.model("m", provider="acme"):
+            with pytest.raises(AgentStoppedError, match="over the budget one"):
+                async with next_call:
+                    pytest.fail("It ran.")

@@ -74,6 +74,45 @@ async def test_a_new_rule_stops_a_retry_and_a_call_that_was_waiting(facts, owner
         await held
 
 
+async def test_a_stricter_rule_on_arguments_voids_the_approval_of_a_call_that_was_waiting(facts, owner, dana):
+    await add_policy(owner, {"action": "*wire*"})
+    held = asyncio.create_task(wire(facts, {"amount": 5000}))
+    request = await next_pending(dana)
+    await add_policy(owner, LARGE, required_approvals=2)
+    await decide(dana, request)
+    with pytest.raises(ToolDeniedError) as denied:
+        await held
+    assert denied.value.reason_code == "approval_outdated"
+
+
+async def test_a_call_with_the_same_key_does_not_share_an_approval_that_is_in_use(facts, owner, dana):
+    await add_policy(owner, LARGE)
+    async with facts.execution() as run:
+
+        async def pay(meanwhile=None):
+            async with run.tool("bank.wire", input={"amount": 5000}, idempotency_key="INV-7") as call:
+                return [call.approval_id, *(await meanwhile() if meanwhile else [])]
+
+        paying = asyncio.create_task(pay(meanwhile=pay))
+        for _ in range(2):
+            await decide(dana, await next_pending(dana))
+        assert len(set(await paying)) == 2
+    await facts.flush(30)
+    assert await owner.events("finding.reported") == []
+
+
+async def test_a_rule_sees_the_arguments_that_a_decorated_function_collects(facts, owner):
+    await add_policy(owner, LARGE, effect="deny")
+
+    @facts.tool()
+    async def wire_any(to, **details):
+        return to
+
+    assert await wire_any("DE02", amount=5) == "DE02"
+    with pytest.raises(ToolDeniedError):
+        await wire_any("DE02", amount=5000)
+
+
 @pytest.mark.parametrize("kind", [Client, AsyncClient])
 async def test_the_decorator_holds_either_kind_of_function_with_either_client(server, owner, agent, dana, kind):
     await add_policy(owner, LARGE)

@@ -48,7 +48,7 @@ async def get_rulebook(services: Services, principal: Principal, query: api.Rule
     """The rules that the caller must obey, and whether it is stopped. Gates ask before every call."""
     if "ingest:write" not in principal.permissions:
         _require_reader(principal)
-    await prepare_for_gate(services, principal)
+    enforces_budgets = await prepare_for_gate(services, principal)
     store, tenant, cached = services.store, principal.tenant, services[RulesByTenant]
     revision = await store.revision()
     read_at, found = cached.get(tenant.id, (None, None))
@@ -61,6 +61,7 @@ async def get_rulebook(services: Services, principal: Principal, query: api.Rule
         agent=agent_name(principal),
         stop=next((stop for stop in stops if not stop.when), None),
         scoped_stops=[stop for stop in stops if stop.when],
+        enforces_budgets=enforces_budgets,
         rules=None if query.known == found.version else found.rules,
     )
 

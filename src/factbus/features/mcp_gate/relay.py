@@ -216,5 +216,4 @@ class McpRelay:
         self._write(rpc.error_answer(id, code, f"factbus did not pass this message on. {problem}"))
 
     def _note_agent(self) -> None:
-        if known := self._keeper.source.last:
-            self._run.agent = known.book.agent or self._run.agent
+        self._run.agent = self._keeper.agent or self._run.agent

@@ -38,12 +38,16 @@ class GateRule(Struct, frozen=True, kw_only=True):
 
 
 class Rulebook(Struct, frozen=True, kw_only=True):
-    """The caller's rules, strictest first, and what stops it. `rules` is null if the caller has this `version`."""
+    """The caller's rules, strictest first, and what stops it. `rules` is null if the caller has this `version`.
+
+    With `enforces_budgets`, a caller that has costs to report should report them and ask again.
+    """
 
     version: str
     agent: str | None = None
     stop: AgentStop | None = None
     scoped_stops: list[AgentStop] = []
+    enforces_budgets: bool = False
     rules: list[GateRule] | None = None
 
     def stop_for(self, facts: Mapping[str, str | None]) -> AgentStop | None:

@@ -11,7 +11,7 @@ from factbus.client.digests import as_json, digest
 from factbus.client.modes import Async, Mode, call
 from factbus.errors import FactbusError, ForbiddenError, UnauthenticatedError
 from factbus.features.approvals.api.approvals import Approval
-from factbus.features.approvals.api.decisions import CallDecision
+from factbus.features.approvals.api.decisions import CallDecision, read_rules
 from factbus.features.approvals.api.rules import TOOL
 from factbus.features.approvals.client import ApprovalDeniedError, Approvals, RequestDetails
 from factbus.features.approvals.client.rule_source import KnownRules, RuleSource
@@ -37,14 +37,26 @@ class AgentStoppedError(ToolDeniedError):
 
 
 class Gatekeeper(Api[Mode]):
-    """Those that share a connection share its rules, so one is cheap to make."""
+    """Those that share a connection share its rules, so one is cheap to make.
 
-    def __init__(self, connection: Connection, mode: type[Mode]) -> None:
+    `send_costs` gives the server the caller's unsent costs, and says whether there were any.
+    """
+
+    def __init__(
+        self, connection: Connection, mode: type[Mode], send_costs: Callable[[], bool] = lambda: False
+    ) -> None:
         super().__init__(connection, mode)
+        self._send_costs = send_costs
         if connection not in _SOURCES:
             _SOURCES[connection] = source = RuleSource(connection.target)
             weakref.finalize(connection, source.close).atexit = False
         self.source = _SOURCES[connection]
+
+    @property
+    def agent(self) -> str | None:
+        """The token's agent, once the server has named it."""
+        known = self.source.last
+        return known.book.agent.removeprefix("agent:") if known and known.book.agent else None
 
     @call
     async def decide(self, /, use: ToolUse, **facts: str | None) -> CallDecision:
@@ -59,7 +71,7 @@ class Gatekeeper(Api[Mode]):
     async def require_running(self, /, **facts: str | None) -> None:
         """Raise `AgentStoppedError` if the agent is stopped, or its calls with these facts are."""
         try:
-            known: KnownRules | None = await self._connection.offload(self.source.fetch)
+            known: KnownRules | None = await self._connection.offload(self._fetch)
         except FactbusError:
             known = self.source.last
         if known and (stop := known.book.stop_for(facts)):
@@ -102,7 +114,8 @@ class Gatekeeper(Api[Mode]):
         finally:
             await connection.close()
         # The wait may have been long, and the server cannot apply a new rule on arguments.
-        raise_if_denied(await self._decide(use, facts))
+        raise_if_denied(now := await self._decide(use, facts))
+        _require_no_new_rule(decision, now)
         return granted
 
     def decide_offline(self, use: ToolUse, facts: Mapping[str, str | None], why: FactbusError) -> CallDecision:
@@ -114,14 +127,28 @@ class Gatekeeper(Api[Mode]):
 
     async def _decide(self, use: ToolUse, facts: Mapping[str, str | None]) -> CallDecision:
         try:
-            return (await self._connection.offload(self.source.fetch)).decide(use, facts)
+            return (await self._connection.offload(self._fetch)).decide(use, facts)
         except FactbusError as error:
             return self.decide_offline(use, facts, error)
+
+    def _fetch(self) -> KnownRules:
+        known = self.source.fetch()
+        # Otherwise a quick agent would go on spending while the cost that crosses a limit waits in its spool.
+        return self.source.fetch() if known.book.enforces_budgets and self._send_costs() else known
 
 
 def raise_if_denied(decision: CallDecision) -> None:
     if decision.verdict == "deny":
         raise (ToolDeniedError if decision.rules else AgentStoppedError)(decision.message, decision.reason_code)
+
+
+def _require_no_new_rule(asked: CallDecision, now: CallDecision) -> None:
+    """A rule on the input that the request did not name has had no say in who approved it."""
+    named = {rule.id for rule in asked.rules}
+    for rule, match in read_rules(list(now.rules)):
+        if match.reads_input and rule.id not in named and asked.verdict != "unchecked":
+            message = f"The policy {rule.name} came to cover this call while it waited. Make the call again."
+            raise ToolDeniedError(message, "approval_outdated")
 
 
 def cause_of(error: BaseException) -> tuple[str, str | None]:

@@ -12,7 +12,8 @@ from factbus.client.modes import Async, BlockingScope
 from factbus.client.sending import log
 from factbus.events.payloads import ExternalReference
 from factbus.features.executions.client.recorder import Run, current_run, open_run
-from factbus.features.executions.client.steps import EventId, ToolCall
+from factbus.features.executions.client.step_sender import StepSender
+from factbus.features.executions.client.steps import ToolCall
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -20,11 +21,12 @@ F = TypeVar("F", bound=Callable[..., Any])
 @dataclass(frozen=True)
 class ToolDecorator:
     connection: Connection
-    emit: Callable[..., EventId]
+    sender: StepSender
     name: str | None
     version: str | None
     policy: str | None
     approval: bool
+    keep_input: bool
     idempotency_key: Callable[..., str] | None
     confirm: Callable[[Any], ExternalReference | None] | None
 
@@ -65,19 +67,30 @@ class ToolDecorator:
         self, connection: Connection, function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]
     ) -> AsyncIterator[ToolCall]:
         name = self.name or function.__name__
-        arguments = inspect.signature(function).bind(*args, **kwargs)
-        arguments.apply_defaults()
+        input = _named_arguments(function, args, kwargs)
         async with AsyncExitStack() as stack:
             if recorder := current_run.get():
                 run = Run(connection, Async, recorder)
             else:
-                run = await stack.enter_async_context(open_run(connection, Async, self.emit, None, {"name": name}))
+                run = await stack.enter_async_context(open_run(connection, Async, self.sender, None, {"name": name}))
             async with run.tool(
                 name,
-                input={key: value for key, value in arguments.arguments.items() if key not in {"self", "cls"}},
+                input=input,
                 idempotency_key=self.idempotency_key(*args, **kwargs) if self.idempotency_key else None,
                 version=self.version,
                 policy=self.policy,
                 approval=self.approval,
+                keep_input=self.keep_input,
             ) as call:
                 yield call
+
+
+def _named_arguments(function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[str, Any]:
+    """Those that `**kwargs` collects stand beside the others, where a rule on arguments looks for them."""
+    bound = inspect.signature(function).bind(*args, **kwargs)
+    bound.apply_defaults()
+    named = {name: value for name, value in bound.arguments.items() if name not in {"self", "cls"}}
+    for name, parameter in bound.signature.parameters.items():
+        if parameter.kind is parameter.VAR_KEYWORD and named[name].keys().isdisjoint(named.keys() - {name}):
+            named |= named.pop(name)
+    return named

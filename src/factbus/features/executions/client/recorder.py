@@ -1,7 +1,7 @@
 """An agent's run, recorded as evidence: one event for each decision or effect, with digests in place of content."""
 
-from collections.abc import AsyncGenerator, Callable
-from contextlib import AbstractAsyncContextManager, AbstractContextManager, asynccontextmanager
+from collections.abc import AsyncGenerator
+from contextlib import AbstractAsyncContextManager, AbstractContextManager, asynccontextmanager, nullcontext
 from contextvars import ContextVar
 from datetime import UTC, datetime
 from typing import Any, TypedDict, Unpack, overload
@@ -27,6 +27,7 @@ from factbus.features.approvals.client.gatekeeper import (
     cause_of,
     raise_if_denied,
 )
+from factbus.features.executions.client.step_sender import StepSender
 from factbus.features.executions.client.steps import EventId, ModelCall, OperationRecorder, ToolCall
 from factbus.ids import new_id
 from factbus.tooluse.calls import ToolUse
@@ -37,16 +38,16 @@ _ACTOR_TYPES = {"agent": "ai_agent", "user": "human", "human": "human", "service
 class RunRecorder(msgspec.Struct):
     """Emits the steps of one execution, with the context that they share."""
 
-    emit: Callable[..., EventId]
+    sender: StepSender
     context: Context
     source: str
     first_event_id: str | None = None
-    operations: dict[tuple[str, str, str | None], OperationRecorder] = {}
+    operations: dict[tuple[str, str | None, str | None], OperationRecorder] = {}
 
-    def record(self, payload: p.Payload, parent_event_id: str | None = None) -> EventId:
+    def record(self, payload: p.Payload, parent_event_id: str | None = None, kept_input: object = None) -> EventId:
         context = msgspec.structs.replace(self.context, parent_event_id=parent_event_id or self.first_event_id)
         event = Event.of(payload, source=self.source, time=datetime.now(UTC), context=context)
-        return self.emit(event)
+        return self.sender.emit(event, kept_input)
 
     @property
     def agent(self) -> str | None:
@@ -74,13 +75,13 @@ class RunDetails(TypedDict, total=False):
 async def open_run(
     connection: Connection,
     mode: type[Mode],
-    emit: Callable[..., EventId],
+    sender: StepSender,
     parent: RunRecorder | None,
     about: RunDetails,
 ) -> AsyncGenerator["Run[Mode]", None]:
     if unknown := about.keys() - RunDetails.__optional_keys__:
         raise TypeError(f"execution() got an unexpected keyword argument {unknown.pop()!r}")
-    outer = parent or RunRecorder(emit, Context(), "sdk")
+    outer = parent or RunRecorder(sender, Context(), "sdk")
     actor = about.get("actor") or outer.context.actor
     if isinstance(actor, str):
         # An address taken for an agent's name would stay in the header, which no erasure reaches.
@@ -93,7 +94,7 @@ async def open_run(
         environment=about.get("environment") or outer.context.environment,
         region=about.get("region") or outer.context.region,
     )
-    recorder = RunRecorder(emit, context, about.get("source") or outer.source)
+    recorder = RunRecorder(sender, context, about.get("source") or outer.source)
     accepted = p.RequestAccepted(name=about.get("name") or None, input_digest=_digest(about.get("input")))
     _check(context, ContextForm)
     _check(accepted, p.RequestAccepted)
@@ -112,7 +113,7 @@ class Run(Api[Mode]):
     def __init__(self, connection: Connection, mode: type[Mode], trail: RunRecorder) -> None:
         super().__init__(connection, mode)
         self._recorder = trail
-        self._gatekeeper = Gatekeeper(connection, Async)
+        self._gatekeeper = Gatekeeper(connection, Async, trail.sender.send_costs)
         self.id = str(trail.context.execution_id)
 
     @overload
@@ -121,7 +122,7 @@ class Run(Api[Mode]):
     def execution(self: "Run[Async]", **about: Unpack[RunDetails]) -> AbstractAsyncContextManager["Run[Async]"]: ...
     def execution(self, **about: Unpack[RunDetails]) -> Any:
         """A child run, such as a sub-agent's. It inherits what is not given."""
-        child = open_run(self._connection, self._mode, self._recorder.emit, self._recorder, about)
+        child = open_run(self._connection, self._mode, self._recorder.sender, self._recorder, about)
         return BlockingScope(child) if issubclass(self._mode, Sync) else child
 
     @scope
@@ -139,35 +140,39 @@ class Run(Api[Mode]):
         approval_timeout: float | None = None,
         reason: str | None = None,
         preview: str | None = None,
+        keep_input: bool = False,
     ) -> AsyncGenerator[ToolCall, None]:
         """Record one attempt to use a tool: the block is the attempt. The server's rules may first hold or deny it.
 
         The same name, `idempotency_key` and `input` again in this run is a retry, and so is a call with `retry_of`.
         `policy` names the rule of yours that decided, and `allowed` is what it said. With `approval` the block waits
         for a person even if no rule says so. They are shown `reason` and `preview` (by default the input).
+        With `keep_input` the server keeps the input too, outside the log.
         """
         tool, key = p.Tool(name=name, version=version), None if idempotency_key in (None, "") else str(idempotency_key)
         ruling = p.Authorization(decision="allow", policy_id=policy or None)
         _check(p.PolicyDecided(tool=tool, idempotency_key=key, authorization=ruling), p.PolicyDecided)
-        operation = self._operation(tool, input, key, retry_of)
         use, agent = _as_use(name, input), self._recorder.agent
         decision = await self._gatekeeper.decide(use, agent=agent, session=self.id)
-        grounds = policy, approval, decision.verdict, decision.rules
-        if not allowed or operation.allowed_under != grounds:
-            _propose(operation, decision, policy, allowed=allowed, approval=approval)
-            if approval or decision.verdict == "hold":
-                if preview is None and input is not None:
-                    preview = as_json(input).decode()
-                await self._await_approval(operation, use, decision, reason, preview, approval_timeout)
-            operation.allowed_under = grounds
-        call = ToolCall(operation)
-        operation.record_step(p.ToolAttempted, attempt=call.attempt)
-        try:
-            yield call
-        except BaseException as error:
-            call._end(error)
-            raise
-        call._end(None)
+        operation, needs_approval = self._operation(tool, input, key, retry_of), approval or decision.verdict == "hold"
+        grounds = policy, approval, keep_input, decision.verdict, decision.rules
+        with operation.reserved() if needs_approval else nullcontext():
+            if not allowed or operation.allowed_under != grounds:
+                operation.propose(input if keep_input or decision.keep_input else None)
+                _record_decision(operation, decision, policy, allowed=allowed, approval=approval)
+                if needs_approval:
+                    if preview is None and input is not None:
+                        preview = as_json(input).decode()
+                    await self._await_approval(operation, use, decision, reason, preview, approval_timeout)
+                operation.allowed_under = grounds
+            call = ToolCall(operation)
+            operation.record_step(p.ToolAttempted, attempt=call.attempt)
+            try:
+                yield call
+            except BaseException as error:
+                call._end(error)
+                raise
+            call._end(None)
 
     @scope
     async def model(self, name: str, *, provider: str, input: object = None) -> AsyncGenerator[ModelCall, None]:
@@ -179,9 +184,9 @@ class Run(Api[Mode]):
             denial = p.PolicyDecided(authorization=p.Authorization(decision="deny"), reason_code=stop.reason_code)
             self._recorder.record(denial)
             raise
-        call = ModelCall(
-            p.Model(name=name, provider=provider), _digest(input), self._recorder.context, self._recorder.record
-        )
+        # Charged to no agent, its cost would escape the budget of the token's agent.
+        agent = self._recorder.agent or self._gatekeeper.agent
+        call = ModelCall(p.Model(name=name, provider=provider), _digest(input), agent, self.id, self._recorder.record)
         try:
             yield call
         except BaseException as error:
@@ -190,15 +195,15 @@ class Run(Api[Mode]):
         call._end(None)
 
     def _operation(self, tool: p.Tool, input: object, key: str | None, retry_of: ToolCall | None) -> OperationRecorder:
+        """An earlier one only for the same input, and not while it is reserved: no other call shares its approval."""
         input_digest = _digest(input)
-        if retry_of:
-            earlier = retry_of._operation
-            key = key or earlier.idempotency_key
-            # With other input it is a new decision, which must not inherit the old one's approval.
-            if (earlier.tool.name, earlier.idempotency_key, earlier.input_digest) == (tool.name, key, input_digest):
-                return earlier
-        operation = OperationRecorder(new_id(), tool, key, input_digest, self._recorder.record)
-        return self._recorder.operations.setdefault((tool.name, key, input_digest), operation) if key else operation
+        key = key or (retry_of.idempotency_key if retry_of else None)
+        fresh = OperationRecorder(new_id(), tool, key, input_digest, self._recorder.record)
+        if retry_of and retry_of._operation.identity == fresh.identity:
+            found = retry_of._operation
+        else:
+            found = self._recorder.operations.setdefault(fresh.identity, fresh) if key else fresh
+        return fresh if found.is_reserved else found
 
     async def _await_approval(
         self,
@@ -236,12 +241,10 @@ def _as_use(name: str, input: object) -> ToolUse:
     return ToolUse(name, {"command": arguments} if isinstance(arguments, str) else {}, has_named_arguments=False)
 
 
-def _propose(
+def _record_decision(
     operation: OperationRecorder, decision: CallDecision, policy: str | None, *, allowed: bool, approval: bool
 ) -> None:
     """Record the stricter of the server's decision and the caller's, and raise if that is a denial."""
-    operation.authorization = operation.approval_id = operation.allowed_under = None
-    operation.record_step(p.ToolProposed)
     ruled, reason_code = decision.authorization, None
     if decision.verdict != "deny" and not allowed:
         ruled = p.Authorization(decision="deny", policy_id=policy or None)

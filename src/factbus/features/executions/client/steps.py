@@ -5,6 +5,7 @@ import sys
 import time
 from collections.abc import Callable, Generator, Mapping
 from concurrent.futures import CancelledError
+from contextlib import contextmanager
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from functools import partial
@@ -14,7 +15,6 @@ from factbus.client.digests import digest
 from factbus.connectors.pricing import priced
 from factbus.errors import InvalidError
 from factbus.events import payloads as p
-from factbus.events.record import Context
 
 _CODE = re.compile(r"[\w.:/-]{1,128}", re.ASCII)
 _ERROR_MARKS = ("is_error", "isError")
@@ -47,8 +47,28 @@ class OperationRecorder:
     # The caller's policy and the server's rules under which it was let through. A success uses that up.
     allowed_under: object = None
     last_event_id: str | None = None
+    is_reserved: bool = False
 
-    def record_step(self, step: Callable[..., p.Payload], **fields: Any) -> EventId:
+    @property
+    def identity(self) -> tuple[str, str | None, str | None]:
+        """What a retry has in common with it."""
+        return self.tool.name, self.idempotency_key, self.input_digest
+
+    @contextmanager
+    def reserved(self) -> Generator[None]:
+        """While one attempt waits for its approval, or runs under it."""
+        self.is_reserved = True
+        try:
+            yield
+        finally:
+            self.is_reserved = False
+
+    def propose(self, kept_input: object) -> None:
+        """Begin a new decision, to which no earlier approval applies."""
+        self.authorization = self.approval_id = self.allowed_under = None
+        self.record_step(p.ToolProposed, kept_input)
+
+    def record_step(self, step: Callable[..., p.Payload], kept_input: object = None, **fields: Any) -> EventId:
         """Record a step, as the child of this operation's last one."""
         payload = step(
             tool=self.tool,
@@ -59,7 +79,7 @@ class OperationRecorder:
             approval_id=self.approval_id,
             **fields,
         )
-        event_id = self.record(payload, self.last_event_id)
+        event_id = self.record(payload, self.last_event_id, kept_input)
         self.last_event_id = str(event_id)
         return event_id
 
@@ -154,11 +174,14 @@ class ToolCall(_TimedCall):
 class ModelCall(_TimedCall):
     """One call to a model."""
 
-    def __init__(self, model: p.Model, input_digest: str | None, context: Context, record: RecordStep) -> None:
+    def __init__(
+        self, model: p.Model, input_digest: str | None, agent: str | None, execution_id: str, record: RecordStep
+    ) -> None:
         super().__init__()
         self._model = model
         self._input_digest = input_digest
-        self._context = context
+        self._agent = agent
+        self._execution_id = execution_id
         self._record = record
         self._sample: p.CostSample | None = None
 
@@ -185,12 +208,11 @@ class ModelCall(_TimedCall):
         The cost defaults to the tenant's price, else the list price.
         `call_ref` is the provider's id for the response. With it, a call that OpenTelemetry also reports counts once.
         """
-        actor = self._context.actor
         self._sample = p.CostSample(
             provider_ref=str(self._model.provider),
             model_ref=self._model.name,
-            agent_ref=actor.id.removeprefix("agent:") if actor and actor.type == "ai_agent" else None,
-            session_ref=self._context.execution_id,
+            agent_ref=self._agent,
+            session_ref=self._execution_id,
             occurred_at=datetime.now(UTC),
             input_tokens=input_tokens,
             output_tokens=output_tokens,
