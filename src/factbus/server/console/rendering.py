@@ -62,7 +62,8 @@ def set_menu(entries: list[tuple[str, Any]]) -> None:
 
 def render(template: str, status: int, /, **context: Any) -> Html:
     page = _templates.get_template(f"{template}.html").render(context)
-    return Response(page, status_code=status, media_type="text/html", headers=HEADERS)
+    headers = {**HEADERS, "Retry-After": "1"} if status == 503 else HEADERS
+    return Response(page, status_code=status, media_type="text/html", headers=headers)
 
 
 def redirect(address: str) -> Html:
