@@ -55,18 +55,16 @@ def tenant_schemas(tx: Transaction, tenant: Tenant) -> dict[str, dict[str, Schem
 class SchemaCache:
     def __init__(self, store: Store) -> None:
         self._store = store
-        self._revision = -1
-        self._loaded: dict[int, dict[str, Versions]] = {}
+        self._loaded: dict[int, tuple[int, dict[str, Versions]]] = {}
 
     async def custom_types(self, tenant: Tenant) -> dict[str, Versions]:
-        if (revision := await self._store.revision()) != self._revision:
-            self._revision, self._loaded = revision, {}
-        loaded = self._loaded  # if the revision moves during the read, what was read goes with the old dict
-        if tenant.id not in loaded:
-            loaded[tenant.id] = await self._store.read(
+        revision, loaded = await self._store.revision(tenant.id), self._loaded.get(tenant.id)
+        if loaded is None or loaded[0] != revision:
+            types = await self._store.read(
                 lambda tx: {type: Versions(documents) for type, documents in tenant_schemas(tx, tenant).items()}
             )
-        return loaded[tenant.id]
+            loaded = self._loaded[tenant.id] = revision, types
+        return loaded[1]
 
 
 def major_of(version: str) -> int:

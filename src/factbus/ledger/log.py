@@ -1,7 +1,7 @@
 """The ledger as its writers and followers see it."""
 
 import asyncio
-from collections import defaultdict, deque
+from collections import Counter, defaultdict, deque
 from collections.abc import AsyncGenerator, Awaitable, Callable, Sequence
 from functools import partial
 from itertools import takewhile
@@ -17,6 +17,8 @@ from factbus.ledger.queries import Scan, scan, weight
 from factbus.ledger.tables import heads
 from factbus.ledger.tenants import Tenant, find_tenant
 from factbus.ledger.tree import read_head
+from factbus.store.edits import ALL_TENANTS, count_redaction, read_redactions
+from factbus.store.sharing import working_for
 from factbus.store.store import Store
 from factbus.store.transaction import Transaction
 
@@ -42,15 +44,21 @@ class Ledger:
         self.appends_despite_halt = False  # only before serving, to repeat the revocations that a restore undid
         self._tail = RecentRecords()
         self._sizes: dict[int, int] = {}
-        self._redactions = 0
+        self._redactions: Counter[int] = Counter()  # those heard of, by tenant
+        self._stored_redactions: dict[int, int] = {}  # as last read from the database
         self._fetches: dict[tuple[int, int, int], asyncio.Task[tuple[Scan, int]]] = {}
         self._group_commit = GroupCommit(self._commit)
         store.signals.listen(_GREW, lambda detail: self._note_size(*map(int, detail.split())))
+        store.signals.listen(_REDACTED, lambda detail: self._forget(int(detail)))
 
     @property
     def redactions(self) -> int:
         """Changes whenever records that were read earlier may since have lost their payloads."""
-        return self._redactions
+        return self._redactions.total()
+
+    def redactions_of(self, tenant: Tenant) -> int:
+        """As `redactions`, for one tenant's records."""
+        return self._redactions[tenant.id] + self._redactions[ALL_TENANTS]
 
     async def tenant(self, id_or_name: int | str) -> Tenant:
         return await self.store.read(lambda tx: find_tenant(tx, self.store.vault, id_or_name))
@@ -61,7 +69,8 @@ class Ledger:
 
     async def change(self, tenant: Tenant, work: Callable[[Change], T], *, by: str | None = None) -> T:
         """Run the function as one change to the tenant, made by the token with this id."""
-        return await self.store.write(lambda tx: work(self.begin(tx, tenant, by=by)))
+        with working_for(tenant.name):
+            return await self.store.write(lambda tx: work(self.begin(tx, tenant, by=by)))
 
     def begin(self, tx: Transaction, tenant: Tenant, *, by: str | None = None) -> Change:
         """Turn a write that is under way into a change."""
@@ -69,10 +78,10 @@ class Ledger:
             read_head(tx, tenant, lock=True)
         return Change(tx, tenant, by, partial(self._append_in, tx, tenant))
 
-    def note_redaction(self, tx: Transaction) -> None:
+    def note_redaction(self, tx: Transaction, tenant_id: int = ALL_TENANTS) -> None:
         """Call when removing payloads, so that no server goes on serving them from memory."""
-        tx.after_commit(self._forget)
-        tx.signal(_REDACTED)
+        count_redaction(tx, tenant_id)
+        tx.signal(_REDACTED, str(tenant_id))
 
     async def size(self, tenant: Tenant) -> int:
         """How many records the log has, counting everything that any server accepted before this call."""
@@ -94,16 +103,16 @@ class Ledger:
                 self._fetches[key] = asyncio.create_task(self._fetch(tenant, from_seq, limit))
                 self._fetches[key].add_done_callback(lambda _: self._fetches.pop(key))
             found, redactions = await asyncio.shield(self._fetches[key])
-            if redactions == self._redactions:  # Otherwise it may hold a payload that was erased while it ran.
+            if redactions == self.redactions_of(tenant):  # or it may hold a payload that has since been erased
                 return found
         return Scan([], from_seq - 1)
 
     async def query(self, work: Callable[[Transaction], T]) -> T:
         """Like `Store.read`, for work that returns payloads. It runs again if any was removed meanwhile."""
         while True:
-            redactions = self._redactions
+            redactions = self.redactions
             result = await self.store.read(work)
-            if redactions == self._redactions:
+            if redactions == self.redactions:
                 return result
 
     async def follow(self, tenant: Tenant, from_seq: int, limit: int = BATCH_SIZE) -> AsyncGenerator[Scan]:
@@ -124,34 +133,39 @@ class Ledger:
             self._note_size(tenant_id, size)
 
     async def keep_up_with_other_servers(self) -> None:
-        """Hear of redactions, and reload the sizes at each periodic wake-up in case a signal was lost."""
+        """Reload the redactions and the sizes at each periodic wake-up, in case a signal was lost."""
         with self.store.signals.watch(_REDACTED) as woken:
             while True:
                 await woken.wait()
                 woken.clear()
-                self._forget()
+                stored = await self.store.read(read_redactions)
+                for tenant_id, _ in stored.items() - self._stored_redactions.items():
+                    self._forget(tenant_id)
+                self._stored_redactions = stored
                 await self.load_sizes()
 
     async def _commit(self, tenant: Tenant, drafts: list[Draft]) -> list[AppendOutcome]:
-        return await self.store.write(lambda tx: self._append_in(tx, tenant, drafts))
+        with working_for(tenant.name):
+            return await self.store.write(lambda tx: self._append_in(tx, tenant, drafts))
 
     def _append_in(self, tx: Transaction, tenant: Tenant, drafts: Sequence[Draft]) -> list[AppendOutcome]:
         outcomes, added = append(tx, tenant, drafts, self.steps, despite_halt=self.appends_despite_halt)
         if added:
-            tx.after_commit(partial(self._remember, tenant, added, self._redactions))
+            tx.after_commit(partial(self._remember, tenant, added, self.redactions_of(tenant)))
             tx.signal(_GREW, f"{tenant.id} {added[-1].seq}")
         return outcomes
 
     async def _fetch(self, tenant: Tenant, from_seq: int, limit: int) -> tuple[Scan, int]:
         """Also returns the count of redactions from before the read."""
-        size, redactions = self.known_size(tenant), self._redactions
-        found = await self.store.read(lambda tx: scan(tx, tenant, from_seq, size, limit=limit))
+        size, redactions = self.known_size(tenant), self.redactions_of(tenant)
+        with working_for(tenant.name):
+            found = await self.store.read(lambda tx: scan(tx, tenant, from_seq, size, limit=limit))
         if len(found.records) == size - from_seq + 1:
             self._remember(tenant, found.records, redactions)
         return found, redactions
 
     def _remember(self, tenant: Tenant, records: list[Record], redactions: int) -> None:
-        if redactions == self._redactions:
+        if redactions == self.redactions_of(tenant):
             self._tail.add(tenant.id, records)
 
     def _note_size(self, tenant_id: int, size: int) -> None:
@@ -159,29 +173,30 @@ class Ledger:
             self._sizes[tenant_id] = size
             self.store.signals.ring(growth_topic(tenant_id))
 
-    def _forget(self) -> None:
-        self._redactions += 1
-        self._tail.clear()
+    def _forget(self, tenant_id: int) -> None:
+        self._redactions[tenant_id] += 1
+        self._tail.forget(tenant_id)
 
 
 class RecentRecords:
-    """The newest records, kept in memory so that following the log costs no query."""
+    """The newest records, kept in memory so that following the log costs no query. Whoever has most makes room."""
 
     def __init__(self) -> None:
         self._by_seq: dict[int, dict[int, Record]] = defaultdict(dict)
-        self._batches: deque[tuple[int, range, int]] = deque()
-        self._bytes = 0
+        self._batches: dict[int, deque[tuple[range, int]]] = defaultdict(deque)
+        self._bytes: Counter[int] = Counter()
 
     def add(self, tenant_id: int, records: list[Record]) -> None:
         """Remember a run of consecutive records."""
         seqs, size = range(records[0].seq, records[-1].seq + 1), sum(map(weight, records))
         self._by_seq[tenant_id].update(zip(seqs, records, strict=True))
-        self._batches.append((tenant_id, seqs, size))
-        self._bytes += size
-        while self._bytes > MAX_RECENT_BYTES:
-            tenant_id, seqs, size = self._batches.popleft()
-            self._bytes -= size
-            kept = self._by_seq[tenant_id]
+        self._batches[tenant_id].append((seqs, size))
+        self._bytes[tenant_id] += size
+        while self._bytes.total() > MAX_RECENT_BYTES:
+            [(largest, _)] = self._bytes.most_common(1)
+            seqs, size = self._batches[largest].popleft()
+            self._bytes[largest] -= size
+            kept = self._by_seq[largest]
             for seq in seqs:
                 kept.pop(seq, None)
 
@@ -190,7 +205,8 @@ class RecentRecords:
         kept = self._by_seq[tenant_id]
         return list(map(kept.__getitem__, takewhile(kept.__contains__, range(from_seq, from_seq + limit))))
 
-    def clear(self) -> None:
-        self._by_seq.clear()
-        self._batches.clear()
-        self._bytes = 0
+    def forget(self, tenant_id: int) -> None:
+        for each in list(self._batches) if tenant_id == ALL_TENANTS else [tenant_id]:
+            self._by_seq[each].clear()
+            self._batches[each].clear()
+            self._bytes[each] = 0

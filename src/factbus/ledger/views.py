@@ -24,6 +24,8 @@ from factbus.ledger.tables import skipped_records
 from factbus.ledger.tenants import Tenant, tenant_names
 from factbus.proofs.ranges import Ranges
 from factbus.store.leased_tasks import LeasedTask, LeasedTasks
+from factbus.store.sharing import current_tenant
+from factbus.store.store import DEADLINE_SECONDS, LONG_DEADLINE_SECONDS
 from factbus.store.transaction import Transaction
 
 T = TypeVar("T")
@@ -72,14 +74,16 @@ class Views:
             return False
         return True
 
-    async def change(self, tenant: Tenant, work: Callable[[Change], T], *, by: str | None = None) -> T:
+    async def change(
+        self, tenant: Tenant, work: Callable[[Change], T], *, by: str | None = None, seconds: float = DEADLINE_SECONDS
+    ) -> T:
         """Like `Ledger.change`, for work that edits a view's tables or what a view reads, such as a budget."""
 
         def write(tx: Transaction) -> T:
             _lock_views(tx, tenant)
             return work(self._ledger.begin(tx, tenant, by=by))
 
-        return await self._store.write(write)
+        return await self._store.write(write, seconds=seconds)
 
     async def rebuild(self, tenant: Tenant, name: str, *, by: str | None = None) -> None:
         """Fold a view again. It keeps what it had counted from payloads that are gone."""
@@ -92,10 +96,11 @@ class Views:
             change.tx.execute(sa.delete(skipped_records).filter_by(tenant_id=tenant.id, reader=name))
             change.record_admin("view.rebuilt", name)
 
-        await self.change(tenant, empty, by=by)
+        await self.change(tenant, empty, by=by, seconds=LONG_DEADLINE_SECONDS)
 
     async def _keep_current(self, task: LeasedTask) -> None:
         tenant = await self._ledger.tenant(task.key)
+        current_tenant.set(tenant.name)
         with self._store.signals.watch(growth_topic(tenant.id)) as grown:
             while True:
                 await self._store.clock.sleep(LINGER_SECONDS)
@@ -134,7 +139,7 @@ class Views:
             save_cursor(tx, tenant, f"view/{view.name}", reached)
             return reached
 
-        return await self._store.write(fold)
+        return await self._store.write(fold, seconds=LONG_DEADLINE_SECONDS)
 
 
 def _wanted(view: View, records: Iterable[Record]) -> list[Record]:

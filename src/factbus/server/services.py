@@ -23,6 +23,7 @@ from factbus.operations.handlers import Handler
 from factbus.operations.idempotency import run_once
 from factbus.operations.timers import Timers
 from factbus.server.settings import Settings
+from factbus.server.store_metrics import export_writer_time
 from factbus.store.leased_tasks import LeasedTasks
 from factbus.store.store import Store
 from factbus.store.tasks import running
@@ -44,6 +45,7 @@ class Services:
         self.clock = store.clock
         self.bus = bus
         self.metrics = CollectorRegistry()
+        export_writer_time(store, self.metrics)
         self.tasks = LeasedTasks(store)
         self.ledger = Ledger(store)
         self.views = Views(self.ledger, self.tasks)

@@ -1,8 +1,10 @@
-"""The store: functions of a transaction go in, and run off the event loop."""
+"""The store: functions of a transaction go in, and run off the event loop.
+
+Each runs in the turn of the tenant that its task is working for (see `sharing`), and is interrupted at its deadline.
+"""
 
 import asyncio
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from typing import Any, TypeVar
 
@@ -10,8 +12,11 @@ import sqlalchemy as sa
 
 from factbus.clock import Clock
 from factbus.ids import new_id
+from factbus.store.edits import ALL_TENANTS, Revisions, count_edit, read_revisions
 from factbus.store.engines import POSTGRES_WRITERS, READERS, Engines
-from factbus.store.failures import StoreUnavailableError, explain
+from factbus.store.failures import StoreUnavailableError
+from factbus.store.jobs import Job
+from factbus.store.readers import Readers
 from factbus.store.signals import Signals
 from factbus.store.tables import installation
 from factbus.store.transaction import Transaction
@@ -21,7 +26,13 @@ from factbus.store.writer import Writer
 T = TypeVar("T")
 
 DEADLINE_SECONDS = 30
+LONG_DEADLINE_SECONDS = 3600  # for work that grows with the data, and has to finish
 REVISED = "revised"
+
+
+def revision_topic(tenant_id: int) -> str:
+    """The signal that is sent at each of this tenant's edits. `REVISED` is sent at every tenant's."""
+    return f"{REVISED}/{tenant_id}"
 
 
 class Store:
@@ -35,85 +46,95 @@ class Store:
         self.signals = Signals(self.server_id)
         # Servers that each locked several tenants in one transaction could deadlock, so only SQLite groups jobs.
         threads, group_size = (POSTGRES_WRITERS, 1) if self.is_shared else (1, 64)
-        self._writer = Writer(engines.writing, clock, self.signals, threads=threads, group_size=group_size)
-        self._readers = ThreadPoolExecutor(READERS, thread_name_prefix="factbus-reader")
-        self._local_revision = 0
+        self.writer = Writer(engines.writing, clock, self.signals, threads=threads, group_size=group_size)
+        self._readers = Readers(engines.reading, clock, self.signals, threads=READERS)
+        self._revisions = Revisions(-1, {})
         self._shared_revision = None
         if self.is_shared:
             from factbus.store.revisions import SharedRevision  # psycopg is an extra
 
             self._shared_revision = SharedRevision(engines.reading.url)
 
-    async def write(self, work: Callable[[Transaction], T]) -> T:
+    async def write(self, work: Callable[[Transaction], T], *, seconds: float = DEADLINE_SECONDS) -> T:
         """Run the function in a transaction, and return once that is on disk. If it raises, nothing is kept."""
-        result: T = await _in_time(self._writer.submit(work))
+        self.writer.submit(job := Job(work))
+        try:
+            result: T = await _in_time(job.answer, seconds)
+        except StoreUnavailableError:
+            job.interrupt()  # Not when merely cancelled: on SQLite that would undo the rest of its group.
+            raise
         return result
 
-    async def read(self, work: Callable[[Transaction], T]) -> T:
+    async def read(self, work: Callable[[Transaction], T], *, seconds: float = DEADLINE_SECONDS) -> T:
         """Run the function on one snapshot. Keep it short: an open snapshot stops SQLite trimming its WAL."""
-        loop = asyncio.get_running_loop()
-        return await _in_time(loop.run_in_executor(self._readers, self._read, work, loop))
+        self._readers.submit(job := Job(work))
+        try:
+            result: T = await _in_time(job.answer, seconds)
+        finally:
+            job.interrupt()
+        return result
 
     async def maintain(self, statement: str) -> list[Any]:
         """Run what no transaction may hold, such as VACUUM or a WAL checkpoint. It has no deadline."""
         return await asyncio.to_thread(self._maintain, statement)
 
-    def revise(self, tx: Transaction) -> None:
+    def revise(self, tx: Transaction, tenant_id: int = ALL_TENANTS) -> None:
         """Declare a change to something that servers cache, such as a token, a policy or a subscription."""
-        tx.execute(sa.update(installation).values(revision=installation.c.revision + 1))
-        tx.after_commit(self._count_revision)
+        count_edit(tx, tenant_id)
+        if not self._shared_revision:
+            tx.after_commit(lambda: self._note_edit(tenant_id))
         tx.signal(REVISED)
+        tx.signal(revision_topic(tenant_id))
 
-    async def revision(self) -> int:
-        """A number that has changed if any server committed a `revise` before this call. Free on SQLite."""
-        return await _in_time(self._shared_revision.read()) if self._shared_revision else self._local_revision
+    async def revision(self, tenant_id: int | None = None) -> int:
+        """A number that has changed if any server revised this tenant (or, with none, any) before this call."""
+        revisions = await self.revisions()
+        return revisions.total if tenant_id is None else revisions.of(tenant_id)
+
+    async def revisions(self) -> Revisions:
+        """Every tenant's revision, for a caller that has yet to learn its tenant. Free on SQLite."""
+        if self._shared_revision and await _in_time(self._shared_revision.read()) != self._revisions.total:
+            self._revisions = await self.read(read_revisions)
+        return self._revisions
 
     async def is_writable(self) -> bool:
         """Whether the last write went through. If it did not, this tries another, so that recovery is noticed."""
-        if self._writer.is_failing:
+        if self.writer.is_failing:
             with suppress(StoreUnavailableError):
-                await self.write(self.revise)
-        return not self._writer.is_failing
+                await self.write(_touch)
+        return not self.writer.is_failing
 
     async def close(self) -> None:
         if self._shared_revision:
             await self._shared_revision.close()
         await asyncio.to_thread(self._close)
 
-    def _count_revision(self) -> None:
-        self._local_revision += 1
-
-    def _read(self, work: Callable[[Transaction], T], loop: asyncio.AbstractEventLoop) -> T:
-        try:
-            # Committed rather than rolled back, since a rollback makes psycopg forget its prepared statements.
-            with self.engines.reading.begin() as connection:
-                tx = Transaction(connection, self.clock)
-                try:
-                    return work(tx)
-                finally:
-                    for topic, detail in tx.signals:
-                        loop.call_soon_threadsafe(self.signals.ring, topic, detail)
-        except Exception as error:
-            raise explain(error) from None
+    def _note_edit(self, tenant_id: int) -> None:
+        self._revisions = self._revisions.after_edit(tenant_id)
 
     def _maintain(self, statement: str) -> list[Any]:
         with self.engines.writing.connect() as connection:
             driver: Any = connection.connection.driver_connection
             if self.is_shared:
+                driver.commit()  # of the transaction that it came with
                 connection.execution_options(isolation_level="AUTOCOMMIT")
             cursor = driver.execute(statement)
             return list(cursor) if cursor.description else []
 
     def _close(self) -> None:
-        self._writer.stop(seconds=DEADLINE_SECONDS)
-        self._readers.shutdown(cancel_futures=True)
+        self.writer.stop(seconds=DEADLINE_SECONDS)
+        self._readers.stop(seconds=DEADLINE_SECONDS)
         self.engines.reading.dispose()
         self.engines.writing.dispose()
 
 
-async def _in_time(answer: asyncio.Future[T]) -> T:
+def _touch(tx: Transaction) -> None:
+    tx.execute(sa.update(installation).values(revision=installation.c.revision + 1))
+
+
+async def _in_time(answer: asyncio.Future[T], seconds: float = DEADLINE_SECONDS) -> T:
     try:
-        async with asyncio.timeout(DEADLINE_SECONDS):
+        async with asyncio.timeout(seconds):
             return await answer
     except TimeoutError:
-        raise StoreUnavailableError(f"The database gave no answer in {DEADLINE_SECONDS} seconds.") from None
+        raise StoreUnavailableError(f"The database gave no answer in {seconds:g} seconds.") from None

@@ -12,6 +12,15 @@ installation = Table(
     required("revision", Number),
 )
 
+# How often each tenant has changed what servers keep in memory: its settings, and its records' payloads.
+revisions = Table(
+    "revisions",
+    metadata,
+    key("tenant_id", Number),
+    required("edits", Number),
+    required("redactions", Number),
+)
+
 servers = Table(
     "servers",
     metadata,

@@ -1,7 +1,7 @@
 """A transaction, with the few operations that the two databases spell differently."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from datetime import UTC, datetime
 from functools import cache, cached_property
 from itertools import chain
@@ -13,13 +13,22 @@ import sqlalchemy as sa
 from sqlalchemy.dialects import postgresql, sqlite
 
 from factbus.clock import Clock
-from factbus.errors import FactbusError
+from factbus.errors import FactbusError, UnavailableError
 
 Row = sa.Row[*tuple[Any, ...]]
 Parameters = Mapping[str, Any] | Sequence[Mapping[str, Any]] | None
 
 _SQLITE_ROWS_PER_INSERT = (500, 100, 20, 4, 1)  # few shapes, so that each stays prepared
+_POSTGRES_ROWS_PER_INSERT = 5000  # while psycopg adapts them, the connection is idle and cannot be kept alive
 _SPELLED_AS_JSON = {"BIGINT", "BOOLEAN"}  # within a PostgreSQL array
+_CANCEL_SECONDS = 5
+
+
+class InterruptedWorkError(UnavailableError):
+    code = "store_unavailable"
+
+    def __init__(self) -> None:
+        super().__init__("The database took too long, and was stopped.", hint="Send the same request again shortly.")
 
 
 class Transaction:
@@ -28,7 +37,9 @@ class Transaction:
         self.is_postgres = connection.dialect.name == "postgresql"
         self.signals: dict[tuple[str, str], None] = {}
         self.callbacks: list[Callable[[], object]] = []
+        self.is_interrupted = False
         self._clock = clock
+        self._driver: Any = connection.connection.driver_connection
 
     @cached_property
     def now(self) -> datetime:
@@ -39,6 +50,8 @@ class Transaction:
         return now.astimezone(UTC) + self._clock.shift
 
     def execute(self, statement: sa.Executable, parameters: Parameters = None) -> sa.CursorResult[*tuple[Any, ...]]:
+        if self.is_interrupted:
+            raise InterruptedWorkError
         return self.connection.execute(statement, parameters)
 
     def rows(self, statement: sa.Executable, parameters: Parameters = None) -> Sequence[Row]:
@@ -62,12 +75,15 @@ class Transaction:
 
         `on_conflict` is SQL that both databases read, such as "DO NOTHING".
         """
+        if self.is_interrupted:
+            raise InterruptedWorkError
         suffix = f" ON CONFLICT {on_conflict}" if on_conflict else ""
         if self.is_postgres and rows:
             # One message rather than COPY, during which PostgreSQL would wait on a paused server for ever.
             statement, writers = _postgres_insert(table)
-            arrays = tuple(map(call, writers, zip(*rows, strict=True)))
-            self.connection.exec_driver_sql(statement + suffix, arrays)
+            for start in range(0, len(rows), _POSTGRES_ROWS_PER_INSERT):
+                columns = zip(*rows[start : start + _POSTGRES_ROWS_PER_INSERT], strict=True)
+                self.connection.exec_driver_sql(statement + suffix, tuple(map(call, writers, columns)))
             return
         start = 0
         for size in _SQLITE_ROWS_PER_INSERT:
@@ -94,6 +110,15 @@ class Transaction:
             self.signals, self.callbacks = signals, callbacks
             raise
         self.connection.exec_driver_sql("RELEASE part")
+
+    def interrupt(self) -> None:
+        """From another thread: make the running statement fail, and every later one."""
+        self.is_interrupted = True
+        if not self.is_postgres:
+            self._driver.interrupt()
+            return
+        with suppress(self._driver.Error):  # a database that cannot be reached ends the statement by itself
+            self._driver.cancel_safe(timeout=_CANCEL_SECONDS)
 
     def signal(self, topic: str, detail: str = "") -> None:
         """Once this commits, wake whoever watches the topic, on every server. A read wakes only its own server."""

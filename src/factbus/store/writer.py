@@ -1,119 +1,111 @@
-"""The threads that write. On SQLite one of them commits many jobs together, which is where speed comes from."""
+"""The threads that write. On SQLite one of them commits many jobs together, which is where speed comes from.
+
+Tenants take turns by the time that they have used. A tenant whose jobs are slow never joins another's group, whose
+answers would wait for it.
+"""
 
 import asyncio
+from collections import defaultdict
 from collections.abc import Callable
-from dataclasses import dataclass
-from queue import Empty, SimpleQueue
 from threading import Thread
-from typing import Any
 
 import sqlalchemy as sa
 
 from factbus.clock import Clock
-from factbus.errors import UnavailableError
 from factbus.store.failures import explain, is_outage
+from factbus.store.jobs import Job
+from factbus.store.sharing import FairQueue
 from factbus.store.signals import Signals
 from factbus.store.transaction import Transaction
 
-MAX_WAITING_JOBS = 10_000
-
-
-@dataclass(slots=True)
-class WriteJob:
-    work: Callable[[Transaction], Any]
-    answer: asyncio.Future[Any]
-    tx: Transaction | None = None
-    result: Any = None
-    error: Exception | None = None
+SLOW_JOB_SECONDS = 0.003
+_FADING = 0.9  # of a tenant's slowest job, with each later one
 
 
 class Writer:
     def __init__(self, engine: sa.Engine, clock: Clock, signals: Signals, *, threads: int, group_size: int) -> None:
         self.is_failing = False
+        self.observers: list[Callable[[Job], object]] = []  # called on the loop with each job, once it has ended
         self._engine = engine
         self._clock = clock
         self._signals = signals
         self._group_size = group_size
         self._loop = asyncio.get_running_loop()
-        self._jobs: SimpleQueue[WriteJob | None] = SimpleQueue()
+        self._jobs = FairQueue[Job](threads)
+        self._slowest: dict[str, float] = defaultdict(float)
         self._threads = [Thread(target=self._serve, name="factbus-writer", daemon=True) for _ in range(threads)]
         for thread in self._threads:
             thread.start()
 
-    def submit(self, work: Callable[[Transaction], Any]) -> asyncio.Future[Any]:
-        if self._jobs.qsize() >= MAX_WAITING_JOBS:
-            raise UnavailableError("Too many changes are waiting for the database.", code="overloaded")
-        job = WriteJob(work, self._loop.create_future())
-        self._jobs.put(job)
-        return job.answer
+    def submit(self, job: Job) -> None:
+        self._jobs.put(job.tenant, job)
 
     def stop(self, *, seconds: float) -> None:
         """Finish the jobs already submitted."""
-        self._jobs.put(None)
+        self._jobs.close()
         for thread in self._threads:
             thread.join(seconds / len(self._threads))
 
     def _serve(self) -> None:
-        while group := self._take():
-            try:
-                self._commit(group)
-                self.is_failing = False
-            except Exception as error:
-                self.is_failing |= is_outage(error)
-                failure = explain(error)
-                for job in group:
-                    job.error = failure
-            self._loop.call_soon_threadsafe(self._answer, group)
+        while first := self._jobs.take():
+            self._loop.call_soon_threadsafe(self._answer, self._commit(first))
+            del first  # or an idle thread would keep its last records in memory
 
-    def _take(self) -> list[WriteJob]:
-        group: list[WriteJob] = []
+    def _commit(self, first: Job) -> list[Job]:
+        """Run the job, and those of the waiting ones that may share its commit."""
+        group, room = [first], min(self._group_size - 1, len(self._jobs))
+
+        def may_join(tenant: str) -> bool:
+            return self._slowest[tenant] < SLOW_JOB_SECONDS or all(job.tenant == tenant for job in group)
+
         try:
-            while len(group) < self._group_size:
-                job = self._jobs.get(block=not group)
-                if job is None:
-                    self._jobs.put(None)  # for the other threads, and for this one's next turn
-                    break
-                if not job.answer.cancelled():
+            with self._engine.begin() as connection:
+                self._run(first, connection)
+                while len(group) <= room and (job := self._jobs.take_if(may_join)):
                     group.append(job)
-        except Empty:
-            pass
+                    self._run_apart(job, connection)
+            self.is_failing = False
+        except Exception as error:
+            self.is_failing |= is_outage(error)
+            failure = explain(error)
+            for job in group:
+                job.error = failure
+        for job in group:
+            if not job.tx:  # the database failed before it could run
+                self._finish(job)
         return group
 
-    def _commit(self, group: list[WriteJob]) -> None:
-        with self._engine.begin() as connection:
-            if len(group) == 1:
-                self._run(group[0], connection)
-                return
-            for job in group:
-                self._run_apart(job, connection)
-
-    def _run_apart(self, job: WriteJob, connection: sa.Connection) -> None:
+    def _run_apart(self, job: Job, connection: sa.Connection) -> None:
         """Run under a savepoint, so that one bad job fails alone."""
         connection.exec_driver_sql("SAVEPOINT job")
         try:
             self._run(job, connection)
         except Exception as error:
-            if is_outage(error):
+            if is_outage(error) or (job.tx and job.tx.is_interrupted):
                 raise  # SQLite may have rolled back the whole group by itself
             connection.exec_driver_sql("ROLLBACK TO job")
             job.error = explain(error)
         connection.exec_driver_sql("RELEASE job")
 
-    def _run(self, job: WriteJob, connection: sa.Connection) -> None:
-        job.tx = Transaction(connection, self._clock)
-        job.result = job.work(job.tx)
-        self._signals.send_to_other_servers(job.tx)
+    def _run(self, job: Job, connection: sa.Connection) -> None:
+        tx = Transaction(connection, self._clock)
+        try:
+            job.run(tx)
+            self._signals.send_to_other_servers(tx)
+        finally:
+            self._finish(job)
 
-    def _answer(self, group: list[WriteJob]) -> None:
+    def _finish(self, job: Job) -> None:
+        self._slowest[job.tenant] = max(job.seconds_run, self._slowest[job.tenant] * _FADING)
+        self._jobs.finish(job.tenant, job.seconds_run)
+
+    def _answer(self, group: list[Job]) -> None:
         for job in group:
             if job.tx and not job.error:
                 for callback in job.tx.callbacks:
                     callback()
                 for topic, detail in job.tx.signals:
                     self._signals.ring(topic, detail)
-            if job.answer.cancelled():
-                continue
-            if job.error:
-                job.answer.set_exception(job.error)
-            else:
-                job.answer.set_result(job.result)
+            job.deliver()
+            for observe in self.observers:
+                observe(job)

@@ -41,7 +41,7 @@ async def register_schema(services: Services, principal: Principal, wanted: api.
 
     def register(change: Change) -> RegisteredSchema:
         if _add_if_new(change, wanted.type, version, schema):
-            services.store.revise(change.tx)
+            services.store.revise(change.tx, change.tenant.id)
         added = sa.select(schemas).filter_by(tenant_id=principal.tenant.id, type=wanted.type, version=version)
         return _registered(change.tx.rows(added)[0])
 

@@ -11,6 +11,7 @@ from factbus.server.feature import load_features
 from factbus.server.http.errors import explain, headers_of, status_of
 from factbus.server.http.request import Request
 from factbus.server.services import Services
+from factbus.store.sharing import SERVER, current_tenant
 
 AsgiSend = Callable[[Any], Awaitable[None]]
 
@@ -34,12 +35,14 @@ class TokenMiddleware:
     async def __call__(self, scope: Any, receive: Any, send: AsgiSend) -> None:
         services, path = self._services, scope["path"]
         scope["state"] = state = dict[str, object](services=services)
+        current_tenant.set(SERVER)  # a request's task can inherit the context of the last one on its connection
         if needs_token(path):
             header = next((value for name, value in scope["headers"] if name == b"authorization"), b"").decode(
                 "latin-1"
             )
             try:
-                state["principal"] = await services.authenticator.authenticate(header)
+                state["principal"] = principal = await services.authenticator.authenticate(header)
+                current_tenant.set(principal.tenant.name)
                 if scope["method"] == "POST" and path in services.direct_posts and not scope["query_string"]:
                     await _answer(send, *await services.direct_posts[path](Request(scope, receive)))
                     return
