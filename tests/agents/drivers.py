@@ -55,9 +55,9 @@ class ClaudeCode(Driver):
     def write(self, name, text):
         return "Write", {"file_path": str(self.project / name), "content": text}
 
-    def use_only_mcp(self, name, command, env):
-        """Drop the hooks and telemetry, so that whatever is stopped or recorded is the gate's doing."""
-        self.settings.write_text(json.dumps({"permissions": {"allow": [f"mcp__{name}"]}}))
+    def use_mcp(self, name, command, env, printed):
+        """`printed` are settings that only observe, so that whatever is stopped is the gate's doing."""
+        self.settings.write_text(json.dumps(json.loads(printed) | {"permissions": {"allow": [f"mcp__{name}"]}}))
         servers = {"mcpServers": {name: {"command": command[0], "args": command[1:], "env": env}}}
         self.arguments = ("--mcp-config", json.dumps(servers), *self.arguments)
 

@@ -23,6 +23,7 @@ FILES_SERVER, FILES_SERVER_VERSION = "@modelcontextprotocol/server-filesystem", 
 MCP_POLICIES = {
     "new-folders": {"match": {"action": "mcp__files__create_directory"}},
     "no-secrets": {"match": {"action": "mcp__files__*", "arguments": {"path": "*.env"}}, "effect": "deny"},
+    "no-moves": {"match": {"action": "mcp__files__move_file"}, "effect": "deny"},
 }
 
 
@@ -47,8 +48,8 @@ def run_scenario(agent):
         yield "what `connect check` finds wrong", [check for check in checks if not check["ok"]], []
         if agent.reports_hook_faults:
             yield from _check_broken_hook(agent, owner, approver, provider)
-        if hasattr(agent, "use_only_mcp"):
-            yield from _check_mcp_gate(agent, server.url, owner, approver, provider)
+        if hasattr(agent, "use_mcp"):
+            yield from _check_mcp_gate(agent, server, owner, approver, provider)
         kept = [file.name for file in server.data.rglob("*") if file.is_file() and CANARY.encode() in file.read_bytes()]
         yield "files that hold the prompt or the content", kept, []
 
@@ -117,28 +118,32 @@ def _check_broken_hook(agent, owner, approver, provider):
     yield "findings about that run", {it["SubjectRef"] for it in _payloads(owner, "finding.reported")}, {newest["id"]}
 
 
-def _check_mcp_gate(agent, url, owner, approver, provider):
+def _check_mcp_gate(agent, server, owner, approver, provider):
     for name, spec in MCP_POLICIES.items():
         owner.post("/v1/m/governance/policies", {"name": name, "kind": "approval", "spec": spec})
     token = owner.post("/v1/tokens", {"name": "filer", "role": "agent", "agent": "filer"})["token"]
     files = agent.project / "files"
     files.mkdir()
-    server = ["node", str(agent.modules / FILES_SERVER / "dist/index.js"), str(files)]
-    gate = [sys.executable, "-m", "factbus", "gate", "--name", "files", "--", *server]
-    agent.use_only_mcp("files", gate, {"FACTBUS_URL": url, "FACTBUS_TOKEN": token})
+    files_server = ["node", str(agent.modules / FILES_SERVER / "dist/index.js"), str(files)]
+    gate = [sys.executable, "-m", "factbus", "gate", "--name", "files", "--", *files_server]
+    observing = _factbus({"FACTBUS_DATA": str(server.data)}, "connect", agent.name, "--user", "dana")
+    agent.use_mcp("files", gate, {"FACTBUS_URL": server.url, "FACTBUS_TOKEN": token}, observing)
     provider.script = [
         ("mcp__files__write_file", {"path": str(files / "notes.md"), "content": CANARY}),
         ("mcp__files__create_directory", {"path": str(files / "approved")}),
         ("mcp__files__create_directory", {"path": str(files / "rejected")}),
         ("mcp__files__write_file", {"path": str(files / ".env"), "content": CANARY}),
+        ("mcp__files__move_file", {"source": str(files / "notes.md"), "destination": str(files / "moved.md")}),
     ]
     yield "exit status behind the MCP gate", _run_session(agent, approver), 0
     yield "made through the MCP gate", sorted(it.name for it in files.iterdir()), ["approved", "notes.md"]
     yield "the model read the denial", "The policy no-secrets denies" in json.dumps(provider.last_request), True
-    timeline = owner.get(f"/v1/executions/{next(owner.items('/v1/executions'))['id']}")
+    run = next(owner.items("/v1/events", source="mcp-gate", type="tool.*"))["Context"]["execution_id"]
+    timeline = owner.get(f"/v1/executions/{run}")
     outcomes = [operation["outcome"] for operation in timeline["operations"]]
-    yield "the gate's outcomes", outcomes, ["succeeded", "succeeded", "rejected", "rejected"]
+    yield "the gate's outcomes", outcomes, ["succeeded"] * 2 + ["rejected"] * 3
     yield "the gate's gaps", timeline["gaps"], []
+    yield "bypasses", [it["Title"] for it in _payloads(owner, "finding.reported") if it["Kind"] == "bypass"], []
 
 
 def _gaps(owner, run):

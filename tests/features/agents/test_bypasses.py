@@ -184,6 +184,18 @@ async def test_a_hook_that_sees_what_a_gate_held_or_denied_is_not_a_bypass(scene
 
 
 @pytest.mark.one_database
+async def test_a_hook_may_see_the_call_of_an_mcp_gate_that_has_another_token(scene, server):
+    hook = {"run": "session", "source": "claude-code", "tool": "mcp__bank__wire"}
+    for op in "held", "other-input", "again":
+        await scene.report("proposed", op, **hook)
+    await scene.approval(by=await server.caller("agent", agent="teller"), action="mcp__bank__wire", subject_ref="op")
+    await scene.report("completed", "other-input", input_digest=OTHER_DIGEST, **hook)
+    await scene.report("completed", "held", input_digest=DIGEST, **hook)
+    await scene.report("completed", "again", input_digest=DIGEST, **hook)
+    assert await scene.found() == [("other-input", "approval_missing"), ("again", "approval_missing")]
+
+
+@pytest.mark.one_database
 async def test_a_tool_span_is_an_attempt(scene):
     now = str(int(scene.clock.now().timestamp() * 1e9) + 1000)
     tool = {"gen_ai.operation.name": "execute_tool", "gen_ai.tool.name": "bank.wire", "gen_ai.tool.call.id": "call_1"}

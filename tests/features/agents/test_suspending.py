@@ -106,6 +106,7 @@ async def test_the_list_says_who_is_gated_what_they_spent_and_what_they_ran(serv
         an_event(AgentRef="bob", CostMicroUSD=700, OccurredAt=clock.now().isoformat()),
         {"Type": "request.accepted", "Source": "app", "Payload": {}, "Context": {"execution_id": "run-1"}},
     )
+    await server.restart()
     viewer = await server.caller("viewer")
     first = await viewer.ok("GET", AGENTS, limit=1)
     [ada], [bob] = first["items"], (await viewer.ok("GET", AGENTS, cursor=first["cursor"]))["items"]

@@ -67,6 +67,7 @@ async def test_no_way_of_writing_a_denied_call_reaches_the_server(gates, owner):
     await add_policy(owner, {"action": "mcp__bank__wire", "arguments": {"amount": {"above": 100}}}, effect="deny")
     gate = await gates.start()
     assert "The policy rule denies" in text_of(await gate.ask(1, "wire", WIRE))
+    assert await owner.events("tool.rejected"), "The denial is on record before the client can report a failure."
 
     wire = b'"params":{"name":"wire","arguments":{"amount":5000}}'
     for line in [

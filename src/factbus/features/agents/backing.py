@@ -4,7 +4,8 @@
 - It was granted before the call, on the rules' terms, and for this tool, run, operation and input, where it names them.
 - One that names no operation serves the first call of the agent that asked.
 - It serves one operation, with its retries until one succeeds.
-- A hook and telemetry may each report that call once more, under other ids.
+- A hook and telemetry may each report that call once more, under other ids. The MCP gate has a token of its own,
+  so its calls may be reported again by any agent's.
 """
 
 from collections.abc import Collection, Sequence
@@ -110,8 +111,12 @@ def _reporter(
     has_no_id = step.source == TELEMETRY and step.actor == GEMINI.name and approval.execution_id == step.run
     used_at = approval.consumed_at
     was_held = used_at and began - SAME_MOMENT <= used_at <= step.time + SAME_MOMENT
-    is_same_call = was_held and is_requester and approval.execution_id != step.run
+    is_same_call = was_held and (is_requester or _is_from_mcp_gate(approval)) and approval.execution_id != step.run
     return step.source if has_no_id or is_same_call or (is_free and not uses) else None
+
+
+def _is_from_mcp_gate(approval: Row) -> bool:
+    return bool(approval.action.startswith("mcp__") and approval.subject_ref == approval.operation_id)
 
 
 def _use(tx: Transaction, step: CallStep, approval_id: str, reporter: str, use: Row | None, operation: int) -> bool:

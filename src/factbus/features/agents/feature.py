@@ -13,6 +13,7 @@ from factbus.server.services import Services
 
 async def start(services: Services) -> None:
     checks = services.provide(GateChecks(services.store))
+    services.exits.push_async_callback(checks.save)
     await services.run_in_background(checks.keep_saving)
     services.ledger.steps.append(notice_bypasses)
     services.tasks.add("call-marks", partial(keep_forgetting_marks, services.ledger), tenant_names)

@@ -1,8 +1,10 @@
 """Which tokens ask for the rules before their calls, and so can be stopped."""
 
+from contextlib import suppress
 from datetime import datetime
 
 from factbus.access.principal import Principal
+from factbus.errors import UnavailableError
 from factbus.features.agents.tables import gate_checks
 from factbus.server.gates import before_gate
 from factbus.server.services import Services
@@ -13,7 +15,7 @@ SAVE_SECONDS = 30
 
 
 class GateChecks:
-    """Checks are saved every half minute, so that no call waits for a write."""
+    """Checks are saved every half minute and at shutdown, so that no call waits for a write."""
 
     def __init__(self, store: Store) -> None:
         self._store = store
@@ -35,7 +37,8 @@ class GateChecks:
             tx.execute(later, [{"token_id": id, "checked_at": time} for id, time in sorted(seen.items())])
 
         if seen:
-            await self._store.write(write)
+            with suppress(UnavailableError):  # the next check is noted again
+                await self._store.write(write)
 
     async def keep_saving(self) -> None:
         while True:

@@ -3,6 +3,7 @@
 import logging
 import time
 from collections.abc import Callable, Iterable
+from contextlib import suppress
 from datetime import UTC, datetime
 from typing import Any
 
@@ -20,6 +21,7 @@ from factbus.ids import new_id
 from factbus.tooluse.calls import ToolUse
 
 SOURCE = "mcp-gate"
+SEND_SECONDS = 1
 
 log = logging.getLogger("factbus")
 
@@ -57,6 +59,11 @@ class GateRun:
         self._unsaved = []
         self._sender.wake()
         return True
+
+    def send(self) -> None:
+        """Wait, briefly, until factbus has what was saved."""
+        with suppress(SpoolError):
+            self._sender.flush(SEND_SECONDS)
 
     def _context(self, parent_event_id: str | None) -> Context:
         actor = Actor(type="ai_agent", id=self.agent) if self.agent else None

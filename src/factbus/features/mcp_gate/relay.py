@@ -160,17 +160,17 @@ class McpRelay:
             self._holds.add(task)
             task.add_done_callback(self._holds.discard)
         else:
-            self._deny(request, call, decision.reason_code, decision.message)
+            await self._deny(request, call, decision.reason_code, decision.message)
 
     async def _hold(self, request: OpenRequest, call: CallEvidence, use: ToolUse, decision: CallDecision) -> None:
         assert request.wait
         try:
             await request.wait.run(self._keeper, use, decision, self._run.id)
         except asyncio.CancelledError as error:
-            self._deny(request, call, cause_of(error)[0], "The gate stopped while the call waited for approval.")
+            await self._deny(request, call, cause_of(error)[0], "The gate stopped while the call waited for approval.")
         except Exception as error:
             why = error.message if isinstance(error, FactbusError) else f"Unexpected {type(error).__name__}."
-            self._deny(request, call, cause_of(error)[0], f"A policy requires approval for it. {why}")
+            await self._deny(request, call, cause_of(error)[0], f"A policy requires approval for it. {why}")
         else:
             request.wait = None
             await self._attempt(request, call)
@@ -180,11 +180,14 @@ class McpRelay:
             request.call = call
             await self._upstream.send(request.message.raw, [request.message])
         else:
-            self._deny(request, call, "not_recorded", "It could not be recorded, because the spool cannot be written.")
+            await self._deny(request, call, "not_recorded", "It could not be recorded: the spool cannot be written.")
 
-    def _deny(self, request: OpenRequest, call: CallEvidence, reason_code: str, why: str) -> None:
-        self._open.pop(request.message.id, None)
+    async def _deny(self, request: OpenRequest, call: CallEvidence, reason_code: str, why: str) -> None:
         call.rejected(reason_code)
+        self._open.pop(request.message.id, None)
+        if not (request.is_cancelled or self._keeper.source.is_away):
+            # The client's hook will report a failed call. Arriving before the denial, that would be a bypass.
+            await asyncio.to_thread(self._run.send)
         if not request.is_cancelled:
             self._write(rpc.tool_error_answer(request.message, f"factbus denied this call, and it did not run. {why}"))
 

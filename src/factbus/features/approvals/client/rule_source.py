@@ -51,6 +51,7 @@ class RuleSource:
         name = sha256(f"{target.url} {target.token}".encode()).hexdigest()[:16]
         self._file = platformdirs.user_state_path("factbus") / "rules" / f"{name}.json"
         self._paused_until = 0.0
+        self.is_away = False  # whether the last fetch got no answer
         self.last: KnownRules | None = None
         with suppress(OSError, ValueError, msgspec.DecodeError):
             self.last = KnownRules(msgspec.json.decode(self._file.read_bytes(), type=Rulebook))
@@ -70,10 +71,12 @@ class RuleSource:
             # Kept like any other answer: a revoked token must not get its old rules back when the server goes away.
             book = Rulebook(version="", stop=AgentStop("token_refused", str(refusal)), rules=[])
         except FactbusError as error:
+            self.is_away = True
             # A server that hangs would otherwise delay every call.
             if time.monotonic() - began >= self.patience_seconds and not isinstance(error, RateLimitedError):
                 self._paused_until = time.monotonic() + PAUSE_SECONDS
             raise
+        self.is_away = False
         if last and book.rules is None:
             book = msgspec.structs.replace(book, rules=last.book.rules)
         if last and book == last.book:
