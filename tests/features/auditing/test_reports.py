@@ -154,6 +154,29 @@ async def test_a_kept_input_is_shown_as_unproven_only_to_those_who_may_read_it(s
 
 
 @one_database
+async def test_an_input_that_changed_is_shown_with_the_one_that_was_proposed(owner, report):
+    used = INPUT | {"amount": 9900, "password": "hunter2-hunter2"}
+    for type, input in (("tool.proposed", INPUT), ("tool.completed", used)):
+        [sealed] = await owner.publish(step(type, input_digest=factbus.digest(input)))
+        kept = {"event_id": sealed["id"], "content": b64encode(as_json(input)).decode()}
+        (await owner.post("/v1/inputs", json=kept)).raise_for_status()
+    text = section(words(await report("--execution", "run-1")), 5)
+    assert re.search('2 different inputs.*"amount": 4200.*were replaced.*"amount": 9900', text)
+    assert (text.count("were replaced"), "hunter2" in text) == (1, False)
+
+
+@one_database
+async def test_an_erased_decision_is_not_told_as_if_nobody_had_made_it(owner, report):
+    dana = {"type": "human", "id": "dana"}
+    await owner.publish(step("approval.recorded", actor=dana, decision="approve", operation_id="op-1"), effect())
+    await owner.ok("POST", "/v1/privacy/erasures", {"subject": "dana", "vacuum": False})
+    text = words(await report("--effect", "erp:CN-1"))
+    for number in (1, 3):
+        assert "1 decision by a person in run 1 cannot be read" in section(text, number)
+    assert "with no authorisation that can be read" in section(text, 9)
+
+
+@one_database
 async def test_erased_and_damaged_steps_are_gaps_in_both_copies(server, cli, report, offline):
     hers = step("request.accepted", name="canary", actor={"type": "human", "id": "dana"})
     _, lost, _ = await server.owner.publish(
@@ -245,6 +268,7 @@ async def test_an_investigator_reads_a_run_follows_its_approval_and_downloads_th
 
     await page.goto("/console/ledger")
     await page.get_by_label("Which one").fill("erp:CN-1")
+    await page.get_by_label("From (UTC)").fill("2026-08-23T10:42:31")
     async with page.expect_download() as downloading:
         await press(page, "Download a report")
     for download, title in (
@@ -256,3 +280,4 @@ async def test_an_investigator_reads_a_run_follows_its_approval_and_downloads_th
             await page.goto("about:blank")
             await page.set_content(zipped.read("report.html").decode())
         await expect(page.get_by_role("heading", level=1)).to_contain_text(title)
+    await expect(page.get_by_text("from 23 August 2026 at 10:42:31")).to_be_visible()

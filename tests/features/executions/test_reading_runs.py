@@ -86,6 +86,18 @@ async def test_a_call_that_was_unchecked_or_stopped_is_not_told_as_a_policys_dec
     assert await gaps(owner) == ["effect_without_authorization"]
 
 
+async def test_a_decision_is_put_down_only_to_a_policy_that_it_names(owner, console):
+    rule = {"name": "Big credits", "kind": "approval", "spec": {"match": {"action": "erp.*"}}}
+    policy = await owner.ok("POST", "/v1/m/governance/policies", rule)
+    await owner.publish(
+        step("policy.decided", authorization={"decision": "allow"}, reason_code="no_rule_matched"),
+        step("policy.decided", operation_id="b", authorization={"decision": "deny", "policy_id": policy["id"]}),
+    )
+    text = await console.read(PAGE)
+    assert "the use of “erp.credit” was allowed, because no rule applied to it" in text
+    assert "the policy now called “Big credits” forbade" in text
+
+
 async def test_a_bypass_takes_away_the_authority_that_an_attempt_claims(server, owner):
     await owner.publish(*a_whole_run())
     found = GapReported(reason_code="policy_denied", subject="erp.credit", operation_id="op-1", attempt=1)

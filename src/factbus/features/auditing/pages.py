@@ -10,6 +10,7 @@ from factbus.ledger.damage import LedgerDamagedError
 from factbus.server.console.context import PageContext
 from factbus.server.console.rendering import Html
 from factbus.server.console.routing import MenuEntry, Pages
+from factbus.server.console.time_range import field_time
 
 pages = Pages("/console/ledger", MenuEntry(80, "Ledger", "ledger", "audit:read"))
 
@@ -44,7 +45,11 @@ async def report(ctx: PageContext) -> Html:
     form = ctx.form
     subject = {form.get("about", "execution"): form.get("subject") or form.get("execution", "")}
     around = parse_duration(form.get("around", "1h"), field="around")
-    period = {name: form[f"report_{name}"] for name in ("since", "until") if f"report_{name}" in form}
+    period = {
+        name: moment.isoformat()
+        for name, label in (("since", "From"), ("until", "Before"))
+        if (moment := field_time(form.get(f"report_{name}"), f"report_{name}", label))
+    }
     query = read_query(
         api.ReportQuery, {**subject, **period, "around_seconds": f"{around.total_seconds():.0f}"}.items()
     )

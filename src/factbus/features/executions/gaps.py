@@ -27,8 +27,9 @@ def gaps_of(
 
     `missing` and `damaged` are the records that belong with the steps, and that the reader cannot be shown.
     """
+    is_whole = not (missing or damaged)
     return [
-        *(gap for operation in operations for gap in _of_operation(operation)),
+        *(gap for operation in operations for gap in _of_operation(operation, is_whole)),
         *_duplicate_effects(steps, operations, same_keys),
         *_late_arrivals(steps),
         *_unreadable(sorted(missing), "withheld, expired or erased"),
@@ -72,26 +73,28 @@ def past_the_limit(unread: int, steps: list[StepRecord]) -> Gap:
     return Gap(kind="unreadable_step", message=message, seqs=[step.seq for step in steps[-1:]])
 
 
-def _of_operation(operation: ToolOperation) -> Iterator[Gap]:
+def _of_operation(operation: ToolOperation, is_whole: bool) -> Iterator[Gap]:
     settled = (attempt.attempt for attempt in operation.attempts if attempt.effects or attempt.outcome == "succeeded")
     last_settled = max(settled, default=0)
     for attempt in operation.attempts:
-        yield from _of_attempt(operation, attempt, last_settled)
+        yield from _of_attempt(operation, attempt, last_settled, is_whole)
 
 
-def _of_attempt(operation: ToolOperation, attempt: ToolAttempt, last_settled: int) -> Iterator[Gap]:
+def _of_attempt(operation: ToolOperation, attempt: ToolAttempt, last_settled: int, is_whole: bool) -> Iterator[Gap]:
+    """Unless the run `is_whole`, what an attempt lacks may be in a step that cannot be read."""
+    readable = "" if is_whole else " that can be read"
     subject = f"Attempt {attempt.attempt} of {operation.tool.name if operation.tool else operation.operation_id}"
 
     def gap(kind: GapKind, predicate: str) -> Gap:
         return Gap(kind=kind, message=f"{subject} {predicate}.", operation_id=operation.operation_id, seqs=attempt.seqs)
 
     if attempt.outcome is None:
-        yield gap("attempt_without_outcome", "has no outcome")
+        yield gap("attempt_without_outcome", f"has no outcome{readable}")
     if attempt.outcome == "unknown" and attempt.attempt > last_settled:
         yield gap("outcome_unknown", "may or may not have taken effect, and no retry settled it")
     if attempt.effects and not attempt.authorized:
         effects = ", ".join(map(_named, attempt.effects))
-        yield gap("effect_without_authorization", f"had an effect ({effects}) with no authorisation")
+        yield gap("effect_without_authorization", f"had an effect ({effects}) with no authorisation{readable}")
 
 
 def _duplicate_effects(

@@ -1,17 +1,24 @@
 """Runs, and each one as a timeline."""
 
+import re
 from collections import Counter, defaultdict
+from collections.abc import Callable
+from functools import partial
 
+from factbus.api.queries import MAX_LIMIT, PageRequest
 from factbus.events.subjects import actor_id
 from factbus.features.approvals.api import approvals
 from factbus.features.executions import api
 from factbus.features.executions.reading import cost_in_words
-from factbus.features.executions.sentences import access_verb, ruling, thing
+from factbus.features.executions.sentences import access_verb, quoted, ruling, thing
+from factbus.features.policies import api as policies
 from factbus.server.console.context import PageContext
 from factbus.server.console.rendering import Html
 from factbus.server.console.routing import MenuEntry, Pages, if_allowed
 
 STEPS_SHOWN = 200
+
+_QUOTED_POLICY = re.compile(r"(?<=the policy )“[^”]+”")
 
 pages = Pages("/console/executions", MenuEntry(20, "Executions", "executions", "audit:read"))
 
@@ -46,6 +53,7 @@ async def show_execution(ctx: PageContext) -> Html:
         run=run,
         steps=shown,
         actors=_actors(run),
+        with_policy_names=await _policy_namer(ctx),
         map_origin=run.accesses[0].origin if run.accesses else actor_id(run.actor_id or run.id),
         gaps_after=gaps_after,
         accesses_of=accesses_of,
@@ -57,6 +65,13 @@ async def show_execution(ctx: PageContext) -> Html:
         ruling_in_words=ruling,
         thing=thing,
     )
+
+
+async def _policy_namer(ctx: PageContext) -> Callable[[str], str]:
+    """Puts a policy's present name in place of its id, for a reader who may see policies."""
+    known = await if_allowed(ctx.services.call(policies.LIST, ctx.principal, PageRequest(limit=MAX_LIMIT)))
+    names = {quoted(policy.id): quoted(policy.name) for policy in known.items} if known else {}
+    return partial(_QUOTED_POLICY.sub, lambda id: f"now called {names[id[0]]}" if id[0] in names else id[0])
 
 
 def _actors(run: api.Timeline) -> list[str]:

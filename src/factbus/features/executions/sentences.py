@@ -7,9 +7,9 @@ from factbus.features.executions.steps import StepRecord
 from factbus.text import counted
 
 _RULINGS = {
-    "allow": "allowed {tool}",
-    "deny": "forbade {tool}",
-    "require_approval": "required a person to approve {tool}",
+    "allow": ("allowed {tool}", "{tool} was allowed"),
+    "deny": ("forbade {tool}", "{tool} was forbidden"),
+    "require_approval": ("required a person to approve {tool}", "{tool} needed a person's approval"),
 }
 _VOTES = {"approve": "approved", "allow": "approved", "reject": "rejected", "deny": "rejected"}
 _REFUSALS = {
@@ -27,7 +27,7 @@ _STOPS = {"agent_suspended", "budget_exceeded", "token_refused"}
 _RULING_CAUSES: dict[str | None, str] = {
     "rules_unknown": ", because the rules could not be fetched",
     "no_cached_rule_matched": ", and that the server's rules were checked in an earlier copy",
-    "no_rule_matched": "",
+    "no_rule_matched": ", because no rule applied to it",
     "approval_required": "",
     "policy_denied": "",
 }
@@ -54,13 +54,14 @@ def access_verb(resource_kind: str, mode: str) -> str:
 
 
 def ruling(decision: str, policy_id: str | None, tool: str = "it") -> str:
-    """Such as "the policy “finance” allowed it"."""
+    """Such as "the policy “finance” allowed it". A decision that names no policy is not put down to one."""
     if decision == "unchecked":
         return f"{tool} was not checked against the rules"
-    policy = f"the policy {quoted(policy_id)}" if policy_id else "a policy"
-    if decision.lower() in _RULINGS:
-        return f"{policy} {_RULINGS[decision.lower()].format(tool=tool)}"
-    return f"{policy} answered {quoted(decision)} about {tool}"
+    unknown = "answered {decision} about {tool}", "the decision about {tool} was {decision}"
+    by_policy, by_nobody = (
+        words.format(tool=tool, decision=quoted(decision)) for words in _RULINGS.get(decision.lower(), unknown)
+    )
+    return f"the policy {quoted(policy_id)} {by_policy}" if policy_id else by_nobody
 
 
 def vote_verb(decision: str) -> str:

@@ -18,6 +18,8 @@ IDS_NAMED = 3  # in one reason
 COLUMNS = {**{status: (status,) for status in OPEN}, "ended": FINAL}
 
 _ID = re.compile(r"[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}")
+# The item's own page gives the binding. A card has room only for what follows it.
+_BINDING_STATE = re.compile(rf"^Binding {_ID.pattern} is \w+\. (?=\S)")
 
 pages = Pages("/console/work", MenuEntry(70, "Work", "work", api.READ))
 
@@ -33,7 +35,8 @@ async def show_board(ctx: PageContext) -> Html:
         if only in (None, name)
     }
     reasons = await _reasons(ctx, [item for column in columns.values() for item in column.items])
-    return ctx.render("work", columns=columns, only=only, reasons=reasons)
+    briefly = {id: _BINDING_STATE.sub("", reason) for id, reason in reasons.items()}
+    return ctx.render("work", columns=columns, only=only, reasons=briefly)
 
 
 @pages.show("/{id:str}")

@@ -17,11 +17,15 @@ def chosen_times(ctx: PageContext) -> tuple[datetime | None, datetime | None]:
 
 
 def _read(ctx: PageContext, name: str, label: str) -> datetime | None:
-    if name not in ctx.query:
+    if moment := field_time(ctx.query.get(name), name, label):
+        ctx.query[name] = moment.replace(tzinfo=None).isoformat()
+    return moment
+
+
+def field_time(given: str | None, name: str, label: str) -> datetime | None:
+    if not given:
         return None
-    for text in (ctx.query[name], ctx.query[name] + "Z"):  # a browser's field sends no zone
+    for text in (given, given + "Z"):  # a browser's field sends no zone
         with suppress(InvalidError):
-            if moment := read_time(text, name):
-                ctx.query[name] = moment.replace(tzinfo=None).isoformat()
-                return moment
+            return read_time(text, name)
     raise InvalidError(f"{label} is not a time.", field=name, hint="Write, say, 2026-08-23T10:42:31.")

@@ -7,6 +7,7 @@
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 from datetime import datetime
+from functools import cached_property
 
 import msgspec
 from msgspec import Raw, Struct
@@ -36,7 +37,7 @@ class ReportTooLargeError(InvalidError):
         super().__init__(f"A report holds at most {MAX_RECORDS:,} records and {MAX_BYTES // 2**20} MiB.")
 
 
-class CaseRun(Struct, kw_only=True):
+class CaseRun(Struct, kw_only=True, dict=True):
     """`id` is None for steps that name no run. `records` are its steps, readable or not, in order of time."""
 
     number: int
@@ -54,6 +55,26 @@ class CaseRun(Struct, kw_only=True):
         """Whoever approved a step did not run it."""
         acting = (record.header.actor for record in self.records if record.type != "approval.recorded")
         return list({actor.id: actor for actor in acting if actor}.values())
+
+    @property
+    def unreadable_votes(self) -> list[int]:
+        return [record.seq for record in self.records if record.type == "approval.recorded" and not record.payload]
+
+    def inputs_of(self, operation: ToolOperation) -> dict[str, list[int]]:
+        """The steps that give each digest. There are several if the input changed after it was proposed or approved."""
+        seqs_of = defaultdict(list)
+        for step in self._steps_by_operation[operation.operation_id]:
+            if digest := step.get("input_digest"):
+                seqs_of[digest].append(step.seq)
+        return seqs_of
+
+    @cached_property
+    def _steps_by_operation(self) -> dict[str | None, list[StepRecord]]:
+        steps = defaultdict(list)
+        for step in self.reading.steps:
+            if step.type != "model.called":
+                steps[step.operation_id].append(step)
+        return steps
 
 
 class CaseEffect(Struct, kw_only=True):

@@ -20,12 +20,14 @@ class UnprovenFacts(Struct, kw_only=True):
     Attributes:
         names: People, by pseudonym.
         inputs: Kept inputs, by digest.
+        masked: The digests of those in which something was replaced.
         policies: Policies' present names, by id.
         remarks: For an approval's id, its reason and its deciders' notes, each after the words that introduce it.
     """
 
     names: dict[str, str] = {}
     inputs: dict[str, str] = {}
+    masked: set[str] = set()
     policies: dict[str, str] = {}
     remarks: dict[str, list[tuple[str, str]]] = {}
 

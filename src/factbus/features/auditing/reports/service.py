@@ -85,11 +85,13 @@ async def _unproven_facts(services: Services, principal: Principal, case: CaseFi
     official = [step for approval in case.approvals for step in approval.steps if step.from_governance]
     rulings = [step.authorization for run in case.runs for step in run.reading.steps if step.authorization]
     policy_ids = [*(step.get("policy_ref") for step in official), *(ruling.policy_id for ruling in rulings)]
-    digests = [operation.input_digest for run in case.runs for operation in run.reading.operations]
+    digests = [digest for run in case.runs for each in run.reading.operations for digest in run.inputs_of(each)]
     asked = await each(approvals.GET, (step.approval_id for step in official), LongPoll())
+    kept = await each(inputs.READ, digests)
     return UnprovenFacts(
         names=await services.store.read(names),
-        inputs={digest: input_text(kept.input) for digest, kept in (await each(inputs.READ, digests)).items()},
+        inputs={digest: input_text(each.input) for digest, each in kept.items()},
+        masked={digest for digest, each in kept.items() if each.masked},
         policies={
             id: policy.name for id, policy in (await each(policies.GET, filter(_is_storable, policy_ids))).items()
         },
