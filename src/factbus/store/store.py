@@ -6,6 +6,7 @@ Each runs in the turn of the tenant that its task is working for (see `sharing`)
 import asyncio
 from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 from typing import Any, TypeVar
 
 import sqlalchemy as sa
@@ -15,6 +16,7 @@ from factbus.ids import new_id
 from factbus.store.edits import ALL_TENANTS, Revisions, count_edit, read_revisions
 from factbus.store.engines import POSTGRES_WRITERS, READERS, Engines
 from factbus.store.failures import StoreUnavailableError
+from factbus.store.fetching import Fetch, run_fetching, without_archive
 from factbus.store.jobs import Job
 from factbus.store.readers import Readers
 from factbus.store.signals import Signals
@@ -43,6 +45,7 @@ class Store:
         self.installation_id = installation_id
         self.server_id = new_id()
         self.is_shared = engines.writing.dialect.name == "postgresql"
+        self.fetch: Fetch = without_archive
         self.signals = Signals(self.server_id)
         # Servers that each locked several tenants in one transaction could deadlock, so only SQLite groups jobs.
         threads, group_size = (POSTGRES_WRITERS, 1) if self.is_shared else (1, 64)
@@ -57,22 +60,11 @@ class Store:
 
     async def write(self, work: Callable[[Transaction], T], *, seconds: float = DEADLINE_SECONDS) -> T:
         """Run the function in a transaction, and return once that is on disk. If it raises, nothing is kept."""
-        self.writer.submit(job := Job(work))
-        try:
-            result: T = await _in_time(job.answer, seconds)
-        except StoreUnavailableError:
-            job.interrupt()  # Not when merely cancelled: on SQLite that would undo the rest of its group.
-            raise
-        return result
+        return await run_fetching(partial(self._write, seconds), work, self.fetch)
 
     async def read(self, work: Callable[[Transaction], T], *, seconds: float = DEADLINE_SECONDS) -> T:
         """Run the function on one snapshot. Keep it short: an open snapshot stops SQLite trimming its WAL."""
-        self._readers.submit(job := Job(work))
-        try:
-            result: T = await _in_time(job.answer, seconds)
-        finally:
-            job.interrupt()
-        return result
+        return await run_fetching(partial(self._read, seconds), work, self.fetch)
 
     async def maintain(self, statement: str) -> list[Any]:
         """Run what no transaction may hold, such as VACUUM or a WAL checkpoint. It has no deadline."""
@@ -108,6 +100,23 @@ class Store:
         if self._shared_revision:
             await self._shared_revision.close()
         await asyncio.to_thread(self._close)
+
+    async def _write(self, seconds: float, work: Callable[[Transaction], T]) -> T:
+        self.writer.submit(job := Job(work))
+        try:
+            result: T = await _in_time(job.answer, seconds)
+        except StoreUnavailableError:
+            job.interrupt()  # Not when merely cancelled: on SQLite that would undo the rest of its group.
+            raise
+        return result
+
+    async def _read(self, seconds: float, work: Callable[[Transaction], T]) -> T:
+        self._readers.submit(job := Job(work))
+        try:
+            result: T = await _in_time(job.answer, seconds)
+        finally:
+            job.interrupt()
+        return result
 
     def _note_edit(self, tenant_id: int) -> None:
         self._revisions = self._revisions.after_edit(tenant_id)

@@ -37,6 +37,7 @@ class Transaction:
         self.is_postgres = connection.dialect.name == "postgresql"
         self.signals: dict[tuple[str, str], None] = {}
         self.callbacks: list[Callable[[], object]] = []
+        self.fetched: Mapping[Any, Any] = {}  # from outside the database: see `fetching`
         self.is_interrupted = False
         self._clock = clock
         self._driver: Any = connection.connection.driver_connection

@@ -19,6 +19,7 @@ from factbus.ledger.log import Ledger, growth_topic
 from factbus.ledger.queries import Selection, scan
 from factbus.ledger.tenants import Tenant
 from factbus.store.leased_tasks import LeasedTask
+from factbus.store.sharing import current_tenant
 from factbus.store.transaction import Transaction
 
 BATCH_SIZE = 200
@@ -31,6 +32,7 @@ _SURFACES = {"input": "an agent's input", "output": "an agent's output", "tool_a
 
 
 async def inspect_log(ledger: Ledger, task: LeasedTask) -> None:
+    current_tenant.set(task.key)
     tenant, store = await ledger.tenant(task.key), ledger.store
     with store.signals.watch(growth_topic(tenant.id)) as grown:
         while True:
@@ -46,7 +48,7 @@ async def _inspect_next(ledger: Ledger, tenant: Tenant, task: LeasedTask) -> boo
     cursor = await ledger.store.read(lambda tx: read_cursor(tx, tenant, _CURSOR))
     if cursor >= size:
         return False
-    redactions = ledger.redactions
+    redactions = ledger.redactions_of(tenant)
     step = partial(scan, tenant=tenant, first=cursor + 1, last=size, limit=BATCH_SIZE, selection=_EXCERPTS)
     records, reached = await ledger.store.read(step)
     if not records and reached == size:
@@ -57,7 +59,7 @@ async def _inspect_next(ledger: Ledger, tenant: Tenant, task: LeasedTask) -> boo
         task.check(tx)
         change = ledger.begin(tx, tenant)
         # A finding repeats its excerpt's subject, so it must not be made from one that was erased meanwhile.
-        if read_cursor(tx, tenant, _CURSOR) == cursor and redactions == ledger.redactions:
+        if read_cursor(tx, tenant, _CURSOR) == cursor and redactions == ledger.redactions_of(tenant):
             if drafts:
                 change.append(drafts)
             save_cursor(tx, tenant, _CURSOR, reached)

@@ -20,6 +20,7 @@ from factbus.ledger.log import Ledger, growth_topic
 from factbus.ledger.queries import arrival_time
 from factbus.ledger.tenants import Tenant
 from factbus.store.leased_tasks import LeasedTask
+from factbus.store.sharing import current_tenant
 from factbus.store.transaction import Transaction
 
 SAVE_EVERY_SECONDS = 1
@@ -31,6 +32,7 @@ log = structlog.get_logger()
 
 
 async def feed_bus(ledger: Ledger, bus: Bus, task: LeasedTask) -> None:
+    current_tenant.set(task.key)
     await BusFeed(ledger, bus, await ledger.tenant(task.key), task).run()
 
 

@@ -41,7 +41,7 @@ def replace_key(tx: Transaction, store: Store, tenant: Tenant, *, epoch: int | N
     tx.execute(sa.update(signing_keys).filter_by(tenant_id=tenant.id).values(seed=None))
     row = {"tenant_id": tenant.id, "number": number, "epoch": origin.epoch, "handover": handover, "seed": encrypted}
     tx.execute(sa.insert(signing_keys), row)
-    store.revise(tx)
+    store.revise(tx, tenant.id)
     return Keyring(origin, signer, [*old.handovers, handover])
 
 
