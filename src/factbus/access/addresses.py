@@ -9,6 +9,8 @@ from dataclasses import dataclass
 from ipaddress import IPv4Address, IPv4Network, IPv6Address, IPv6Network, ip_address
 from urllib.parse import quote, urlsplit
 
+import idna
+
 from factbus.errors import InvalidError
 
 Address = IPv4Address | IPv6Address
@@ -81,7 +83,7 @@ def parse_url(url: str, *, field: str = "endpoint") -> OutboundUrl:
     try:
         parts = urlsplit(url)
         port = parts.port
-        host = (parts.hostname or "").encode("idna").decode()
+        host = (parts.hostname or "") if parts.netloc.isascii() else ascii_host(parts.netloc.partition(":")[0])
     except ValueError:
         raise invalid("has a malformed host or port") from None
     if parts.scheme not in ("http", "https"):
@@ -94,6 +96,11 @@ def parse_url(url: str, *, field: str = "endpoint") -> OutboundUrl:
     tls = parts.scheme == "https"
     path = quote(parts.path + (f"?{parts.query}" if parts.query else ""), safe="%/?:@!$&'()*+,;=[]")
     return OutboundUrl(tls, host if address is None else str(address), port or (443 if tls else 80), path)
+
+
+def ascii_host(name: str) -> str:
+    """The name as DNS knows it, or ValueError. By IDNA 2008: Python's own codec turns faß.de into another's fass.de."""
+    return name.lower() if name.isascii() else idna.encode(name, uts46=True).decode()
 
 
 def is_public(address: Address) -> bool:
