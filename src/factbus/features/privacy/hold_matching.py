@@ -4,7 +4,8 @@ A record is held if it meets all of a hold's conditions:
 
 - `execution`: it belongs to that run or to one beneath it. A session's costs and accesses, and the approvals that a run
   asked for, belong to the run.
-- `actor`: its envelope or its payload names that actor, or it belongs to a run of theirs or to one beneath.
+- `actor`: its envelope or its payload names that actor, or it belongs to a run in which they took any step, or to one
+  beneath.
 - `since` and `until`: its event's time lies between them.
 
 A damaged record cannot be judged, so every hold keeps it.
@@ -13,6 +14,7 @@ A damaged record cannot be judged, so every hold keeps it.
 import re
 from collections.abc import Collection, Sequence
 from functools import cache
+from itertools import chain
 
 import msgspec
 import sqlalchemy as sa
@@ -22,7 +24,7 @@ from factbus.events.normalising import fold
 from factbus.events.protection import TOKEN, token_for
 from factbus.events.record import Record
 from factbus.features.approvals.tables import approvals
-from factbus.features.executions.tables import executions
+from factbus.features.executions.tables import execution_actors, executions
 from factbus.features.privacy.removal import KEPT_FOR_EVER
 from factbus.features.privacy.tables import held_pseudonyms, holds
 from factbus.ledger.queries import records_at
@@ -96,16 +98,18 @@ class _HoldMatcher:
         if approval_id := fields.get(fold("approval_id")):
             asked_by = sa.select(approvals.c.execution_id).filter_by(tenant_id=self._tenant.id, id=approval_id)
             named.append(self._tx.scalar(asked_by))
-        runs = {id: actor for each in filter(None, named) for id, actor in self._lineage(each).items()}
-        actors = {header.actor and header.actor.id, *map(fields.get, _ACTOR_FIELDS), *runs.values()}
+        runs = {id: acting for each in filter(None, named) for id, acting in self._lineage(each).items()}
+        actors = {header.actor and header.actor.id, *map(fields.get, _ACTOR_FIELDS), *chain(*runs.values())}
         # A pseudonym is its own key too, for a hold that was placed when nobody was known by it.
         return set(runs), {key for actor in actors if isinstance(actor, str) for key in (actor, self._actor_key(actor))}
 
-    def _read_lineage(self, run_id: str) -> dict[str, str | None]:
-        """A run and those above it, each with its actor."""
-        lineage: dict[str, str | None] = {}
+    def _read_lineage(self, run_id: str) -> dict[str, Sequence[str]]:
+        """A run and those above it, each with everyone who acted in it."""
+        lineage: dict[str, Sequence[str]] = {}
         id: str | None = stored_run_id(run_id, self._tenant.key)
         while id and id not in lineage:
-            query = sa.select(*executions.c["actor_id", "parent_id"]).filter_by(tenant_id=self._tenant.id, id=id)
-            lineage[id], id = self._tx.row(query) or (None, None)
+            query = sa.select(*executions.c["first_seq", "parent_id"]).filter_by(tenant_id=self._tenant.id, id=id)
+            first_seq, parent_id = self._tx.row(query) or (0, None)
+            acting = sa.select(execution_actors.c.actor_id).filter_by(tenant_id=self._tenant.id, first_seq=first_seq)
+            lineage[id], id = self._tx.scalars(acting), parent_id
         return lineage
