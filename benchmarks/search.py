@@ -1,9 +1,12 @@
 """Search, event filters, runs by actor and the access map's periods, at 100,000 and at 1,000,000 events.
 
 Both logs grow at the same rate. Each session is ten events, and 20 agents touch 30,000 paths between them.
+`python -m benchmarks.search postgres` runs it on PostgreSQL.
 """
 
+import sys
 import time
+from contextlib import ExitStack
 from datetime import UTC, datetime, timedelta
 from functools import partial
 from statistics import median
@@ -11,6 +14,7 @@ from statistics import median
 import msgspec
 
 from benchmarks.harness import BATCH, factbus, medians, report, scaled, send
+from tests.support.postgres import PostgresServer
 
 SMALL, LARGE = scaled(100_000), scaled(1_000_000)
 START, SECONDS_APART = datetime(2026, 8, 1, tzinfo=UTC), 2
@@ -33,7 +37,7 @@ def path(number):
 
 
 def session_events(session):
-    """Five accesses, four costs and an effect."""
+    """A request, five accesses, three costs, and an effect by a second actor."""
     id, agent, at = session_id(session), f"agent-{session % AGENTS}", moment(session * 10)
     access = {"OriginKind": "session", "OriginRef": id, "ResourceKind": "file", "Mode": "read", "Source": "hook"}
     access |= {"Confidence": "attributed", "ObservedAt": at}
@@ -41,10 +45,12 @@ def session_events(session):
     cost |= {"InputTokens": 1000, "OutputTokens": 100, "CostMicroUSD": 4500, "OccurredAt": at}
     effect = {"operation_id": "op-1", "external_reference": {"system": "erp", "id": f"CN-{session:06}"}}
     run = {"execution_id": id, "actor": {"type": "ai_agent", "id": agent}}
+    helped = run | {"actor": {"type": "ai_agent", "id": f"helper-{session % AGENTS}"}}
     events = [
+        {"Type": "request.accepted", "Payload": {"name": f"Review INV-{session:06}"}, "Context": run, "Time": at},
         *({"Type": "edge.observed", "Payload": access | {"ResourceRef": path(session * 5 + n)}} for n in range(5)),
-        *[{"Type": "cost.sampled", "Payload": cost}] * 4,
-        {"Type": "effect.confirmed", "Payload": effect, "Context": run, "Time": at},
+        *[{"Type": "cost.sampled", "Payload": cost}] * 3,
+        {"Type": "effect.confirmed", "Payload": effect, "Context": helped, "Time": at},
     ]
     return [event | {"ID": f"e{session * 10 + n}", "Source": agent} for n, event in enumerate(events)]
 
@@ -55,13 +61,16 @@ def bodies(size):
         yield msgspec.json.encode([it for each in range(first, first + BATCH // 10) for it in session_events(each)])
 
 
-def queries(size):
+def queries(size, approval):
     middle = size // 2
     session, hour = session_id(middle // 10), f"since={moment(middle)}&until={moment(middle + 1800)}"
     most = f"since={moment(size // 10)}&until={moment(size - size // 10)}"
     return {
         "search for a credit note": f"/v1/search?q=CN-{middle // 10:06}",
         "search for a session": f"/v1/search?q={session}",
+        "search for a run by its name": f"/v1/search?q=Review INV-{middle // 10:06}&kind=run",
+        "search for an agent": "/v1/search?q=agent-7",
+        "search for an approval": f"/v1/search?q={approval}",
         "search for a file's name": "/v1/search?q=file_77.py",
         "search for a common beginning": "/v1/search?q=/srv/app",
         "search for an event": f"/v1/search?q=e{middle}",
@@ -69,8 +78,10 @@ def queries(size):
         "one run's events": f"/v1/events?execution={session}&order=desc",
         "one agent's latest events": "/v1/events?actor=agent-7&order=desc",
         "one agent's events in an hour": f"/v1/events?actor=agent-7&{hour}",
+        "one agent's events in an hour, as CSV": f"/console/events/csv?actor=agent-7&{hour}",
         "all events in an hour": f"/v1/events?{hour}",
         "one agent's runs": "/v1/executions?actor=agent-7",
+        "the runs that an agent joined": "/v1/executions?actor=helper-7",
         "the access map in an hour": f"{EDGES}?{hour}",
         "the access map over most of the log": f"{EDGES}?{most}",
         "who touched one path": f"{EDGES}?resource={path(middle // 2)}&{most}",
@@ -80,28 +91,40 @@ def queries(size):
 def milliseconds(server, address):
     def once():
         began = time.perf_counter()
-        answer = server.api.get(address).raise_for_status().json()
-        assert answer["items"], address
-        assert not answer.get("stale")
-        return 1000 * (time.perf_counter() - began)
+        answer = server.api.get(address).raise_for_status()
+        took = 1000 * (time.perf_counter() - began)
+        if "/csv" in address:
+            assert answer.text.count("\n") > 1, address
+        else:
+            assert answer.json()["items"], address
+            assert not answer.json().get("stale")
+        return took
 
     return median(once() for _ in range(REQUESTS))
 
 
 def load(server, size):
+    """Fill the log and sign in to the console. Returns the queries to time."""
     began = time.perf_counter()
+    asked = {"action": "erp.credit", "subject_kind": "tool", "subject_ref": "INV-1"}
+    approval = server.api.post("/v1/m/governance/approvals", json=asked).raise_for_status().json()["id"]
     send(server, bodies(size))
     for view in ("/v1/search?q=x", "/v1/executions", EDGES, "/v1/m/finops/spend"):
         while server.api.get(view).json()["stale"]:
             pass
     report(f"intake of {size:,} events, until indexed", size / (time.perf_counter() - began), unit="events/s")
+    server.api.get(server.api.post("/v1/console/links").json()["url"], follow_redirects=True).raise_for_status()
+    return queries(size, approval)
 
 
 def main():
-    with factbus() as small, factbus() as large:
-        load(small, SMALL)
-        load(large, LARGE)
-        for (name, of_small), of_large in zip(queries(SMALL).items(), queries(LARGE).values(), strict=True):
+    with ExitStack() as stack:
+        postgres = stack.enter_context(PostgresServer()) if "postgres" in sys.argv else None
+        small, large = (
+            stack.enter_context(factbus(*(["--database", postgres.create_database()] if postgres else [])))
+            for _ in range(2)
+        )
+        for (name, of_small), of_large in zip(load(small, SMALL).items(), load(large, LARGE).values(), strict=True):
             took = medians(small=partial(milliseconds, small, of_small), large=partial(milliseconds, large, of_large))
             measure = f"{name}: {took['large']:.1f} ms / {took['small']:.1f} ms"
             report(measure, took["large"] / took["small"], unit="times", at_most=2)

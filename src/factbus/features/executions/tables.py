@@ -26,6 +26,7 @@ execution_actors = Table(
     key("tenant_id", Number),
     key("actor_id", Text),
     key("first_seq", Number),
+    Index("execution_actors_by_run", "tenant_id", "first_seq"),
     sqlite_with_rowid=False,
 )
 

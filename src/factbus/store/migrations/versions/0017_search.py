@@ -46,6 +46,7 @@ def upgrade() -> None:
         key("first_seq", Number),
         sqlite_with_rowid=False,
     )
+    op.create_index("execution_actors_by_run", "execution_actors", ["tenant_id", "first_seq"])
     # A run whose payloads are gone is not folded again, and keeps the one actor that is known of it.
     op.execute(
         """INSERT INTO execution_actors SELECT tenant_id,
