@@ -1,4 +1,4 @@
-"""Finding the principal for a token. Results are cached until a token or a policy changes."""
+"""Finding the principal for a token. Results are cached until one of its tenant's tokens or policies changes."""
 
 from collections.abc import Sequence
 from datetime import datetime
@@ -14,6 +14,7 @@ from factbus.access.throttle import Throttle
 from factbus.access.tokens import hash_token
 from factbus.errors import UnauthenticatedError
 from factbus.ledger.tenants import Tenant, find_tenant
+from factbus.store.edits import Revisions
 from factbus.store.store import Store
 from factbus.store.transaction import Row, Transaction
 
@@ -28,7 +29,7 @@ class Authenticator:
     def __init__(self, store: Store, throttle: Throttle | None = None) -> None:
         self._store = store
         self._throttle = throttle
-        self._revision = -1
+        self._revisions = Revisions(-1, {})
         self._principals: dict[bytes | str, Principal] = {}
         self._rules: dict[int, Rules] = {}
         self._last_seen: dict[str, datetime] = {}
@@ -95,9 +96,11 @@ class Authenticator:
         return _unexpired(principal, self._store.clock.now())
 
     async def _forget_if_revised(self) -> None:
-        revision = await self._store.revision()
-        if revision != self._revision:
-            self._revision, self._principals, self._rules = revision, {}, {}
+        now = await self._store.revisions()
+        if now.total != self._revisions.total:
+            before, self._revisions = self._revisions, now
+            self._rules = {id: rules for id, rules in self._rules.copy().items() if now.of(id) == before.of(id)}
+            self._principals = {key: it for key, it in self._principals.items() if it.tenant.id in self._rules}
 
     def _read(self, tx: Transaction, hash_or_id: bytes | str, rules: dict[int, Rules]) -> Principal:
         column = tokens.c.hash if isinstance(hash_or_id, bytes) else tokens.c.id

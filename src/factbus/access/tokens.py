@@ -38,7 +38,7 @@ class Revoker:
         change.record_admin("token.revoked", id, **details)
         for listener in self._on_revoke:
             listener(change, id)
-        self._store.revise(change.tx)
+        self._store.revise(change.tx, change.tenant.id)
         return was_live
 
     def disable(self, change: Change, id: str, **details: str) -> bool:
@@ -46,5 +46,5 @@ class Revoker:
         if was_enabled := id in self.enabled_subscriptions(change.tx, change.tenant):
             self.disable_subscription(change.tx, id)
         change.record_admin("subscription.disabled", id, **details)
-        self._store.revise(change.tx)
+        self._store.revise(change.tx, change.tenant.id)
         return was_enabled
