@@ -16,6 +16,7 @@ from factbus.server.console.rendering import Html, redirect, render
 from factbus.server.console.sessions import AlreadySentError, only_once, signed_in_as
 from factbus.server.http.errors import explain, status_of
 from factbus.server.http.request import Request
+from factbus.store.sharing import current_tenant
 
 T = TypeVar("T")
 PageFunction = Callable[..., Awaitable[Html]]
@@ -83,6 +84,7 @@ async def _answer(request: Request, respond: Callable[[PageContext], Awaitable[H
     try:
         ctx = PageContext(services, await signed_in_as(services, session), session, path, query)
         tenant = ctx.principal.tenant
+        current_tenant.set(tenant.name)
         if damage := await services.store.read(lambda tx: read_damage(tx, tenant)):
             ctx.damage = str(damage)
         answer = await respond(ctx)
