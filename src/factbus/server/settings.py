@@ -10,6 +10,8 @@ from urllib.parse import urlsplit
 
 from platformdirs import user_data_path
 
+from factbus.access.addresses import AddressGuard
+from factbus.access.egress import Egress, ProxyBypass
 from factbus.clock import parse_duration
 from factbus.errors import InvalidError
 from factbus.store.files import MASTER_KEY_FILE
@@ -32,6 +34,7 @@ class Settings:
         allow_endpoint: A non-public network, in CIDR form, that we may call, over plain HTTP too. Repeatable.
         ca_file: More roots to trust when calling out, beside the system's.
         proxy: The URL of a forward proxy (HTTP or HTTPS) for outbound calls.
+        proxy_bypass: A domain, address or network to call without the proxy. Repeatable.
         retry_delays: The waits between attempts at a webhook.
         retain: How long payloads are kept, such as `90d`. By default, for ever.
         label_attribute: An OTLP attribute to copy into `Labels`. Repeatable.
@@ -55,6 +58,7 @@ class Settings:
     allow_endpoint: tuple[str, ...] = ()
     ca_file: Path | None = None
     proxy: str | None = None
+    proxy_bypass: tuple[str, ...] = ()
     retry_delays: str = "30s,2m,10m,30m,1h,2h,4h,8h"
     retain: str | None = None
     label_attribute: tuple[str, ...] = ()
@@ -91,6 +95,14 @@ class Settings:
             raise _wrong("allow-endpoint", f"is wrong: {error}", "Write a network, such as 10.0.0.0/8.") from None
 
     @property
+    def bypassed_hosts(self) -> ProxyBypass:
+        try:
+            return ProxyBypass.parse(_items(*self.proxy_bypass))
+        except ValueError as error:
+            hint = "Write, say, corp.example.com or 10.0.0.0/8, with no scheme or port."
+            raise _wrong("proxy-bypass", f"is wrong: {error}", hint) from None
+
+    @property
     def retry_ladder(self) -> list[timedelta]:
         delays = (f"{delay}s" if delay[-1].isdigit() else delay for delay in _items(self.retry_delays))
         return [parse_duration(delay, field="--retry-delays") for delay in delays]
@@ -99,9 +111,13 @@ class Settings:
     def retention(self) -> timedelta | None:
         return parse_duration(self.retain, field="--retain") if self.retain else None
 
+    def egress(self, guard: AddressGuard) -> Egress:
+        return Egress(guard, self.ca_file, self.proxy, self.bypassed_hosts)
+
     def check(self) -> None:
         """Refuse a wrong setting before anything is created."""
         _ = self.http_address, self.grpc_address, self.allowed_networks, self.retry_ladder, self.retention
+        _ = self.bypassed_hosts
         if self.retention is not None and not self.retention:
             raise _wrong("retain", "must be above zero", "Leave it out to keep payloads for ever.")
         if bool(self.tls_cert) != bool(self.tls_key) or (self.tls_client_ca and not self.tls_cert):
