@@ -13,7 +13,7 @@ _CHECKS: list[StopCheck] = []
 
 
 def stop_check(check: StopCheck) -> StopCheck:
-    """Declare a reason to stop callers. It runs before every gated call, so it should be one indexed read."""
+    """Declare a reason to stop callers. Unless a budget is enforced, gates hear of a change only by `store.revise`."""
     _CHECKS.append(check)
     return check
 

@@ -8,6 +8,7 @@
   so its calls may be reported again by any agent's.
 """
 
+from collections import defaultdict
 from collections.abc import Collection, Sequence
 from datetime import datetime, timedelta
 
@@ -53,13 +54,17 @@ def approval_fault(
     return fault
 
 
-def policies_asked_about(tx: Transaction, step: CallStep) -> set[str]:
-    """The rules on inputs that the agent's side said had matched, in a request for this call that was not granted."""
-    asked = sa.select(approvals.c.matched_policies).filter_by(
-        tenant_id=step.tenant.id, execution_id=step.run, operation_id=step.operation_id
+def policies_asked_about(tx: Transaction, steps: Sequence[CallStep]) -> dict[tuple[str | None, str], set[str]]:
+    """By run and operation, the rules on inputs that the agent's side named in a request that was not granted."""
+    asked = sa.select(*approvals.c["execution_id", "operation_id", "matched_policies"]).where(
+        approvals.c.tenant_id == steps[0].tenant.id,
+        approvals.c.status.in_(("pending", "rejected", "canceled", "expired")),
+        approvals.c.operation_id.in_({step.operation_id for step in steps}),
     )
-    not_granted = approvals.c.status.in_(("pending", "rejected", "canceled", "expired"))
-    return {id for ids in tx.scalars(asked.where(not_granted)) for id in ids}
+    named = defaultdict(set)
+    for run, operation_id, policy_ids in tx.rows(asked):
+        named[run, operation_id].update(policy_ids)
+    return named
 
 
 def _candidates(tx: Transaction, step: CallStep, operation: int, began: datetime) -> Sequence[Row]:

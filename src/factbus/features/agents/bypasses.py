@@ -57,7 +57,7 @@ def notice_bypasses(tx: Transaction, tenant: Tenant, drafts: list[Draft]) -> lis
         return []
     steps = read_steps(about_calls, tenant, tx.now)
     save_marks(tx, steps)
-    judge = _Judge(tx, tenant, steps[0].time - LONGEST_CALL)
+    judge = _Judge(tx, tenant, steps)
     found = (draft for step in steps if step.type in SHOWS_A_CALL_RAN for draft in judge.reports_of(step))
     first: dict[str, Draft] = {}
     for draft in found:
@@ -66,12 +66,13 @@ def notice_bypasses(tx: Transaction, tenant: Tenant, drafts: list[Draft]) -> lis
 
 
 class _Judge:
-    """Reads the rules, suspensions and tokens once for an append."""
+    """Reads the rules, suspensions, requests and tokens once for an append."""
 
-    def __init__(self, tx: Transaction, tenant: Tenant, since: datetime) -> None:
+    def __init__(self, tx: Transaction, tenant: Tenant, steps: list[CallStep]) -> None:
         self._tx = tx
         self._tenant = tenant
-        self._since = {"tenant": tenant.id, "since": since}
+        self._steps = steps
+        self._since = {"tenant": tenant.id, "since": steps[0].time - LONGEST_CALL}
         self._tokens: dict[str | None, tuple[str | None, set[str]]] = {None: (None, set())}
         self._covering: dict[tuple[str, str | None], list[_RuleVersion]] = {}
 
@@ -84,17 +85,21 @@ class _Judge:
     def _suspensions(self) -> list[Row]:
         return list(self._tx.rows(_SUSPENSIONS, self._since))
 
+    @cached_property
+    def _asked_about(self) -> dict[tuple[str | None, str], set[str]]:
+        return policies_asked_about(self._tx, self._steps)
+
     def reports_of(self, step: CallStep) -> Iterator[Draft]:
         if not (step.tool and (self._rules or self._suspensions)):
             return
         agent, behind = self._agents_of(step.draft.submitted_by)
         agents = behind | ({step.actor} if step.actor else set())
         suspended = [each for each in self._suspensions if each.agent == EVERY_AGENT or each.agent in agents]
-        rules = self._rules_covering(step.tool, agent)
+        rules = self._matched(step, self._rules_covering(step.tool, agent))
         if not (suspended or rules):
             return
         began = began_at(self._tx, step)
-        rules = self._matched(step, [rule for rule in rules if _was_in_force(rule, began[0])])
+        rules = [rule for rule in rules if _was_in_force(rule, began[0])]
         reason, policy_id = None, None
         if any(_was_in_force(each, began[0]) for each in suspended):
             reason = "agent_suspended"
@@ -124,7 +129,7 @@ class _Judge:
             return rules
         said = step.authorization
         named = {said.policy_id} if said and said.decision in {"deny", "require_approval"} else set()
-        named |= policies_asked_about(self._tx, step)
+        named |= self._asked_about.get((step.run, step.operation_id), set())
         return [rule for rule in rules if not rule.spec.match.reads_input or rule.policy_id in named]
 
 

@@ -24,6 +24,7 @@ from factbus.ids import new_id
 from factbus.ledger.change import Change
 from factbus.ledger.tenants import Tenant
 from factbus.operations.handlers import changes
+from factbus.store.store import Store
 from factbus.store.transaction import Transaction
 
 MAX_SUSPENSIONS = 1000
@@ -31,8 +32,10 @@ MAX_SUSPENSIONS = 1000
 _IN_FORCE = sa.select(suspensions).filter_by(tenant_id=sa.bindparam("tenant"), until=None)
 
 
-@changes(api.SUSPEND)
-def suspend_agent(change: Change, principal: Principal, name: str, wanted: SuspensionChange) -> AgentState:
+@changes(api.SUSPEND, using=[Store])
+def suspend_agent(
+    change: Change, principal: Principal, name: str, wanted: SuspensionChange, store: Store
+) -> AgentState:
     """Deny an agent's gated calls, approvals and leases, or with `*` every agent's. It can still report."""
     tx, tenant, name = change.tx, change.tenant, _checked(name)
     if name not in (current := in_force(tx, tenant)):
@@ -40,12 +43,12 @@ def suspend_agent(change: Change, principal: Principal, name: str, wanted: Suspe
             raise ConflictError(f"{MAX_SUSPENSIONS} agents are suspended.", hint="Resume some, or suspend *.")
         row = {"agent": name, "reason": wanted.reason and scrub(wanted.reason), "token_id": principal.id}
         tx.execute(sa.insert(suspensions).values(tenant_id=tenant.id, id=new_id(), since=change.now, **row))
-        _record(change, "agent.suspended", name, wanted)
+        _record(change, store, "agent.suspended", name, wanted)
     return _state(tx, tenant, name)
 
 
-@changes(api.RESUME)
-def resume_agent(change: Change, principal: Principal, name: str, wanted: SuspensionChange) -> AgentState:
+@changes(api.RESUME, using=[Store])
+def resume_agent(change: Change, principal: Principal, name: str, wanted: SuspensionChange, store: Store) -> AgentState:
     """Lift the suspension of that name. An agent stays suspended while `*` is."""
     tx, tenant, name = change.tx, change.tenant, _checked(name)
     current, own = in_force(tx, tenant), agents_behind(tx, principal)
@@ -55,7 +58,7 @@ def resume_agent(change: Change, principal: Principal, name: str, wanted: Suspen
     if name in current:
         ended = sa.update(suspensions).filter_by(tenant_id=tenant.id, agent=name, until=None)
         tx.execute(ended.values(until=change.now))
-        _record(change, "agent.resumed", name, wanted)
+        _record(change, store, "agent.resumed", name, wanted)
     return _state(tx, tenant, name)
 
 
@@ -99,8 +102,9 @@ def _checked(given: str) -> str:
     return name
 
 
-def _record(change: Change, action: str, name: str, wanted: SuspensionChange) -> None:
+def _record(change: Change, store: Store, action: str, name: str, wanted: SuspensionChange) -> None:
     change.record_admin(action, name, **({"reason": scrub(wanted.reason)} if wanted.reason else {}))
+    store.revise(change.tx, change.tenant.id)
 
 
 def _state(tx: Transaction, tenant: Tenant, name: str) -> AgentState:

@@ -10,6 +10,7 @@ from factbus.access.principal import Principal
 from factbus.access.stops import agent_name, stop_of, stops_of
 from factbus.access.tables import policies
 from factbus.api.queries import Page
+from factbus.api.stops import AgentStop
 from factbus.features.approvals.api import decisions as api
 from factbus.features.approvals.api.approvals import ASK
 from factbus.features.approvals.api.decisions import ApprovalRule, GateRule, Rulebook
@@ -39,8 +40,15 @@ class RulesInForce:
         return cls(specs, rules, sha256(msgspec.json.encode(rules, order="sorted")).hexdigest()[:32])
 
 
-class RulesByTenant(dict[int, tuple[int, RulesInForce]]):
-    """Each tenant's rules, with the store's revision at which they were read."""
+@dataclass(frozen=True)
+class _AtRevision:
+    revision: int
+    rules: RulesInForce
+    stops_by_token: dict[str, list[AgentStop]]
+
+
+class RulesByTenant(dict[int, _AtRevision]):
+    """Each tenant's rules and its tokens' stops, until the tenant is next revised."""
 
 
 @serves(api.GET_RULEBOOK)
@@ -50,12 +58,16 @@ async def get_rulebook(services: Services, principal: Principal, query: api.Rule
         _require_reader(principal)
     enforces_budgets = await prepare_for_gate(services, principal)
     store, tenant, cached = services.store, principal.tenant, services[RulesByTenant]
-    revision = await store.revision()
-    read_at, found = cached.get(tenant.id, (None, None))
-    if found is None or read_at != revision:
-        found = await store.read(lambda tx: RulesInForce.read(tx, tenant))
-        cached[tenant.id] = revision, found
-    stops = await store.read(lambda tx: stops_of(tx, principal))
+    revision, known = await store.revision(tenant.id), cached.get(tenant.id)
+    if known is None or known.revision != revision:
+        known = cached[tenant.id] = _AtRevision(
+            revision, await store.read(lambda tx: RulesInForce.read(tx, tenant)), {}
+        )
+    found, stops = known.rules, known.stops_by_token.get(principal.id)
+    if enforces_budgets:  # spend changes without a revision
+        stops = await store.read(lambda tx: stops_of(tx, principal))
+    elif stops is None:
+        stops = known.stops_by_token[principal.id] = await store.read(lambda tx: stops_of(tx, principal))
     return Rulebook(
         version=found.version,
         agent=agent_name(principal),

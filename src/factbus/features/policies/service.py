@@ -87,7 +87,7 @@ def list_policies(tx: Transaction, principal: Principal, page: PageRequest) -> P
 def _announce(change: Change, store: Store, policy: Policy, op: str) -> Policy:
     payload = PolicyChange(policy_id=policy.id, kind=policy.kind, op=op, enabled=policy.enabled and op != "deleted")
     change.record("policy.changed", payload, source="factbus.governance")
-    store.revise(change.tx)
+    store.revise(change.tx, change.tenant.id)
     return policy
 
 
