@@ -3,6 +3,15 @@
 import subprocess
 import sys
 
-for name in sys.argv[1:] or ("throughput", "responsiveness", "growth", "isolation", "views", "search", "evidence"):
+for name in sys.argv[1:] or (
+    "throughput",
+    "responsiveness",
+    "growth",
+    "isolation",
+    "views",
+    "search",
+    "evidence",
+    "gate",
+):
     print(f"\n== {name}", flush=True)
     subprocess.run([sys.executable, "-m", f"benchmarks.{name}"], check=True)
