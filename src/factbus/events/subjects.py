@@ -5,6 +5,7 @@
 - Of a tenant's own types, only the envelope is read.
 """
 
+import re
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from typing import Literal
@@ -18,6 +19,9 @@ from factbus.events.record import Record
 SubjectKind = Literal["actor", "run", "session", "resource", "effect", "approval"]
 
 _ACTOR_KINDS = frozenset({"agent", "identity", "developer", "user", "person"})
+# A word with a digit in it, such as the invoice in "Review INV-7731".
+_REFERENCE = re.compile(r"(?<![\w-])(?=[\w-]*\d)\w[\w-]+\w")
+_MAX_REFERENCES = 4
 
 
 class EventSubject(Struct, frozen=True, gc=False):
@@ -134,7 +138,8 @@ def _in_approval(record: Record, payload: bytes) -> Iterator[EventSubject]:
 def _in_request(record: Record, payload: bytes) -> Iterator[EventSubject]:
     request = msgspec.json.decode(payload, type=_RequestNames)
     if run := record.header.execution_id:
-        yield EventSubject("run", run, tuple(filter(None, (request.name, request.request_id))))
+        references = _REFERENCE.findall(request.name or "")[:_MAX_REFERENCES]
+        yield EventSubject("run", run, tuple(filter(None, (request.name, request.request_id, *references))))
 
 
 def _in_attempt(record: Record, payload: bytes) -> Iterator[EventSubject]:
