@@ -23,14 +23,14 @@ class PriceCache:
         self._cached: dict[int, tuple[int, PriceList]] = {}
 
     async def get(self, tenant: Tenant) -> PriceList:
-        revision, cached = await self._store.revision(), self._cached.get(tenant.id)
+        revision, cached = await self._store.revision(tenant.id), self._cached.get(tenant.id)
         if cached is None or cached[0] != revision:
             prices = await self._store.read(lambda tx: PriceList(read_prices(tx, tenant)))
             cached = self._cached[tenant.id] = revision, prices
         return cached[1]
 
-    def invalidate(self, tx: Transaction) -> None:
-        self._store.revise(tx)
+    def invalidate(self, change: Change) -> None:
+        self._store.revise(change.tx, change.tenant.id)
 
 
 @reads(api.GET)
@@ -48,5 +48,5 @@ def replace_prices(
     save_prices(change.tx, change.tenant, wanted.prices)
     digest = sha256(msgspec.json.encode(wanted)).hexdigest()
     change.record_admin("prices.replaced", change.tenant.name, count=len(wanted.prices), sha256=digest)
-    cache.invalidate(change.tx)
+    cache.invalidate(change)
     return wanted
