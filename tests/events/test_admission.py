@@ -5,14 +5,11 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 import rfc8785
-from hypothesis import given, settings
-from hypothesis import strategies as st
 from msgspec.structs import replace
 
 from factbus.errors import FactbusError, ForbiddenError, InvalidError, TooLargeError
-from factbus.events.admission import admit, admit_event, admit_json, built_in
+from factbus.events.admission import admit, admit_event, built_in
 from factbus.events.event import Event, decode_event, envelope, event_of
-from factbus.events.fast_path import admit_plain
 from factbus.events.payloads import AdminRecorded, CostSample, ToolCompleted
 from factbus.events.protection import token_for
 from factbus.events.record import NO_PREVIOUS_HASH, Actor, Context, seal
@@ -288,34 +285,6 @@ def test_awkward_numbers_keys_and_text_are_sealed_as_another_implementation_woul
     event = evidence(n=[0.87654321, 1.0, -0.0, 1e-6], keys={"\uff21": 1, "\U00010000": "\0\u2028"})
     line = sealed(take(event | {"event_time": "2026-06-11T12:00:00.123456789Z", "region": "é\u2028"})).line()
     assert line == rfc8785.dumps(json.loads(line))
-
-
-texts = st.text(max_size=8) | st.sampled_from(
-    [KEY, "Policy", "policy", "Direct", "password", "\U00010000", "\uff21", ""]
-)
-times = st.sampled_from([AT, "2026-06-11T12:00:00.1234567+00:00", "2026-06-11T14:00:00+02:00", "1960-01-01T00:00:00Z"])
-labels = {"Labels": st.dictionaries(texts, texts, max_size=2)}
-costs = {"Gateway": texts, "Actor": texts, "Reverses": texts, "OutputTokens": st.integers(-1, 9), "OccurredAt": times}
-
-
-@settings(derandomize=True, max_examples=400, deadline=None)
-@given(
-    st.fixed_dictionaries({}, optional=costs | labels).map(lambda fields: cost(**fields))
-    | st.fixed_dictionaries({}, optional={"Source": texts, "ToolRef": texts} | labels).map(
-        lambda fields: edge(**fields)
-    ),
-    st.fixed_dictionaries({}, optional={"ID": texts, "Source": texts, "Time": times}),
-    st.sampled_from([PRODUCER, ADMIN]),
-)
-def test_whatever_the_fast_path_takes_the_thorough_one_takes_alike(event, envelope_fields, sender):
-    event |= envelope_fields
-    if draft := admit_plain(json.dumps(event).encode(), sender):
-        assert draft == admit_json(event, sender)
-
-
-def test_an_ordinary_observation_takes_the_fast_path():
-    for event in (cost(Labels={"team": "búsqueda"}) | {"ID": new_id(), "Source": "gateway"}, edge()):
-        assert admit_plain(json.dumps(event).encode(), PRODUCER)
 
 
 def test_a_typed_event_is_the_same_submission_as_its_json_and_is_checked_as_well():

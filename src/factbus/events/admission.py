@@ -1,6 +1,5 @@
 """Admitting an event: it is checked, fingerprinted and masked, and comes out as a `Draft`."""
 
-from contextlib import suppress
 from datetime import UTC, datetime
 from hashlib import sha256
 from typing import Any
@@ -19,7 +18,7 @@ from factbus.events.fingerprints import fingerprint_of, id_of
 from factbus.events.limits import bounded_canonical, check_values, read_json
 from factbus.events.masking import excerpt
 from factbus.events.normalising import fold, normalise, parse_time, suggestion
-from factbus.events.payloads import ApprovalRecorded, FindingReport, Observation, ObservedText
+from factbus.events.payloads import ApprovalRecorded, FindingReport, ObservedText, Payload
 from factbus.events.protection import Protector
 from factbus.events.record import NO_CONTEXT, Context, Draft, Source
 from factbus.events.schemas import schema_of
@@ -47,10 +46,18 @@ def admit(item: bytes | Raw, sender: Sender) -> Draft:
 
 def admit_event(event: Event, sender: Sender) -> Draft:
     """Admit a typed event, with the same outcome as if it had been sent as JSON."""
-    if isinstance(event.payload, Observation):
-        with suppress(UnicodeError):
-            return admit(_encode(event), sender)
-    return admit_json(msgspec.to_builtins(event, str_keys=True), sender)
+    return _admit_plain_event(event, sender) or admit_json(msgspec.to_builtins(event, str_keys=True), sender)
+
+
+def _admit_plain_event(event: Event, sender: Sender) -> Draft | None:
+    # Plain JSON is left out, since a NaN in it would be encoded as null.
+    if not isinstance(event.payload, Payload):
+        return None
+    try:
+        encoded = _encode(event)
+    except UnicodeError:
+        return None
+    return admit_plain(encoded, sender, keys_are_distinct=True)
 
 
 def admit_json(event: Any, sender: Sender) -> Draft:
@@ -93,13 +100,15 @@ def built_in(
         payload = replace(payload, detail_hash=sha256(excerpt(payload.title).encode()).hexdigest())
     known_context = None if context == NO_CONTEXT else context
     event = Event(id=id or new_id(), type=type, source=source, payload=payload, context=known_context)
+    module = Sender(tenant="", token_id=submitted_by, may_administer=True, key=key or b"", now=now)
+    # An approval shows who decided it, which would give away the pseudonym that they have elsewhere.
+    scope = payload.approval_id if isinstance(payload, ApprovalRecorded) else None
+    if key and not scope and (draft := _admit_plain_event(event, module)):
+        return draft
     plain = msgspec.to_builtins(event)
     check_values(plain)
     submission = read_submission(plain)
     submission.payload = _normalised_payload(submission, CATALOG[type])
-    module = Sender(tenant="", token_id=submitted_by, may_administer=True, key=key or b"", now=now)
-    # An approval shows who decided it, which would give away the pseudonym that they have elsewhere.
-    scope = payload.approval_id if isinstance(payload, ApprovalRecorded) else None
     return _draft(submission, submission.payload, Protector(key, scope), module)
 
 
@@ -127,7 +136,7 @@ def _draft(submission: Submission, payload: dict[str, Any], protector: Protector
         bounded_canonical(extensions, "extensions")
         extensions = protector.mask(protector.without_content(extensions, {}, "extensions"), "extensions")
     draft = Draft(
-        id=id_of(submission, time, digest, sender.key),
+        id=id_of(submission.id, time, digest, sender.key, names.id),
         type=submission.type,
         source=Source(
             protector.mask(source.service, "source.service"), protector.mask(source.version, "source.version")

@@ -1,61 +1,150 @@
-"""Admitting the commonest event, a correctly spelled observation with nothing to mask, in one typed decode.
+"""Admitting the commonest events in one typed decode: observations and evidence, in either form.
 
-Any other event is left to `admit_json`. For the events that it does take, both give the same draft.
+It takes an event that is spelled as the schema spells it, has no unknown field, and whose payload needs no masking.
+Any other is left to `admit_json`. For the events that it does take, both give the same draft.
 """
 
 import re
 from collections.abc import Callable
 from datetime import UTC, datetime
-from functools import lru_cache, reduce
+from functools import cache, lru_cache, reduce
 from operator import attrgetter, or_
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, Literal, NamedTuple
 
 import msgspec
-from msgspec import Raw, defstruct
+from msgspec import Raw, Struct, defstruct
+from msgspec.structs import asdict, astuple
 
-from factbus.events.catalog import CATALOG, EventType
+from factbus.events import payloads
+from factbus.events.catalog import CATALOG, EVIDENCE_TYPES
 from factbus.events.field_rules import FIELD_RULES, KIND_OF_REFERENCE, FieldRule
-from factbus.events.fingerprints import FIRST_COPY_WINS, KEYED, fingerprint
+from factbus.events.fingerprints import envelope_rest, event_fingerprint, id_of
 from factbus.events.limits import MAX_PAYLOAD_BYTES, read_json
-from factbus.events.masking import is_clean, scrub, without_addresses
+from factbus.events.masking import holds_no_secret, is_clean, without_addresses
 from factbus.events.normalising import fold
-from factbus.events.payloads import CostSample
-from factbus.events.record import Draft, Source
+from factbus.events.payloads import CostSample, Payload
+from factbus.events.protection import Protector
+from factbus.events.record import Actor, Context, Draft, Redaction, Source
 from factbus.events.schemas import schema_of
 from factbus.events.sender import Sender, has_excess_cache, is_reserved
-from factbus.events.submission import DEFAULT_SOURCE, EVENT_YEARS, ID_PATTERN
-from factbus.ids import derived_id
+from factbus.events.submission import (
+    DEFAULT_SOURCE,
+    EVENT_YEARS,
+    ID_PATTERN,
+    LONG_NAMES,
+    MAX_LINE,
+    SHORT_NAMES,
+    FieldNames,
+)
+
+
+class _Strict(Struct, frozen=True, kw_only=True, omit_defaults=True, forbid_unknown_fields=True, gc=False):
+    """A part of an envelope."""
+
+
+class _Actor(_Strict, frozen=True, kw_only=True):
+    type: str
+    id: str
+    credential_id: str | None = None
+
+
+class _Source(_Strict, frozen=True, kw_only=True):
+    service: str
+    version: str | None = None
+
+
+class _Context(_Strict, frozen=True, kw_only=True):
+    actor: _Actor | None = None
+    environment: str | None = None
+    execution_id: str | None = None
+    parent_event_id: str | None = None
+    parent_execution_id: str | None = None
+    region: str | None = None
+
+
+_SHORT_FIELDS = {name: getattr(SHORT_NAMES, name) for name in SHORT_NAMES._fields} | {"context": "Context"}
+
+
+class _ShortForm(_Strict, frozen=True, kw_only=True, tag_field="Type", rename=_SHORT_FIELDS):
+    names: ClassVar[FieldNames] = SHORT_NAMES
+
+    id: str | None = None
+    tenant: str | None = None
+    source: str | None = None
+    time: datetime | None = None
+    payload_version: Literal["1.0.0"] | None = None
+    context: _Context | None = None
+
+
+class _LongForm(_Context, frozen=True, kw_only=True, tag_field="event_type"):
+    names: ClassVar[FieldNames] = LONG_NAMES
+
+    schema_version: Literal["1", "1.0", "1.0.0"]
+    id: str | None = msgspec.field(default=None, name="event_id")
+    tenant: str | None = msgspec.field(default=None, name="tenant_id")
+    source: _Source | None = None
+    time: datetime | None = msgspec.field(default=None, name="event_time")
+    payload_version: Literal["1.0.0"] | None = None
+
+    @property
+    def context(self) -> _Context:
+        return _Context(
+            actor=self.actor,
+            environment=self.environment,
+            execution_id=self.execution_id,
+            parent_event_id=self.parent_event_id,
+            parent_execution_id=self.parent_execution_id,
+            region=self.region,
+        )
 
 
 class _Plan(NamedTuple):
-    """Where to look in one type's payload."""
+    """Where to look in one class of payload, by attribute."""
 
-    type: str
-    time: Callable[[Any], datetime]
     texts: Callable[[Any], tuple[str | None, ...]]
     collections: tuple[str, ...]
+    parts: tuple[tuple[str, "_Plan"], ...]
     open_enums: tuple[tuple[str, frozenset[str], frozenset[str]], ...]
     field_rules: tuple[tuple[str, FieldRule], ...]
     references: tuple[tuple[str, str], ...]  # each with the attribute that gives its kind
 
 
-def _strict_envelope(entry: EventType) -> type:
-    payload = defstruct(entry.name, [], bases=entry.payloads, forbid_unknown_fields=True, gc=False)
-    optional = [(name, str | None, None) for name in ("ID", "Tenant", "Source")]
-    fields: list[Any] = [("Payload", payload), *optional, ("Time", datetime | None, None)]
-    return defstruct(entry.name, fields, tag_field="Type", tag=entry.name, forbid_unknown_fields=True, gc=False)
+class _Origin(NamedTuple):
+    """What follows from the part of an envelope that a run's events share."""
+
+    sent_source: str | None
+    source: Source
+    context: Context
+    rest: bytes
+    redaction: Redaction | None
+    identities: dict[str, str]
 
 
-def _plan(entry: EventType) -> _Plan:
-    (payload,) = entry.payloads
-    fields = dict(zip(payload.__struct_fields__, schema_of(payload)["properties"].values(), strict=True))
+def _parts_of(shape: type[Payload]) -> dict[str, type[Payload]]:
+    fields = zip(shape.__struct_fields__, schema_of(shape)["properties"].values(), strict=True)
+    return {name: getattr(payloads, field["title"]) for name, field in fields if "properties" in field}
+
+
+@cache
+def _strict(shape: type[Payload]) -> type:
+    """The same payload, refusing unknown fields at any depth."""
+    required = schema_of(shape)["required"]
+    parts: list[Any] = [
+        (name, _strict(part)) if name in required else (name, _strict(part) | None, None)
+        for name, part in _parts_of(shape).items()
+    ]
+    return defstruct(shape.__name__, parts, bases=(shape,), kw_only=True, forbid_unknown_fields=True, gc=False)
+
+
+def _plan(shape: type[Payload]) -> _Plan:
+    fields = dict(zip(shape.__struct_fields__, schema_of(shape)["properties"].values(), strict=True))
     free_text = [name for name, f in fields.items() if f["type"] == "string" and not f.keys() & {"enum", "format"}]
-    attributes = dict(zip(payload.__struct_encode_fields__, payload.__struct_fields__, strict=True))
+    attributes = dict(zip(shape.__struct_encode_fields__, shape.__struct_fields__, strict=True))
+    parts = _parts_of(shape)
     return _Plan(
-        type=entry.name,
-        time=attrgetter(str(payload.time_field)),
         texts=attrgetter(*free_text),
-        collections=tuple(name for name, f in fields.items() if f["type"] in ("object", "array")),
+        collections=tuple(name for name, f in fields.items() if f["type"] in ("object", "array") and name not in parts),
+        parts=tuple((name, _plan(part)._replace(field_rules=())) for name, part in parts.items()),
         open_enums=tuple(
             (name, frozenset(f["examples"]), frozenset(map(fold, f["examples"])))
             for name, f in fields.items()
@@ -68,53 +157,73 @@ def _plan(entry: EventType) -> _Plan:
     )
 
 
-_ENVELOPE_QUOTES = 22  # around six keys, and five values that are strings
-_PLANS = {_strict_envelope(entry): _plan(entry) for entry in CATALOG.values() if entry.transport == "typed"}
-_decode: Callable[[bytes | Raw], Any] = msgspec.json.Decoder(reduce(or_, _PLANS)).decode
+_MAX_ENVELOPE_BYTES = 4096  # which bounds what `_origin` keeps
+_SHAPES = {name: it.payloads[0] for name, it in CATALOG.items() if it.transport == "typed" or name in EVIDENCE_TYPES}
+_encode = msgspec.json.Encoder().encode
 _encode_sorted = msgspec.json.Encoder(order="sorted").encode
 _cache_tokens = attrgetter("cache_read_tokens", "cache_creation_1h_tokens", "cache_creation_5m_tokens")
-_is_hexadecimal = re.compile("[0-9a-f-]+").fullmatch
-_is_id = re.compile(f"(?!{FIRST_COPY_WINS}|{KEYED}){ID_PATTERN}").fullmatch
+_is_id = re.compile(ID_PATTERN).fullmatch
 
 
-def admit_plain(item: bytes | Raw, sender: Sender) -> Draft | None:
+@cache
+def _reader(form: type[_Strict]) -> tuple[Callable[[bytes], Any], dict[type, tuple[str, _Plan]]]:
+    """A decoder of the form, and the type and plan of each class that it gives. Made when first needed."""
+    plans: dict[type, tuple[str, _Plan]] = {
+        defstruct(name, [("payload", _strict(shape))], bases=(form,), kw_only=True, tag=name): (name, _plan(shape))
+        for name, shape in _SHAPES.items()
+    }
+    return msgspec.json.Decoder(reduce(or_, plans)).decode, plans
+
+
+def admit_plain(item: bytes | Raw, sender: Sender, *, keys_are_distinct: bool = False) -> Draft | None:
+    """`keys_are_distinct` is for JSON that we encoded ourselves."""
     if len(item) > MAX_PAYLOAD_BYTES:
         return None
+    item = bytes(item)
+    decode, plans = _reader(_LongForm if item.find(b'"event_type"') >= 0 else _ShortForm)
     try:
-        event = _decode(item)
+        event = decode(item)
     except (msgspec.DecodeError, RecursionError, UnicodeError):
         return None
-    plan, payload, given_id = _PLANS[type(event)], event.Payload, event.ID
-    own_time = plan.time(payload)
-    time = event.Time or own_time
-    if own_time.tzinfo is not UTC or time.tzinfo is not UTC or time.year not in EVENT_YEARS:
+    (name, plan), payload, given_id = plans[type(event)], event.payload, event.id
+    own_time = payload.time_field and getattr(payload, payload.time_field)
+    time = event.time or own_time
+    if (own_time and own_time.tzinfo is not UTC) or (time and (time.tzinfo is not UTC or time.year not in EVENT_YEARS)):
         return None
-    if (event.Tenant and event.Tenant != sender.tenant) or not (given_id is None or _is_id(given_id)):
+    if (event.tenant and event.tenant != sender.tenant) or not (given_id is None or _is_id(given_id)):
         return None
-    source = _plain_source(event.Source) if event.Source else DEFAULT_SOURCE
-    if source is None or not _is_plain(payload, plan, given_id):
+    if not _is_plain(payload, plan):
         return None
     if isinstance(payload, CostSample) and has_excess_cache(payload.input_tokens, _cache_tokens(payload)):
         return None
     encoded = _encode_sorted(payload)
-    if not sender.may_administer and _may_need_admin(encoded):
+    # To msgspec, a pattern's `$` also matches before a final line break.
+    if encoded.find(b'\\n"') >= 0 or (not sender.may_administer and _may_need_admin(encoded)):
         return None
-    if _may_repeat_a_key(bytes(item), event, encoded):
+    if len(item) - len(encoded) > _MAX_ENVELOPE_BYTES:
+        return None
+    if (origin := _origin(event.source, event.context, event.payload_version, sender.key)) is None:
+        return None
+    if not keys_are_distinct and _may_repeat_a_key(item, event):
         read_json(item)  # which refuses it, if so
-    digest = fingerprint(sender.key, plan.type, event.Source or None, event.Time, encoded)
+    digest = event_fingerprint(sender.key, given_id, name, origin.sent_source, event.time, encoded + origin.rest)
     return Draft(
-        id=given_id or derived_id(time, digest),
-        type=plan.type,
-        source=source,
-        time=time,
+        id=id_of(given_id, time, digest, sender.key, event.names.id),
+        type=name,
+        source=origin.source,
+        time=time or sender.now.astimezone(UTC),
         payload=encoded,
         fingerprint=digest,
         submitted_by=sender.token_id,
+        context=origin.context,
+        payload_version=event.payload_version,
+        redaction=origin.redaction,
+        identities=origin.identities or None,
     )
 
 
-def _is_plain(payload: Any, plan: _Plan, id: str | None) -> bool:
-    """Whether nothing in the payload or the id needs masking, respelling, or RFC 8785's own order of keys."""
+def _is_plain(payload: Any, plan: _Plan) -> bool:
+    """Whether nothing in the payload needs masking, respelling, or RFC 8785's own order of keys."""
     for name, spellings, folded in plan.open_enums:
         value = getattr(payload, name)
         if value and value not in spellings and fold(value) in folded:
@@ -122,40 +231,44 @@ def _is_plain(payload: Any, plan: _Plan, id: str | None) -> bool:
     for name in plan.collections:
         if (members := getattr(payload, name)) and not ("".join(members).isascii() and is_clean(members)):
             return False
+    for name, inner in plan.parts:
+        if (part := getattr(payload, name)) and not _is_plain(part, inner):
+            return False
     for name, rule in plan.field_rules:
         if (value := getattr(payload, name)) and rule(value, None) != value:
             return False
     for name, kind in plan.references:
         if getattr(payload, kind) == "session" and without_addresses(value := getattr(payload, name)) != value:
             return False
-    if id and not _is_hexadecimal(id) and not _holds_no_secret(id):
-        return False
-    text = "\n".join(filter(None, plan.texts(payload)))
-    return _known_to_hold_no_secret(text) if len(text) <= 500 else _holds_no_secret(text)
+    return all(map(holds_no_secret, filter(None, plan.texts(payload))))
 
 
-def _holds_no_secret(text: str) -> bool:
-    return scrub(text) == text
+@lru_cache(maxsize=1024)
+def _origin(sent: str | _Source | None, where: _Context | None, version: str | None, key: bytes) -> _Origin | None:
+    source = Source(*astuple(sent)) if isinstance(sent, _Source) else Source(sent) if sent else None
+    members = asdict(where) if where else {}
+    actor = members.pop("actor", None)
+    lines = (*(astuple(source) if source else ()), *(astuple(actor) if actor else ()), *members.values())
+    if not all(it is None or (0 < len(it) <= MAX_LINE and it.isprintable() and holds_no_secret(it)) for it in lines):
+        return None
+    if source and is_reserved(source.service):
+        return None
+    context, protector = Context(actor=actor and Actor(**asdict(actor)), **members), Protector(key)
+    return _Origin(
+        sent_source=source.service if source else None,
+        source=source or DEFAULT_SOURCE,
+        rest=envelope_rest(source, context, version),
+        context=protector.context(context),
+        redaction=protector.redaction(),
+        identities=protector.identities,
+    )
 
 
-_known_to_hold_no_secret = lru_cache(maxsize=4096)(_holds_no_secret)  # the same few names come again and again
-
-
-def _may_repeat_a_key(item: bytes, event: Any, payload: bytes) -> bool:
+def _may_repeat_a_key(item: bytes, event: _Strict) -> bool:
     """The decoder keeps the last of two, and what it dropped shows as quotes that are unaccounted for."""
-    absent = (event.ID, event.Tenant, event.Source, event.Time).count(None)
-    return item.count(b'"') != payload.count(b'"') + _ENVELOPE_QUOTES - 4 * absent or item.find(b"\\u0022") >= 0
+    return item.count(b'"') != _encode(event).count(b'"') or item.find(b"\\u0022") >= 0
 
 
 def _may_need_admin(payload: bytes) -> bool:
     text = payload.decode()
     return '":-' in text or '"Reverses":' in text or '"Source":"policy"' in text
-
-
-def _plain_source(name: str) -> Source | None:
-    return _checked_source(name) if len(name) <= 200 else None
-
-
-@lru_cache(maxsize=1024)
-def _checked_source(name: str) -> Source | None:
-    return Source(name) if name.isprintable() and not is_reserved(name) and scrub(name) == name else None

@@ -9,6 +9,7 @@ import msgspec
 from factbus.errors import InvalidError
 from factbus.events.canonical import canonical
 from factbus.events.masking import scrub
+from factbus.events.record import Context, Source
 from factbus.events.submission import Submission
 from factbus.ids import derived_id, new_id
 
@@ -34,24 +35,36 @@ def _keyed(key: bytes) -> blake2b:
 
 def fingerprint_of(submission: Submission, payload: bytes, key: bytes) -> bytes:
     """`payload` is the submission's, as canonical JSON."""
-    source = submission.source
-    if submission.id and submission.id.startswith(FIRST_COPY_WINS):
+    source, claims = submission.source, {"extensions": submission.extensions, "producer": submission.producer}
+    service = source.service if source else None
+    said = payload + envelope_rest(source, submission.context, submission.payload_version, **claims)
+    return event_fingerprint(key, submission.id, submission.type, service, submission.time, said)
+
+
+def event_fingerprint(
+    key: bytes, id: str | None, type: str, source: str | None, time: datetime | None, said: bytes
+) -> bytes:
+    """`said` is the payload followed by `envelope_rest`."""
+    if id and id.startswith(FIRST_COPY_WINS):
         return fingerprint(key, "", None, None, b"")
+    return fingerprint(key, type, source, time, said)
+
+
+def envelope_rest(source: Source | None, context: Context, payload_version: str | None, **more: object) -> bytes:
+    """What else an envelope says, as canonical JSON. Empty if there is nothing."""
     parts = {
-        "context": msgspec.to_builtins(submission.context),
-        "extensions": submission.extensions,
-        "payload_version": submission.payload_version,
-        "producer": submission.producer,
+        "context": msgspec.to_builtins(context),
+        "payload_version": payload_version,
         "source_version": source and source.version,
+        **more,
     }
     rest = {name: part for name, part in parts.items() if part}
-    said = payload + canonical(rest) if rest else payload
-    return fingerprint(key, submission.type, source.service if source else None, submission.time, said)
+    return canonical(rest) if rest else b""
 
 
-def id_of(submission: Submission, time: datetime | None, digest: bytes, key: bytes) -> str:
-    if submission.id:
-        return stored_id(submission.id, key, submission.names.id)
+def id_of(given: str | None, time: datetime | None, digest: bytes, key: bytes, field: str) -> str:
+    if given:
+        return stored_id(given, key, field)
     return derived_id(time, digest) if time else new_id()
 
 

@@ -19,6 +19,7 @@ from factbus.events.secret_names import secrecy_of
 MAX_EXCERPT_BYTES = 8 * 1024
 
 _MAY_RUN = lazy_pattern(r"\$[({]|`|[;|&<>] |[ '\"][;|&<>]")
+_HEXADECIMAL = lazy_pattern(r"(?:sha256:)?[0-9a-f-]*+")
 _RULES = (*BY_FORM, *BY_COMMAND, *BY_CONTEXT)
 _RULES_BY_CLUE = tuple((clue, rule) for rule in _RULES for clue in rule.clues)
 # Every string of every event meets this pattern, and grouping the clues by first letter nearly halves its cost.
@@ -88,6 +89,8 @@ def excerpt(text: str, max_bytes: int = MAX_EXCERPT_BYTES) -> str:
 
 
 def _without_credentials(text: str, stand_in: Callable[[CredentialRule, str], str]) -> str:
+    if _HEXADECIMAL.fullmatch(text):  # Most ids are, and the `-a` in a UUID is a clue.
+        return text
     lowered = text.lower()
     if not _ANY_CLUE.search(lowered):
         return text
@@ -104,22 +107,27 @@ def _replaced(text: str, spans: Iterable[tuple[int, int]], stand_in: Callable[[s
     return "".join([*parts, text[done:]]) if parts else text
 
 
-def is_clean(value: Any) -> bool:
-    """Whether a JSON value surely holds no credential. One search of all its text costs less than one a string."""
-    texts: list[str] = []
-    members = [value]
-    for member in members:  # which grows as containers are opened
-        if isinstance(member, str):
-            texts.append(member)
-        elif isinstance(member, dict):
-            for name, inner in member.items():
-                if len(name) > 64 or not _is_clean_name(name, isinstance(inner, str)):
-                    return False
-                members.append(inner)
-        elif isinstance(member, (list, tuple)):
-            members += member
-    text = "\n".join(texts)
+def holds_no_secret(text: str) -> bool:
+    return _short_text_holds_no_secret(text) if len(text) <= 200 else scrub(text) == text
+
+
+@lru_cache(maxsize=8192)  # The same names and ids come again and again.
+def _short_text_holds_no_secret(text: str) -> bool:
     return scrub(text) == text
+
+
+def is_clean(value: Any) -> bool:
+    """Whether a JSON value surely holds no credential."""
+    if isinstance(value, str):
+        return holds_no_secret(value)
+    if isinstance(value, dict):
+        for name, member in value.items():
+            if len(name) > 64 or not _is_clean_name(name, isinstance(member, str)) or (member and not is_clean(member)):
+                return False
+    elif isinstance(value, (list, tuple)):
+        # Read together as well, since they may be a command's arguments.
+        return all(map(is_clean, value)) and holds_no_secret("\n".join(it for it in value if isinstance(it, str)))
+    return True
 
 
 @lru_cache(maxsize=4096)

@@ -1,6 +1,7 @@
 """What is done to an event before it is sealed: secrets masked, people tokenised, privacy classes applied."""
 
 import re
+from functools import lru_cache
 from hashlib import blake2b
 from typing import Any
 
@@ -51,7 +52,12 @@ def is_protected(value: object) -> bool:
 
 def is_human(actor: Actor) -> bool:
     """A type that we do not know counts as a person: a token can be resolved, but a header cannot be erased."""
-    return bool(_HUMAN.search(actor.type)) or not _MACHINE.search(actor.type)
+    return _names_a_person(actor.type)
+
+
+@lru_cache(maxsize=256)
+def _names_a_person(type: str) -> bool:
+    return bool(_HUMAN.search(type)) or not _MACHINE.search(type)
 
 
 def _is_id(path: str) -> bool:

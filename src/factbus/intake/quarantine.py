@@ -113,7 +113,7 @@ def read_unsupported(item: bytes | Raw, error: UnsupportedVersionError, sender: 
         # The very id and fingerprint that admission would give, so that sending it again after release adds nothing.
         sent = read_submission(event)
         digest = fingerprint_of(sent, bounded_canonical(sent.payload, sent.names.payload), sender.key)
-        id = id_of(sent, sent.time, digest, sender.key)
+        id = id_of(sent.id, sent.time, digest, sender.key, sent.names.id)
         type, source = sent.type, sent.source or DEFAULT_SOURCE
     protector = Protector(sender.key)
     masked = bounded_canonical(protector.mask(event, ""), "The event")

@@ -1,9 +1,14 @@
 """A call gets its whole list price, the cost that its reporter states, or none."""
 
 import json
+import random
+from datetime import UTC, datetime
 
 import pytest
+from genai_prices.data import providers
 
+from factbus.connectors import pricing
+from factbus.events.payloads import CostSample
 from tests.support.captures import payloads
 from tests.support.otlp import amounts, chat, claude_event, send, span, standing, traces
 
@@ -77,3 +82,25 @@ async def test_usage_in_another_form_is_counted_as_unread(owner):
     await send(owner, traces(*unread, *harmless), (path, log))
     skipped = (await owner.get("/v1/m/telemetry/skipped")).json()["items"]
     assert {row["reason"]: row["count"] for row in skipped} == {"unread_usage": 4, "other_span": 1}
+
+
+def test_text_is_priced_as_the_library_prices_it_for_every_model():
+    pick = random.Random(1)
+    for provider in providers:
+        for model in provider.models:
+            size = pick.choice([1000, 128_000, 200_000, 200_001, 272_001, pick.randrange(10**6)])
+            read, written, for_an_hour = (pick.choice([0, pick.randrange(size // 3)]) for _ in range(3))
+            sample = CostSample(
+                provider_ref=provider.id,
+                model_ref=model.id,
+                input_tokens=size,
+                output_tokens=pick.randrange(5000),
+                cache_read_tokens=read,
+                cache_creation_5m_tokens=written,
+                cache_creation_1h_tokens=for_an_hour,
+                cost_micro_usd=0,
+                occurred_at=datetime(2026, pick.randint(1, 12), 1, pick.randrange(24), tzinfo=UTC),
+            )
+            counts = pricing._text_counts(sample)
+            if (dollars := pricing._text_price(counts, vars(model.get_prices(sample.occurred_at)))) is not None:
+                assert dollars == pricing._library_price(sample, counts, provider, model).dollars, sample

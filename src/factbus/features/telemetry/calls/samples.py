@@ -7,7 +7,7 @@ from typing import NamedTuple
 import msgspec
 from msgspec.structs import asdict, replace
 
-from factbus.events.admission import admit_json, built_in
+from factbus.events.admission import admit_event, built_in
 from factbus.events.canonical import canonical
 from factbus.events.event import Event
 from factbus.events.payloads import CostSample
@@ -67,7 +67,7 @@ def read_entries(tx: Transaction, tenant: Tenant, ids: Collection[str]) -> dict[
 
 def admit_sample(event: Event, sender: Sender) -> SampleDraft:
     """Admit a sample that a mapper made. It is read back from the draft only if masking changed it."""
-    draft = admit_json(msgspec.to_builtins(event), sender)
+    draft = admit_event(event, sender)
     if draft.redaction or not isinstance(event.payload, CostSample):
         return as_sample(draft)
     return SampleDraft(**asdict(draft), sample=event.payload)
