@@ -137,3 +137,9 @@ async def test_a_url_is_not_repeated_in_its_refusal(admin, receiver):
     error = await refusal(outcome(admin, f"http://user:hunter2@127.0.0.1:{receiver.port}/"))
     assert error.error["field"] == "url"
     assert "hunter2" not in str(error)
+
+
+async def test_a_peer_on_the_bypass_list_is_called_without_the_proxy(server, translator, admin, receiver):
+    await server.restart(proxy=f"http://127.0.0.1:{receiver.port}", proxy_bypass=("127.0.0.1",))
+    assert await outcome(admin, translator.url) == ("succeeded", "completed")
+    assert receiver.connections == 0

@@ -15,7 +15,7 @@ pytestmark = pytest.mark.one_database
 
 
 async def test_an_operator_finds_what_has_not_arrived_and_sends_it_again(cli, owner, receiver):
-    receiver.answers(200, 410, 200)
+    receiver.answers(200, 404, 200)
     created = await cli("subscriptions", "create", "billing", receiver.url, "--type", "cost.sampled,edge.observed")
     assert "edge.observed" in created.err
     assert "Delivered: http_200" in (await cli("subscriptions", "test", "billing")).out
@@ -32,7 +32,7 @@ async def test_an_operator_finds_what_has_not_arrived_and_sends_it_again(cli, ow
         ["subscriptions", "status", "billing"],
         ["deliveries", "show", dead["id"]],
     ):
-        assert "http_410" in (await cli(*command)).out
+        assert "http_404" in (await cli(*command)).out
     assert (await cli("subscriptions", "redeliver", "billing")).out == "Queued 1 dead letter again.\n"
     assert "not a dead letter" in (await cli("deliveries", "discard", dead["id"])).err
     assert (await cli("subscriptions", "replay", "billing", "--from-seq", 1)).code == 0

@@ -74,7 +74,7 @@ async def test_a_delivery_climbs_the_whole_ladder_under_one_id_then_dies(owner, 
 
 @pytest.mark.one_database
 async def test_any_other_refusal_is_final(owner, subscribe, receiver):
-    statuses = [301, 307, 400, 401, 403, 404, 410, 422]
+    statuses = [301, 307, 400, 401, 403, 404, 413, 422]
     receiver.decides(lambda request: answer(int(request.json()["ID"]), location=receiver.url))
     hook = await subscribe()
     await owner.publish(*(an_event(id=str(status)) for status in statuses))

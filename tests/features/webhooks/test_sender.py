@@ -1,7 +1,9 @@
 """One POST at a time against hostile receivers. Only 127.0.0.1 is allowed; 127.0.0.2 stands for a forbidden host."""
 
 import asyncio
+import shutil
 import socket
+import subprocess
 from email.utils import formatdate
 from ipaddress import ip_network
 from time import time
@@ -11,6 +13,7 @@ import pytest
 from factbus.access.addresses import AddressGuard, parse_url
 from factbus.access.egress import Egress
 from factbus.features.webhooks.sender import ConnectionPool, WebhookDialler
+from tests.support.programs import installed
 from tests.support.receiver import answer, endless, hang, reset
 
 
@@ -112,6 +115,15 @@ async def test_the_ca_file_adds_to_the_systems_roots(sender, start_receiver, aut
     trusting_nobody.close()
 
 
+async def test_the_roots_in_ssl_cert_dir_are_trusted(sender, tls_receiver, authority, tmp_path, monkeypatch):
+    shutil.copy(authority.file, tmp_path)
+    subprocess.run([installed("openssl"), "rehash", tmp_path], check=True)
+    monkeypatch.setenv("SSL_CERT_DIR", f"{tmp_path / 'missing'}:{tmp_path}")
+    trusting = WebhookDialler(Egress(sender.egress.guard))
+    assert (await post(trusting, tls_receiver.url)).delivered
+    trusting.close()
+
+
 @pytest.mark.parametrize("status", [302, 307])
 async def test_a_redirect_is_final_and_not_followed(sender, receiver, forbidden, status):
     receiver.answers(answer(status, location=forbidden.url))
@@ -199,7 +211,17 @@ async def test_the_next_permitted_address_is_tried_when_one_is_dead(sender, rece
     )
 
 
-async def test_tls_goes_through_a_proxy_in_a_tunnel_that_is_kept(sender, start_receiver, authority):
+@pytest.mark.parametrize(
+    "established",
+    [
+        b"HTTP/1.1 200 Connection established",
+        b"HTTP/1.1 200 OK\r\nContent-Length: 0",
+        b"HTTP/1.0 200 OK\r\nContent-Length: 0",
+        b"HTTP/1.1 200 OK\r\nContent-Length: 0\r\nConnection: close",
+        b"HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked",
+    ],
+)
+async def test_tls_goes_through_a_proxy_in_a_tunnel_that_is_kept(sender, start_receiver, authority, established):
     proxy, named = await start_receiver(), await start_receiver(tls=authority.serving("hooks.test"))
 
     async def pipe(reader, writer):
@@ -209,7 +231,7 @@ async def test_tls_goes_through_a_proxy_in_a_tunnel_that_is_kept(sender, start_r
 
     async def tunnel(reader, writer):
         far_reader, far_writer = await asyncio.open_connection("127.0.0.1", named.port)
-        writer.write(b"HTTP/1.1 200 Connection established\r\n\r\n")
+        writer.write(established + b"\r\n\r\n")
         await asyncio.gather(pipe(reader, far_writer), pipe(far_reader, writer))
 
     proxy.answers(tunnel)

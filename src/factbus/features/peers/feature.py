@@ -1,6 +1,5 @@
 """Remote peers on the server."""
 
-from factbus.access.egress import Egress
 from factbus.features.peers import bindings, inbound, specs
 from factbus.features.peers.caller import PeerCaller
 from factbus.features.peers.calls import PeerConnector
@@ -11,7 +10,7 @@ from factbus.server.services import Services
 
 
 async def start(services: Services) -> None:
-    egress = Egress(services.guard, services.settings.ca_file, services.settings.proxy)
+    egress = services.settings.egress(services.guard)
     connector = PeerConnector(services.provide(services.store.vault), egress)
     caller = services.provide(PeerCaller(services.ledger, connector))
     services.exits.push_async_callback(caller.close)

@@ -44,17 +44,19 @@ class _GuardedTransport(httpx2.AsyncBaseTransport):
             proxy = httpx2.Proxy(egress.proxy, ssl_context=tls if egress.proxy.startswith("https:") else None)
         # A connection that is used again may have been closed meanwhile, which would look like a lost reply.
         fresh = httpx2.Limits(max_keepalive_connections=0)
-        self._http = httpx2.AsyncHTTPTransport(verify=tls, trust_env=False, limits=fresh, proxy=proxy)
+        self._direct = httpx2.AsyncHTTPTransport(verify=tls, trust_env=False, limits=fresh)
+        self._proxied = httpx2.AsyncHTTPTransport(verify=tls, trust_env=False, limits=fresh, proxy=proxy)
 
     async def handle_async_request(self, request: httpx2.Request) -> httpx2.Response:
         carries_work = self._progress.is_work_next and request.method == "POST"
         if carries_work:
             self._progress.is_work_next = False
         target, hosts = await self._permitted(request)
+        http = self._proxied if self._egress.is_proxied(target) else self._direct
         for host in hosts:
             self._progress.may_have_sent |= carries_work
             try:
-                response = await self._http.handle_async_request(self._pinned(request, target, host))
+                response = await http.handle_async_request(self._pinned(request, target, host))
             except _NEVER_CONNECTED:
                 self._progress.may_have_sent &= not carries_work
             except httpx2.TransportError:
@@ -64,7 +66,8 @@ class _GuardedTransport(httpx2.AsyncBaseTransport):
         raise _noted(self._progress, "unreachable")
 
     async def aclose(self) -> None:
-        await self._http.aclose()
+        await self._direct.aclose()
+        await self._proxied.aclose()
 
     async def _permitted(self, request: httpx2.Request) -> tuple[OutboundUrl, list[str]]:
         """Where the request may be dialled. Its URL may be an agent card's, and so the peer's own choice."""

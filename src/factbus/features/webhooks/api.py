@@ -14,10 +14,14 @@ from factbus.api.queries import Page, PageRequest, Seq
 from factbus.clock import parse_duration
 from factbus.events.catalog import Stability
 
-FormatName = Literal["envelope", "cloudevents", "ocsf", "splunk_hec", "slack"]
-EndpointAuth = Literal["none", "bearer", "basic", "header"]
+FormatName = Literal["envelope", "cloudevents", "ocsf", "splunk_hec", "sentinel", "slack"]
+EndpointAuth = Literal["none", "bearer", "basic", "header", "oauth2"]
+OAuthClientAuth = Literal["post", "basic"]
 Delay = str | Annotated[float, Meta(ge=0, le=365 * 86_400)]
 SubscriptionState = Literal["ok", "failing", "paused", "disabled"]
+
+SLACK_RATE_PER_SECOND = 1
+SENTINEL_BATCH_SIZE = 500
 
 
 class SubscriptionOptions(Body, frozen=True, kw_only=True):
@@ -32,6 +36,9 @@ class SubscriptionOptions(Body, frozen=True, kw_only=True):
     format: FormatName = "envelope"
     auth_type: EndpointAuth = "none"
     auth_header_name: str | None = None
+    oauth_client_id: Annotated[str, Meta(min_length=1, max_length=500)] | None = None
+    oauth_scope: Annotated[str, Meta(min_length=1, max_length=2000)] | None = None
+    oauth_client_auth: OAuthClientAuth = "post"
     retry_delays: Annotated[tuple[Delay, ...], Meta(max_length=50)] | str | None = None
     timeout_seconds: Annotated[float, Meta(gt=0, le=120)] = 10
     max_in_flight: Annotated[int, Meta(ge=1, le=256)] = 16
@@ -39,6 +46,16 @@ class SubscriptionOptions(Body, frozen=True, kw_only=True):
     ordered: bool = False
     batch_size: Annotated[int, Meta(ge=1, le=1000)] | None = None
     hold_on_outage: bool = False
+
+    @property
+    def rate_limit(self) -> float | None:
+        """`rate_per_second`, or the format's default."""
+        return self.rate_per_second or (SLACK_RATE_PER_SECOND if self.format == "slack" else None)
+
+    @property
+    def batch_limit(self) -> int | None:
+        """`batch_size`, or the format's default. Sentinel takes nothing but arrays."""
+        return self.batch_size or (SENTINEL_BATCH_SIZE if self.format == "sentinel" else None)
 
     @property
     def ladder(self) -> list[float] | None:
@@ -56,6 +73,7 @@ class NewSubscription(SubscriptionOptions, frozen=True, kw_only=True):
     endpoint: str
     secret: str | None = None
     auth_value: Annotated[str, Meta(min_length=1, max_length=4096)] | None = None
+    oauth_token_url: str | None = None
 
 
 class AttemptReport(Struct):
@@ -106,6 +124,7 @@ class SubscriptionStatus(Struct, kw_only=True):
     last_success_at: datetime | None
     failing_since: datetime | None
     next_probe_at: datetime | None
+    throttled_until: datetime | None
     delivered: int
     dead: int
     denied: int
@@ -118,6 +137,7 @@ class WebhookSubscription(SubscriptionOptions, frozen=True, kw_only=True):
 
     id: str
     endpoint: str
+    oauth_token_url: str | None
     secret_hint: str
     left_out: list[str]
     created_at: datetime

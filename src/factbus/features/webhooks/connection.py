@@ -1,4 +1,4 @@
-"""An HTTP/1.1 connection that reads a response's status and headers, and discards its body."""
+"""An HTTP/1.1 connection that reads a response's status, its `Retry-After` and the start of its body."""
 
 import asyncio
 import math
@@ -18,7 +18,7 @@ class ReceiverConnection(asyncio.Protocol):
 
     def __init__(self, open_connections: set["ReceiverConnection"]) -> None:
         self.is_open = True
-        self.retry_after = b""
+        self.retry_after = self.body = b""
         self._open_connections = open_connections
         self._loop = asyncio.get_running_loop()
         self._parser = httptools.HttpResponseParser(self)
@@ -31,7 +31,7 @@ class ReceiverConnection(asyncio.Protocol):
     def request(self, request: bytes, deadline: float) -> Awaitable[int]:
         """The status, even if the rest of the response fails. Without one, TimeoutError or ConnectionResetError."""
         self._answer = self._loop.create_future()
-        self._status, self._bytes_read, self.retry_after = 0, 0, b""
+        self._status, self._bytes_read, self.retry_after, self.body = 0, 0, b"", b""
         self._is_tunnelling = request.startswith(b"CONNECT")
         self._close_at(deadline)
         if self.is_open:
@@ -82,11 +82,15 @@ class ReceiverConnection(asyncio.Protocol):
 
     def on_headers_complete(self) -> None:
         self._status = self._parser.get_status_code()
-        if self._is_tunnelling:  # what follows is the receiver's, and no body of the proxy's
+        if self._is_tunnelling and self._status >= 200:  # what follows is the receiver's, and no body of the proxy's
             self._finish(ConnectionResetError())
 
+    def on_body(self, part: bytes) -> None:
+        if self._answer and len(self.body) < MAX_ANSWER_BYTES:
+            self.body += part
+
     def on_message_complete(self) -> None:
-        if self._status < 200:
+        if self._status < 200 or self._is_tunnelling:  # a tunnel stays open, whatever the proxy's headers say
             return
         if self._parser.should_keep_alive() and not self.transport.get_write_buffer_size():
             self._close_at(self._loop.time() + IDLE_SECONDS)

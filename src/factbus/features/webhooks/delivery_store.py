@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Collection, Sequence
+from datetime import datetime
 from typing import Any, NamedTuple
 
 import msgspec
@@ -32,13 +33,17 @@ _encode = msgspec.json.Encoder().encode
 
 
 class ProgressSave(NamedTuple):
-    """What a dispatcher has done since its last save. `cursors` are by replay number, and include `LIVE`."""
+    """What a dispatcher has done since its last save. `cursors` are by replay number, and include `LIVE`.
+
+    `gone` is the subscription's name and `updated_at`, if its endpoint answered 410.
+    """
 
     number: int
     rows: list[tuple[Any, ...]]
     totals: Counter[str]
     cursors: dict[int, int]
     health: EndpointHealth
+    gone: tuple[str, datetime] | None = None
 
 
 def as_row(subscription_id: str, delivery: QueuedDelivery, now_micros: int) -> tuple[Any, ...]:

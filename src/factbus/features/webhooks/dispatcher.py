@@ -15,58 +15,32 @@ Invariants:
 6. Memory is bounded. The queue holds a window, and the rest of a backlog stays in rows or in the log.
 7. One server at a time. No attempt starts once the lease may have lapsed, and every save is fenced.
 8. A subscription that matches nothing reads nothing: one `LogWatcher` follows the log for the whole tenant.
+9. A 429 with `Retry-After` holds every delivery, a 410 disables the subscription, and a 413 splits its batch.
 """
 
 import asyncio
 import math
 import random
 from contextlib import suppress
-from dataclasses import dataclass
-from typing import cast
 
-import structlog
-
-from factbus.access.principal import Principal
-from factbus.events.catalog import read_permission
-from factbus.events.record import Record
 from factbus.features.webhooks import subscription_store as store
 from factbus.features.webhooks.api import DeliveryStatus
-from factbus.features.webhooks.delivery import OWN_SOURCE, QueuedDelivery, audit_record, delivery_id
-from factbus.features.webhooks.endpoint import WebhookEndpoint
+from factbus.features.webhooks.batch import Batch, send_batch, take_batch
+from factbus.features.webhooks.dispatch_settings import DispatchSettings, read_settings
 from factbus.features.webhooks.log_watcher import LogWatch, LogWatcher
 from factbus.features.webhooks.progress import ProgressWriter
 from factbus.features.webhooks.queue import DeliveryQueue
-from factbus.features.webhooks.retry import AttemptOutcome, RetryRules, settle
-from factbus.features.webhooks.sender import WebhookDialler
+from factbus.features.webhooks.retry import AttemptOutcome, settle
 from factbus.features.webhooks.status import WebhookMetrics
-from factbus.ledger.signing.keys import read_keyring
-from factbus.ledger.tenants import Tenant
-from factbus.proofs.notes import Signer
 from factbus.server.services import Services
 from factbus.store.columns import to_micros
 from factbus.store.leased_tasks import LeasedTask
 from factbus.store.tasks import stop
 
-MAX_BATCH_BYTES = 2**20
 DRAIN_SECONDS = 2
 
 _LEASE_POLL_MICROS = 200_000
 _RATE_SLACK_MICROS = 10_000  # a timer fires late, which a high rate must be allowed to make up
-
-log = structlog.get_logger()
-
-
-@dataclass(frozen=True, slots=True)
-class DispatchSettings:
-    """What an operator can change, as of one revision of the store."""
-
-    revision: int
-    subscription: store.StoredSubscription
-    replays: list[store.StoredReplay]
-    principal: Principal
-    endpoint: WebhookEndpoint
-    retry_rules: RetryRules
-    ledger_signer: Signer
 
 
 async def run_subscription(services: Services, watchers: dict[int, LogWatcher], task: LeasedTask) -> None:
@@ -76,7 +50,7 @@ async def run_subscription(services: Services, watchers: dict[int, LogWatcher], 
     watcher = watchers.setdefault(tenant.id, LogWatcher(services.ledger, tenant))
     with suppress(store.NoSuchSubscriptionError), services.store.signals.watch(store.changes_topic(id)) as wake:
         while True:
-            settings = await _read_settings(services, tenant, id)
+            settings = await read_settings(services, tenant, id)
             saved = await services.store.read(lambda tx: store.read_progress(tx, id))
             watch = LogWatch(id.encode(), settings.subscription.filters[-1], wake.set, saved.cursor)
             async with watcher.watching(watch):
@@ -105,6 +79,7 @@ class Dispatcher:
         self._wake = wake
         self._in_flight: set[asyncio.Task[None]] = set()
         self._last_start_micros = 0
+        self._is_gone = False  # it answered 410, and nothing is sent while the save that disables it is under way
 
     async def run(self) -> None:
         try:
@@ -137,10 +112,13 @@ class Dispatcher:
         """Take in every change that any server has committed. Raises once the subscription is deleted."""
         while await self._services.store.revision() > self._settings.revision:
             before = self._settings
-            settings = await _read_settings(self._services, before.principal.tenant, before.subscription.id, before)
+            settings = await read_settings(self._services, before.principal.tenant, before.subscription.id, before)
             if settings.subscription != before.subscription:  # the edit may have cured the endpoint, so try it now
                 self._progress.health.probe_at_micros = 0
                 self._queue.make_due(self._now())
+                self._is_gone = False
+            if settings.subscription.credentials.endpoint != before.subscription.credentials.endpoint:
+                self._progress.health.end_throttling()
             self._queue.configure(settings.subscription, settings.replays)
             self._settings = settings
             self._wake.set()
@@ -159,68 +137,52 @@ class Dispatcher:
         """When the next attempt may start: infinity if that depends on something other than time."""
         options, ready, health = self._settings.subscription.options, self._queue.ready, self._progress.health
         paused = options.hold_on_outage and health.is_down
-        width = 1 if paused or options.ordered else options.max_in_flight
-        if not ready or not options.enabled or len(self._in_flight) >= width:
+        width = 1 if paused or options.ordered else health.width(options.max_in_flight)
+        if not ready or not options.enabled or self._is_gone or len(self._in_flight) >= width:
             return math.inf
         return max(
             0 if self._task.is_held else now + _LEASE_POLL_MICROS,
             ready[0].due_micros if ready[0].history else 0,
             health.probe_at_micros if paused else 0,
-            self._last_start_micros + 1e6 / options.rate_per_second if options.rate_per_second else 0,
+            health.throttled_until_micros,
+            self._last_start_micros + 1e6 / options.rate_limit if options.rate_limit else 0,
         )
 
     def _start_attempts(self) -> None:
         now = self._now()
         while (start_at := self._next_start(now)) <= now and not self._queue.first_without_record():
-            batch, records = self._take_batch()
-            if batch:
+            batch = take_batch(self._queue, self._settings)
+            if batch.deliveries:
                 self._last_start_micros = int(start_at) if now - start_at < _RATE_SLACK_MICROS else now
-                self._queue.note_change(batch)
-                self._in_flight.add(asyncio.create_task(self._attempt(self._settings, batch, records)))
+                self._queue.note_change(batch.deliveries)
+                self._in_flight.add(asyncio.create_task(self._attempt(self._settings, batch)))
 
-    def _take_batch(self) -> tuple[list[QueuedDelivery], list[Record]]:
-        """The next deliveries that may go together. Those that are denied or erased end here."""
-        queue, principal = self._queue, self._settings.principal
-        batch: list[QueuedDelivery] = []
-        records, room = [], MAX_BATCH_BYTES
-        while len(batch) < queue.batch_size and room > 0 and queue.ready and queue.has_record(queue.ready[0]):
-            if batch and queue.ready[0].retry_group != batch[0].retry_group:
-                break  # a retried batch keeps its members, and so its id
-            delivery = queue.ready.popleft()
-            record, type = cast(Record, delivery.record), delivery.event_type
-            if denial := principal.denial(read_permission(type), type, record.header.source.service):
-                delivery.withhold(DeliveryStatus.DENIED, denial.code, denial.reason)
-            elif record.payload is None and not delivery.key.audit:
-                reason = "The payload expired or was erased before it was sent."
-                delivery.withhold(DeliveryStatus.REDACTED, "redacted", reason)
-            else:
-                delivery.move(DeliveryStatus.DELIVERING)
-                batch.append(delivery)
-                records.append(record)
-                room -= len(record.header_bytes) + len(record.payload or b"")
-                continue
-            queue.note_change([delivery])
-            if not batch:
-                break  # the next one may not be due
-        return batch, records
-
-    async def _attempt(self, settings: DispatchSettings, batch: list[QueuedDelivery], records: list[Record]) -> None:
+    async def _attempt(self, settings: DispatchSettings, batch: Batch) -> None:
         try:
-            outcome = await _send(settings, batch, records)
-            now = self._now()
-            settle(batch, outcome, self._progress.health, self._settings.retry_rules, now, random.uniform(-1, 1))
+            outcome = await send_batch(batch, settings)
             self._services[WebhookMetrics].count(settings.principal.tenant.name, outcome)
-            # A failure to deliver one of our own findings is never reported, or each would cause another.
-            if any(record.source != OWN_SOURCE for record in records):
-                self._progress.report_trouble(self._settings.subscription.options.name, outcome, batch[0].status, now)
+            if outcome.http_status == 413 and len(batch.deliveries) > 1:
+                self._queue.put_back(batch.deliveries)  # the endpoint has lowered its limit, so they go in parts
+            else:
+                self._settle(batch, outcome, settings.subscription)
         except asyncio.CancelledError:
-            for delivery in batch:
+            for delivery in batch.deliveries:
                 delivery.move(DeliveryStatus.QUEUED)
             raise
         finally:
             self._in_flight.discard(asyncio.current_task())
-            self._queue.note_change(batch)
+            self._queue.note_change(batch.deliveries)
             self._wake.set()
+
+    def _settle(self, batch: Batch, outcome: AttemptOutcome, sent_under: store.StoredSubscription) -> None:
+        now, progress, subscription = self._now(), self._progress, self._settings.subscription
+        settle(batch.deliveries, outcome, progress.health, self._settings.retry_rules, now, random.uniform(-1, 1))
+        if outcome.http_status == 410:
+            if sent_under == subscription and not self._is_gone:  # an edit may have replaced the endpoint meanwhile
+                self._is_gone = True
+                progress.report_gone(subscription)
+        elif not batch.is_own_findings:  # or each finding that fails would cause another
+            progress.report_trouble(subscription.options.name, outcome, batch.deliveries[0].status, now)
 
     async def _drain(self) -> None:
         """Give the requests in flight a moment to end, put back those that do not, and save everything."""
@@ -236,38 +198,3 @@ class Dispatcher:
 
     def _now(self) -> int:
         return to_micros(self._services.clock.now())
-
-
-async def _send(settings: DispatchSettings, batch: list[QueuedDelivery], records: list[Record]) -> AttemptOutcome:
-    id = settings.subscription.id
-    try:
-        events = [
-            audit_record(record, settings.ledger_signer) if delivery.key.audit else record
-            for delivery, record in zip(batch, records, strict=True)
-        ]
-        return await settings.endpoint.send(events, [delivery_id(id, delivery.key) for delivery in batch])
-    except Exception:  # one event that cannot be written must not stop those behind it
-        log.exception("webhook_not_sent", subscription=id, seq=batch[0].key.seq)
-        return AttemptOutcome("internal_error", reason="The server could not make this request. Its log says why.")
-
-
-async def _read_settings(
-    services: Services, tenant: Tenant, id: str, before: DispatchSettings | None = None
-) -> DispatchSettings:
-    revision = await services.store.revision()
-    subscription, replays, keyring = await services.store.read(
-        lambda tx: (
-            store.find_subscription(tx, services.store.vault, tenant, id),
-            store.read_replays(tx, id),
-            read_keyring(tx, services.store, tenant),
-        )
-    )
-    principal = await services.authenticator.derived(tenant, id, subscription.lineage)
-    if before and before.subscription == subscription:
-        endpoint = before.endpoint  # with its open connections
-    else:
-        endpoint = WebhookEndpoint(services[WebhookDialler], subscription, public_url=services.public_url)
-    if (ladder := subscription.options.ladder) is None:
-        ladder = [delay.total_seconds() for delay in services.settings.retry_ladder]
-    rules = RetryRules(ladder, subscription.options.hold_on_outage)
-    return DispatchSettings(revision, subscription, replays, principal, endpoint, rules, keyring.signer)

@@ -2,7 +2,6 @@
 
 from functools import partial
 
-from factbus.access.egress import Egress
 from factbus.access.policies import policies_naming
 from factbus.access.tokens import Revoker
 from factbus.events.mentions import Mentions
@@ -24,7 +23,7 @@ async def start(services: Services) -> None:
         if remove_mentions(change.tx, change.tenant, person, may_rename=may_rename):
             services.store.revise(change.tx)
 
-    dialler = WebhookDialler(Egress(services.guard, services.settings.ca_file, services.settings.proxy))
+    dialler = WebhookDialler(services.settings.egress(services.guard))
     services.exits.callback(services.provide(dialler).close)
     services.before_scrape.append(services.provide(WebhookMetrics(services.store, services.metrics)).refresh)
     services.tasks.add("webhook", partial(run_subscription, services, {}), task_keys)

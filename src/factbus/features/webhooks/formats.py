@@ -13,6 +13,7 @@ from factbus.events.record import Record
 from factbus.features.webhooks.api import FormatName
 from factbus.features.webhooks.ocsf import ocsf_event
 
+_SENTINEL_COLUMNS = {"ID": "EventId", "Type": "EventType", "Time": "EventTime"}
 _SLACK_FIELDS = 10  # Slack's limit for one section
 _SLACK_CHARACTERS = 300  # far enough under its limits to survive escaping
 _SLACK_HEADLINES = {
@@ -48,6 +49,8 @@ def format_named(name: FormatName, *, public_url: str) -> BodyFormat:
             return BodyFormat(ocsf_event)
         case "splunk_hec":
             return BodyFormat(splunk_event, join=b"\n".join)  # a collector takes objects end to end
+        case "sentinel":
+            return BodyFormat(sentinel_row)
         case "slack":
             return BodyFormat(lambda record: slack_message(record, public_url))
 
@@ -90,6 +93,13 @@ def splunk_event(record: Record) -> bytes:
             "event": msgspec.Raw(envelope(record)),
         }
     )
+
+
+def sentinel_row(record: Record) -> bytes:
+    """For Azure Monitor's Logs Ingestion API, whose tables need `TimeGenerated` and reserve `Type` and `id`."""
+    event = msgspec.json.decode(envelope(record), type=dict[str, msgspec.Raw])
+    row = {_SENTINEL_COLUMNS.get(name, name): value for name, value in event.items()}
+    return msgspec.json.encode({"TimeGenerated": event["Time"], **row})
 
 
 def slack_message(record: Record, public_url: str) -> bytes:

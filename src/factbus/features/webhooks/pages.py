@@ -16,7 +16,11 @@ DELIVERIES_SHOWN = 12  # few, so that the forms below them stay in reach
 
 _NO_RETRIES = "none"
 # `enabled` has a button of its own.
-_FIELDS = ("endpoint", *(name for name in api.SubscriptionOptions.__struct_fields__ if name != "enabled"))
+_FIELDS = (
+    "endpoint",
+    "oauth_token_url",
+    *(name for name in api.SubscriptionOptions.__struct_fields__ if name != "enabled"),
+)
 
 pages = Pages("/console/webhooks", MenuEntry(50, "Webhooks", "webhooks", api.READ))
 
@@ -137,6 +141,7 @@ def _form(ctx: PageContext, subscription: api.WebhookSubscription | None) -> Htm
         catalog=CATALOG.values(),
         formats=get_args(api.FormatName),
         auth_types=get_args(api.EndpointAuth),
+        client_auths=get_args(api.OAuthClientAuth),
     )
 
 

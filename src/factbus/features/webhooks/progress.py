@@ -3,6 +3,8 @@
 import asyncio
 from collections.abc import Callable
 from copy import copy
+from datetime import datetime
+from typing import Literal
 
 import structlog
 
@@ -13,7 +15,13 @@ from factbus.features.webhooks.delivery import LIVE, OWN_SOURCE
 from factbus.features.webhooks.delivery_store import ProgressSave, write_save
 from factbus.features.webhooks.queue import DeliveryQueue
 from factbus.features.webhooks.retry import AttemptOutcome, Trouble
-from factbus.features.webhooks.subscription_store import SubscriptionProgress
+from factbus.features.webhooks.subscription_store import (
+    StoredSubscription,
+    SubscriptionProgress,
+    disable_subscription,
+    is_unchanged,
+)
+from factbus.ledger.change import Change
 from factbus.ledger.log import Ledger
 from factbus.ledger.tenants import Tenant
 from factbus.store.columns import from_micros, to_micros
@@ -48,6 +56,7 @@ class ProgressWriter:
         self._saves = saved.saves
         self._cursors = {LIVE: saved.cursor}
         self._findings: list[FindingReport] = []
+        self._gone: tuple[str, datetime] | None = None
         self._unconfirmed: tuple[ProgressSave, list[FindingReport]] | None = None
         self._saving: asyncio.Task[None] | None = None
         self._idle_save_micros = to_micros(ledger.store.clock.now()) + IDLE_SAVE_SECONDS * 10**6
@@ -81,8 +90,9 @@ class ProgressWriter:
         rows, totals, cursors = self._queue.take_unsaved(to_micros(self._ledger.store.clock.now()), all=all)
         moved = dict(cursors.items() - self._cursors.items())
         if rows or moved:
-            save = ProgressSave(self._saves + 1, rows, totals, {LIVE: cursors[LIVE], **moved}, copy(self.health))
-            self._saves, self._cursors = save.number, cursors
+            moved[LIVE] = cursors[LIVE]
+            save = ProgressSave(self._saves + 1, rows, totals, moved, copy(self.health), self._gone)
+            self._saves, self._cursors, self._gone = save.number, cursors, None
             self._unconfirmed, self._findings = (save, self._findings), []
             await self._write(*self._unconfirmed)
 
@@ -96,15 +106,12 @@ class ProgressWriter:
             if self.health.should_report(trouble, now_micros):
                 log.warning(f"webhook_{trouble}", subscription=self._id, last_status=outcome.status)
                 what = "has started failing" if trouble == "failing" else "has dead letters"
-                finding = FindingReport(
-                    kind=f"webhook_{trouble}",
-                    severity="medium" if trouble == "failing" else "high",
-                    subject_kind="subscription",
-                    subject_ref=self._id,
-                    title=f"Webhook {name} {what} ({outcome.status})",
-                    occurred_at=from_micros(now_micros),
-                )
-                self._findings.append(finding)
+                title = f"Webhook {name} {what} ({outcome.status})"
+                self._findings.append(_finding(trouble, self._id, title, from_micros(now_micros)))
+
+    def report_gone(self, subscription: StoredSubscription) -> None:
+        """Have the next save disable the subscription, unless someone has edited it since."""
+        self._gone = subscription.options.name, subscription.updated_at
 
     async def _save_soon(self) -> None:
         await asyncio.sleep(SAVE_EVERY_SECONDS)  # so that one commit carries many deliveries
@@ -117,10 +124,30 @@ class ProgressWriter:
     async def _write(self, save: ProgressSave, findings: list[FindingReport]) -> None:
         def write(tx: Transaction) -> None:
             self._task.check(tx)
-            change = self._ledger.begin(tx, self._tenant) if findings else None
+            change = self._ledger.begin(tx, self._tenant) if findings or save.gone else None
             if write_save(tx, self._id, save) and change:
                 for finding in findings:
                     change.record("finding.reported", finding, source=OWN_SOURCE)
+                if save.gone:
+                    self._disable(change, *save.gone)
 
         await self._ledger.store.write(write)
         self._unconfirmed = None
+
+    def _disable(self, change: Change, name: str, as_of: datetime) -> None:
+        if is_unchanged(change.tx, self._id, since=as_of):
+            disable_subscription(change.tx, self._id)
+            self._ledger.store.revise(change.tx)
+            title = f"Webhook {name} was disabled, because its endpoint is gone (http_410)"
+            change.record("finding.reported", _finding("disabled", self._id, title, change.now), source=OWN_SOURCE)
+
+
+def _finding(what: Trouble | Literal["disabled"], id: str, title: str, now: datetime) -> FindingReport:
+    return FindingReport(
+        kind=f"webhook_{what}",
+        severity="medium" if what == "failing" else "high",
+        subject_kind="subscription",
+        subject_ref=id,
+        title=title,
+        occurred_at=now,
+    )

@@ -55,7 +55,7 @@ class DeliveryQueue:
         self.configure(subscription, replays)
 
     def configure(self, subscription: StoredSubscription, replays: Sequence[StoredReplay]) -> None:
-        self.batch_size = subscription.options.batch_size or 1
+        self.batch_size = subscription.options.batch_limit or 1
         self._subscription = subscription
         self._next_row_micros: int | None = 0  # when a row is next due; an operator may have queued some
         self._replays = [replay for replay in replays if replay.is_running]
@@ -144,6 +144,13 @@ class DeliveryQueue:
             if delivery.has_row:
                 self._changed[delivery.key] = delivery
         if self.is_ordered and batch[0].status is DeliveryStatus.QUEUED:
+            self.ready.extendleft(reversed(batch))
+
+    def put_back(self, batch: list[QueuedDelivery]) -> None:
+        """Return a batch that was under way to the head, as if it had not been tried. Call `note_change` next."""
+        for delivery in batch:
+            delivery.move(DeliveryStatus.QUEUED)
+        if not self.is_ordered:
             self.ready.extendleft(reversed(batch))
 
     def make_due(self, now_micros: int) -> None:

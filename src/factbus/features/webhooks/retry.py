@@ -17,6 +17,7 @@ RETRY_AFTER_CEILING_SECONDS = 3600
 LONGEST_PROBE_SECONDS = 300
 FAILURES_BEFORE_PAUSE = 3
 MAX_FINDINGS_AN_HOUR = 6
+SUCCESSES_PER_EXTRA_REQUEST = 10
 
 _PROBE_SECONDS_WITHOUT_LADDER = 30
 _HOUR_MICROS = 3600 * 10**6
@@ -28,13 +29,17 @@ Trouble = Literal["failing", "dead_letter"]
 
 
 class AttemptOutcome(Struct, gc=False):
-    """`status` is `http_503`, `timeout`, `network` or the like. `http_status` is 0 if no answer came."""
+    """`status` is `http_503`, `timeout`, `network` or the like. `http_status` is 0 if no answer came.
+
+    `body` is the start of the answer as it came, which is never stored.
+    """
 
     status: str
     http_status: int = 0
     reason: str | None = None
     retry_after_seconds: int = 0
     duration_ms: int = 0
+    body: bytes = b""
 
     @property
     def delivered(self) -> bool:
@@ -47,7 +52,7 @@ class AttemptOutcome(Struct, gc=False):
     @property
     def looks_like_outage(self) -> bool:
         if not self.http_status:
-            return self.status in ("timeout", "network")
+            return self.status in ("timeout", "network", "token_refused")
         return self.worth_retrying or self.http_status in _OUTAGE_SIGNS
 
 
@@ -58,6 +63,8 @@ class EndpointHealth(Struct, omit_defaults=True):
     outage_signs: int = 0  # in a row
     probes: int = 0
     probe_at_micros: int = 0
+    throttled_until_micros: int = 0
+    successes_since_throttled: int | None = None
     reported: tuple[Trouble, ...] = ()  # since the last success
     finding_micros: tuple[int, ...] = ()
 
@@ -65,7 +72,23 @@ class EndpointHealth(Struct, omit_defaults=True):
     def is_down(self) -> bool:
         return self.outage_signs >= FAILURES_BEFORE_PAUSE
 
+    def width(self, max_in_flight: int) -> int:
+        """How many requests may be under way. A full burst after each wait would use up every delivery's retries."""
+        if self.successes_since_throttled is None:
+            return max_in_flight
+        return min(1 + self.successes_since_throttled // SUCCESSES_PER_EXTRA_REQUEST, max_in_flight)
+
+    def throttle(self, now_micros: int, retry_after_seconds: int) -> None:
+        until = now_micros + min(retry_after_seconds, RETRY_AFTER_CEILING_SECONDS) * 10**6
+        self.throttled_until_micros = max(self.throttled_until_micros, until)
+        self.successes_since_throttled = 0
+
+    def end_throttling(self) -> None:
+        self.throttled_until_micros, self.successes_since_throttled = 0, None
+
     def succeeded(self, now_micros: int) -> None:
+        if self.successes_since_throttled is not None:
+            self.successes_since_throttled += 1
         self.last_success_micros = now_micros
         self.failing_since_micros = None
         self.outage_signs = self.probes = self.probe_at_micros = 0
@@ -113,6 +136,8 @@ def settle(
             delivery.move(DeliveryStatus.DELIVERED)
         return
 
+    if outcome.http_status == 429 and outcome.retry_after_seconds:
+        health.throttle(now_micros, outcome.retry_after_seconds)
     holding = rules.hold_on_outage and outcome.looks_like_outage
     attempt.probe = holding and not _fails_alone(batch[0], health)
     health.failed(attempt, looks_like_outage=outcome.looks_like_outage)

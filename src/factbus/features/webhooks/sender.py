@@ -48,7 +48,7 @@ class WebhookDialler:
 
     async def connect(self, target: OutboundUrl, deadline: float) -> ReceiverConnection:
         async with asyncio.timeout_at(deadline):
-            if not self.proxy:
+            if not (self.proxy and self.egress.is_proxied(target)):
                 addresses = await self.egress.hosts_to_dial(target)
                 return await self._dial(addresses, target.port, target.host if target.tls else None, deadline)
             if target.is_address or not target.tls:  # an HTTPS name is left to the proxy to resolve and to guard
@@ -100,7 +100,8 @@ class ConnectionPool:
         self._target = target
         self._idle: list[tuple[ReceiverConnection, float]] = []
         path = target.path if target.path.startswith("/") else f"/{target.path}"
-        place, login = (target.origin + path, dialler.proxy_login) if dialler.proxy and not target.tls else (path, "")
+        is_forwarded = dialler.egress.is_proxied(target) and not target.tls
+        place, login = (target.origin + path, dialler.proxy_login) if is_forwarded else (path, "")
         host = target.origin.partition("://")[2]
         self._head = f"POST {place} HTTP/1.1\r\nHost: {host}\r\n{login}User-Agent: factbus\r\nAccept: */*"
 
@@ -147,7 +148,7 @@ class ConnectionPool:
         if connection.is_open:
             self._idle.append((connection, opened_at))
         wait = _seconds_to_wait(connection.retry_after) if connection.retry_after else 0
-        return AttemptOutcome(f"http_{status}", status, retry_after_seconds=wait)
+        return AttemptOutcome(f"http_{status}", status, retry_after_seconds=wait, body=connection.body)
 
 
 def _seconds_to_wait(retry_after: bytes) -> int:

@@ -24,7 +24,7 @@ from factbus.features.webhooks.tables import deliveries, subscriptions
 from factbus.ledger.queries import count, records_at
 from factbus.ledger.tenants import Tenant, find_tenant
 from factbus.ledger.tree import read_head
-from factbus.store.columns import from_micros
+from factbus.store.columns import from_micros, to_micros
 from factbus.store.store import Store
 from factbus.store.transaction import Transaction
 
@@ -79,6 +79,7 @@ def read_status(
     oldest = _waiting_event(tx, tenant, min(filter(None, firsts), default=None))
 
     paused = options.hold_on_outage and health.is_down
+    is_throttled = health.throttled_until_micros > to_micros(tx.now)
     state: SubscriptionState = "paused" if paused else "failing" if health.failing_since_micros else "ok"
     return SubscriptionStatus(
         state=state if options.enabled else "disabled",
@@ -90,6 +91,7 @@ def read_status(
         last_success_at=_time(health.last_success_micros),
         failing_since=_time(health.failing_since_micros),
         next_probe_at=_time(health.probe_at_micros) if paused else None,
+        throttled_until=_time(health.throttled_until_micros) if is_throttled else None,
         delivered=saved.delivered,
         dead=saved.dead,
         denied=saved.denied,

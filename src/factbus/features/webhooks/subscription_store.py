@@ -109,6 +109,10 @@ def disable_subscription(tx: Transaction, id: str) -> None:
     tx.signal(changes_topic(id))
 
 
+def is_unchanged(tx: Transaction, id: str, since: datetime) -> bool:
+    return bool(tx.scalar(sa.select(subscriptions.c.updated_at).filter_by(id=id)) == since)
+
+
 def delete_subscription(tx: Transaction, id: str) -> None:
     tx.execute(sa.delete(progress).filter_by(subscription_id=id))
     tx.execute(sa.delete(replays).filter_by(subscription_id=id))

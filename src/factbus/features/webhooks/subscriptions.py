@@ -40,6 +40,7 @@ from factbus.store.transaction import Row, Transaction
 
 T = TypeVar("T")
 
+_URLS = "endpoint", "oauth_token_url"
 _READ_ONLY = set(api.WebhookSubscription.__struct_fields__) - set(api.NewSubscription.__struct_fields__)
 
 
@@ -66,6 +67,8 @@ async def create_subscription(
     principal.require_covers(wanted.role)
     options, credentials = checked_parts(wanted)
     await services.guard.check(credentials.endpoint)
+    if credentials.oauth_token_url:
+        await services.guard.check(credentials.oauth_token_url, field="oauth_token_url")
 
     def create(change: Change) -> api.SubscriptionWithSecret:
         id = new_id()
@@ -127,7 +130,7 @@ async def update_subscription(
     """Takes any fields of a new subscription. Null returns one to its default, or keeps a secret as it is."""
 
     def wanted(stored: StoredSubscription) -> api.NewSubscription:
-        merged = {**asdict(stored.options), "endpoint": stored.credentials.endpoint, **fields}
+        merged = asdict(stored.options) | {name: getattr(stored.credentials, name) for name in _URLS} | fields
         given = {name: value for name, value in merged.items() if value is not None and name not in _READ_ONLY}
         read: api.NewSubscription = read_body(api.NewSubscription, given, synonyms=False)
         return read
@@ -149,8 +152,9 @@ async def update_subscription(
         return _shown(change.tx, principal, store.update_subscription(change.tx, services.store.vault, stored))
 
     stored = await services.store.read(lambda tx: _find_editable(tx, services, principal, id))
-    if (endpoint := wanted(stored).endpoint) != stored.credentials.endpoint:
-        await services.guard.check(endpoint)
+    for name in _URLS:
+        if (url := getattr(wanted(stored), name)) and url != getattr(stored.credentials, name):
+            await services.guard.check(url, field=name)
     return await change_subscription(services, principal, id, update)
 
 
@@ -187,8 +191,9 @@ async def delete_subscription(services: Services, principal: Principal, id: str)
 async def test_subscription(services: Services, principal: Principal, id: str) -> api.EndpointTest:
     """Send one `eventing.test` now, and say how it went. It is neither stored nor retried."""
     stored = await services.store.read(lambda tx: _find_editable(tx, services, principal, id))
-    endpoint = WebhookEndpoint(services[WebhookDialler], stored, public_url=services.public_url)
-    outcome = await endpoint.send([test_record(principal.tenant.name, id, services.clock.now())], [new_id()])
+    endpoint = WebhookEndpoint(services[WebhookDialler], stored, services.clock, public_url=services.public_url)
+    record = test_record(principal.tenant.name, id, services.clock.now())
+    outcome = await endpoint.send([endpoint.write(record, new_id())])
     return api.EndpointTest(outcome.delivered, outcome.status, outcome.reason, outcome.duration_ms)
 
 
@@ -245,13 +250,14 @@ def _still_needed(tx: Transaction, stored: StoredSubscription) -> tuple[Subscrip
 def _shown(
     tx: Transaction, principal: Principal, stored: StoredSubscription, *, in_list: bool = False
 ) -> api.WebhookSubscription:
-    endpoint, secret = stored.credentials.endpoint, stored.credentials.secret
+    endpoint, token_url = stored.credentials.endpoint, stored.credentials.oauth_token_url
     may_edit = principal.may(api.WRITE) and _reads_no_more(principal, stored)
     return api.WebhookSubscription(
         **asdict(stored.options),
         id=stored.id,
         endpoint=endpoint if may_edit else parse_url(endpoint).origin,
-        secret_hint="…" + secret.rstrip("=")[-4:],
+        oauth_token_url=token_url if may_edit or not token_url else parse_url(token_url).origin,
+        secret_hint="…" + stored.credentials.secret.rstrip("=")[-4:],
         left_out=stored.filters[-1].left_out(),
         created_at=stored.created_at,
         updated_at=stored.updated_at,

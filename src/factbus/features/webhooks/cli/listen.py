@@ -116,6 +116,8 @@ class _Listener(ThreadingHTTPServer):
         except (httpx.HTTPError, httpx.InvalidURL) as error:
             note(f"Could not forward to {url}: {error}")
             return 502, ", not forwarded"
+        if status == 410:
+            note("A 410 disables the subscription. Start this command again to get more events.")
         return status, f", forwarded: {status}"
 
 

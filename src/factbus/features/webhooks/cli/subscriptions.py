@@ -47,14 +47,18 @@ class SubscriptionChoices:
         format: The shape of the body. By default, `envelope`.
         secret: A signing secret of your own.
         auth_type: How the endpoint is to be given `--auth-value`.
-        auth_value: A token, or user:password.
+        auth_value: A token, user:password, or an OAuth client secret.
         auth_header_name: The header to use for `--auth-type header`.
+        oauth_token_url: Where `--auth-type oauth2` gets its access tokens. A new one needs `--auth-value` again.
+        oauth_client_id: The OAuth client's id.
+        oauth_scope: The scopes to ask for, with spaces between them.
+        oauth_client_auth: Whether the client's id and secret go in the form (`post`, the default) or in a header.
         retry_delays: The waits between attempts, such as `10s,1m,1h`. By default, the server's.
         timeout_seconds: One deadline for the whole request. By default, 10.
         max_in_flight: The most requests at once. By default, 16.
-        rate_per_second: The most requests a second; 0 for no limit.
+        rate_per_second: The most requests a second; 0 for the default: 1 for Slack, or no limit.
         ordered: Send one request at a time, in the log's order.
-        batch_size: Send arrays of up to this many events; 0 for single events.
+        batch_size: Send arrays of up to this many events; 0 for the default: 500 for Sentinel, or single events.
         hold_on_outage: Pause and probe an endpoint that keeps failing, rather than use up attempts.
     """
 
@@ -68,6 +72,10 @@ class SubscriptionChoices:
     auth_type: api.EndpointAuth | None = None
     auth_value: str | None = None
     auth_header_name: str | None = None
+    oauth_token_url: str | None = None
+    oauth_client_id: str | None = None
+    oauth_scope: str | None = None
+    oauth_client_auth: api.OAuthClientAuth | None = None
     retry_delays: str | None = None
     timeout_seconds: float | None = None
     max_in_flight: int | None = None
@@ -81,7 +89,7 @@ class SubscriptionChoices:
         given = {name: value for name, value in asdict(self).items() if value is not None}
         for name in given.keys() & {"event_types", "match_sources"}:
             given[name] = api.split_commas(given[name])
-        for name in given.keys() & {"rate_per_second", "batch_size"}:
+        for name in given.keys() & {"rate_per_second", "batch_size", "oauth_scope"}:
             given[name] = given[name] or None
         return given
 
@@ -125,7 +133,12 @@ def show_(subscription: SubscriptionArgument, *, json: Json = False) -> None:
     if error := status.last_error:
         fields["last_error"] = f"{error.status} at {cell(error.at)}. {error.reason or ''}"
     fields["replays"] = [f"{it.from_seq} to {it.to_seq} ({it.status}, at {it.reached_seq})" for it in status.replays]
+    fields |= {"rate_per_second": found.rate_limit, "batch_size": found.batch_limit}
+    if found.auth_type != "oauth2":
+        del fields["oauth_client_auth"]
     show_fields(fields)
+    if not found.enabled and error and error.status == "http_410":
+        note(f"Its endpoint is gone. Replace it: factbus subscriptions update {found.id} --endpoint URL --enabled")
     if status.dead:
         note(f"Send its dead letters again with: factbus subscriptions redeliver {found.id}")
 
@@ -174,7 +187,7 @@ def rotate_secret(subscription: SubscriptionArgument, *, secret: str | None = No
 @app.command(name="test")
 def send_test(subscription: SubscriptionArgument, *, json: Json = False) -> int:
     """Send one `eventing.test` now. Exits 1 if it is not accepted."""
-    result = call(api.TEST, find_id(subscription), timeout=150)
+    result = call(api.TEST, find_id(subscription), timeout=300)
     verdict = "Delivered" if result.delivered else "Not delivered"
     show(result, f"{verdict}: {result.outcome} in {result.duration_ms} ms. {result.reason or ''}", json=json)
     return 0 if result.delivered else 1
