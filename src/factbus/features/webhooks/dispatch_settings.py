@@ -29,7 +29,7 @@ class DispatchSettings:
 async def read_settings(
     services: Services, tenant: Tenant, id: str, before: DispatchSettings | None = None
 ) -> DispatchSettings:
-    revision = await services.store.revision()
+    revision = await services.store.revision(tenant.id)
     subscription, replays, keyring = await services.store.read(
         lambda tx: (
             store.find_subscription(tx, services.store.vault, tenant, id),

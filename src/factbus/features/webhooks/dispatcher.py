@@ -35,6 +35,7 @@ from factbus.features.webhooks.status import WebhookMetrics
 from factbus.server.services import Services
 from factbus.store.columns import to_micros
 from factbus.store.leased_tasks import LeasedTask
+from factbus.store.sharing import current_tenant
 from factbus.store.tasks import stop
 
 DRAIN_SECONDS = 2
@@ -47,6 +48,7 @@ async def run_subscription(services: Services, watchers: dict[int, LogWatcher], 
     """Deliver for as long as this server holds the task and the subscription exists. `watchers` are by tenant."""
     tenant_id, _, id = task.key.partition("/")
     tenant = await services.ledger.tenant(int(tenant_id))
+    current_tenant.set(tenant.name)
     watcher = watchers.setdefault(tenant.id, LogWatcher(services.ledger, tenant))
     with suppress(store.NoSuchSubscriptionError), services.store.signals.watch(store.changes_topic(id)) as wake:
         while True:
@@ -110,7 +112,7 @@ class Dispatcher:
 
     async def _refresh_settings(self) -> None:
         """Take in every change that any server has committed. Raises once the subscription is deleted."""
-        while await self._services.store.revision() > self._settings.revision:
+        while await self._services.store.revision(self._settings.principal.tenant.id) > self._settings.revision:
             before = self._settings
             settings = await read_settings(self._services, before.principal.tenant, before.subscription.id, before)
             if settings.subscription != before.subscription:  # the edit may have cured the endpoint, so try it now

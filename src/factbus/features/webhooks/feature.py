@@ -21,7 +21,7 @@ async def start(services: Services) -> None:
         # Policies pick principals by name, so renaming one that a policy names would lift a limit.
         may_rename = not policies_naming(change.tx, change.tenant, person)
         if remove_mentions(change.tx, change.tenant, person, may_rename=may_rename):
-            services.store.revise(change.tx)
+            services.store.revise(change.tx, change.tenant.id)
 
     dialler = WebhookDialler(services.settings.egress(services.guard))
     services.exits.callback(services.provide(dialler).close)

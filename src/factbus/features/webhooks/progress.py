@@ -137,7 +137,7 @@ class ProgressWriter:
     def _disable(self, change: Change, name: str, as_of: datetime) -> None:
         if is_unchanged(change.tx, self._id, since=as_of):
             disable_subscription(change.tx, self._id)
-            self._ledger.store.revise(change.tx)
+            self._ledger.store.revise(change.tx, change.tenant.id)
             title = f"Webhook {name} was disabled, because its endpoint is gone (http_410)"
             change.record("finding.reported", _finding("disabled", self._id, title, change.now), source=OWN_SOURCE)
 

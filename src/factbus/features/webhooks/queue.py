@@ -113,7 +113,7 @@ class DeliveryQueue:
 
     def has_record(self, delivery: QueuedDelivery) -> bool:
         """A record that was read before the latest erasure does not count."""
-        return delivery.record is not None and delivery.redactions == self._ledger.redactions
+        return delivery.record is not None and delivery.redactions == self._ledger.redactions_of(self._tenant)
 
     def first_without_record(self) -> QueuedDelivery | None:
         """Within the next batch."""
@@ -125,7 +125,7 @@ class DeliveryQueue:
     async def fetch_records(self) -> None:
         """Read the next batch's records. A damaged one makes a dead letter, to be redelivered after the repair."""
         while first := self.first_without_record():
-            start, redactions = self.ready.index(first), self._ledger.redactions
+            start, redactions = self.ready.index(first), self._ledger.redactions_of(self._tenant)
             wanting = list(islice(self.ready, start, start + _RECORDS_PER_READ))
             seqs = {delivery.key.seq for delivery in wanting}
             records = await self._ledger.store.read(lambda tx: records_at(tx, self._tenant, seqs))  # noqa: B023
@@ -214,7 +214,7 @@ class LogFeed:
 
     async def capture(self, filter: SubscriptionFilter, first: int, last: int) -> list[QueuedDelivery]:
         """The deliveries in a page from `first` towards `last`."""
-        redactions = self._ledger.redactions
+        redactions = self._ledger.redactions_of(self._tenant)
         records, self.reached = await self._read(filter, first, last)
         found = deliveries_in(records, filter, self._replay, redactions)
         self.unsaved += found

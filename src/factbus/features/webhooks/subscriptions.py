@@ -204,7 +204,7 @@ async def change_subscription(
 
     def run(change: Change) -> T:
         stored = _find_editable(change.tx, services, principal, id)
-        services.store.revise(change.tx)
+        services.store.revise(change.tx, change.tenant.id)
         change.tx.signal(store.changes_topic(id))
         return act(change, stored)
 
