@@ -19,6 +19,11 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: "The log of {{ $labels.tenant }} contradicts a signed checkpoint. Was an older database restored?"
+      - alert: FactbusLedgerDamaged
+        expr: max by (tenant) (factbus_ledger_damaged) > 0
+        labels: {severity: critical}
+        annotations:
+          summary: "The log of {{ $labels.tenant }} has damaged records. Run factbus ledger check."
       - alert: FactbusDeadLetters
         expr: max by (tenant, subscription) (factbus_webhook_dead_letters) > 0
         for: 5m
