@@ -6,6 +6,7 @@ Both logs grow at the same rate. Each session is ten events, and 20 agents touch
 
 import sys
 import time
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from datetime import UTC, datetime, timedelta
 from functools import partial
@@ -124,7 +125,9 @@ def main():
             stack.enter_context(factbus(*(["--database", postgres.create_database()] if postgres else [])))
             for _ in range(2)
         )
-        for (name, of_small), of_large in zip(load(small, SMALL).items(), load(large, LARGE).values(), strict=True):
+        with ThreadPoolExecutor() as threads:
+            for_small, for_large = threads.map(load, (small, large), (SMALL, LARGE))
+        for (name, of_small), of_large in zip(for_small.items(), for_large.values(), strict=True):
             took = medians(small=partial(milliseconds, small, of_small), large=partial(milliseconds, large, of_large))
             measure = f"{name}: {took['large']:.1f} ms / {took['small']:.1f} ms"
             report(measure, took["large"] / took["small"], unit="times", at_most=2)

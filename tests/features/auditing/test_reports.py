@@ -19,7 +19,7 @@ from factbus.ledger.tables import records
 from tests.features.executions.test_executions import ALLOW, effect, step
 from tests.support.cli import run_cli
 from tests.support.console import follow_link, press
-from tests.support.facts import eventually
+from tests.support.facts import an_event, eventually
 
 one_database = pytest.mark.one_database
 
@@ -106,6 +106,7 @@ async def test_a_credit_note_becomes_a_case_file_that_the_export_alone_tells_aga
     assert "$1.25 estimated" in section(text, 6)
     assert "Run 2, “Check”, was started by run 1" in section(text, 7)
     assert re.findall("CN-[a-z0-9]+", section(text, 8)) == ["CN-2"]
+    assert "until the export" in section(text, 8)
     assert "show no gap" in section(text, 9)
     assert set(re.findall(r'href="#(\w+)"', page)) <= set(re.findall(r'id="(\w+)"', page))
 
@@ -128,6 +129,12 @@ async def test_a_coding_agents_files_are_told_in_its_run_and_around_it(owner, re
     ).replace("  ", " ")
     by_actor = section(words(await report("--actor", "claude-code", "--since", "1h")), 2)
     assert ("/app/a.py" in by_actor, "“rm”" in by_actor) == (True, True)
+
+    await owner.publish(an_event(SessionRef="s2", AgentRef="Explore", Actor="kim@corp.example"))
+    for actor, title in (("Explore", "what Explore did"), ("kim@corp.example", "what one person did")):
+        text = words(await report("--actor", actor))
+        assert (title in text, "/app/a.py" in text) == (True, False)
+        assert "show 1 use of a tool and 1 access to a file or other resource [" in section(text, 1)
 
 
 @one_database

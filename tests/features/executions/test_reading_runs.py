@@ -65,6 +65,7 @@ async def test_a_runs_cost_leaves_out_reversals_and_keeps_bills_and_unknowns_apa
     text = await console.read(PAGE)
     assert "$2.00 estimated, and $2.50 billed, and 1 call with no price, and 1 call not counted" in text
     assert "Actors agent:reviewer , explorer" in text
+    assert 'href="/console/events?actor=explorer"' in await console.page(PAGE)
 
 
 async def test_a_run_that_waits_for_a_person_links_to_the_request(owner, console):

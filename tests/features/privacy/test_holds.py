@@ -29,7 +29,8 @@ async def left(server, *types):
         ({"execution": "run-1"}, {"own", "child", "grandchild", "session"}),
         ({"actor": "Billing"}, {"own", "child", "grandchild", "session", "charged"}),
         ({"actor": "agent:helper", "since": "2026-02-01T00:00:00Z"}, {"grandchild"}),
-        ({"actor": "ana@example.test"}, {"hers"}),
+        ({"actor": "ana@example.test"}, {"hers", "joined"}),
+        ({"actor": "latecomer"}, {"hers", "joined"}),
         ({"until": "2026-02-01T00:00:00Z"}, {"own", "child"}),
     ],
 )
@@ -43,6 +44,7 @@ async def test_what_a_hold_keeps_of_records_that_arrive_later(server, conditions
         a_step("child", run="run-2", actor="agent:helper", parent_execution_id="run-1", time=january),
         a_step("grandchild", run="run-3", actor="agent:helper", parent_execution_id="run-2", time=february),
         a_step("hers", run="run-4", actor="user:Ana@example.test", time=february),
+        a_step("joined", run="run-4", actor="agent:latecomer", time=february),
         an_event(id="session", SessionRef="run-1"),
         an_event(id="charged", AgentRef="billing"),
         an_event(id="other"),

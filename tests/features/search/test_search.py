@@ -27,12 +27,12 @@ async def rows_in(server, table):
 
 async def test_each_kind_is_found_by_id_or_name(server, owner):
     first, *_ = await owner.publish(
-        a_step("request.accepted", id="ev-1", name="Refund order 7"), an_effect("CN-2026-0042"), an_access()
+        a_step("request.accepted", id="ev-1", name="Refund order SO-7731, late"), an_effect("CN-2026-0042"), an_access()
     )
     approval = await ask(await server.caller("agent"), action="release.publish")
     expected = {
         ("effect", "erp:CN-2026-0042"): ["CN-2026-0042", " cn-2026-0042 ", "CN-2", "erp:CN-2026-0042", "0042", "#0042"],
-        ("run", "run-1"): ["run-1", "refund ORDER"],
+        ("run", "run-1"): ["run-1", "refund ORDER", "so-7731"],
         ("session", "sess-1"): ["sess-1"],
         ("agent", "billing"): ["billing", "agent:billing"],
         ("approval", approval["id"]): [approval["id"], "release.publish"],
@@ -117,6 +117,6 @@ async def test_retention_empties_the_indexes(server, owner, clock):
 
 @pytest.mark.one_database
 async def test_the_command_prints_a_table_or_json(owner, cli):
-    await owner.publish(an_effect("CN-1"), a_step("request.accepted", name="Refund order 7"))
+    await owner.publish(an_effect("CN-1"), a_step("request.accepted", name="Refund order SO-7731, late"))
     assert "credit_note CN-1 in erp" in (await cli("search", "cn-1")).out
     assert [hit["id"] for hit in (await cli("search", "refund", "order", "--json")).json] == ["run-1"]

@@ -74,12 +74,17 @@ async def _policy_namer(ctx: PageContext) -> Callable[[str], str]:
     return partial(_QUOTED_POLICY.sub, lambda id: f"now called {names[id[0]]}" if id[0] in names else id[0])
 
 
-def _actors(run: api.Timeline) -> list[str]:
-    """Whoever approved a step did not run it. Some subagents are named only by their costs."""
-    acting = [step.actor.id for step in run.steps if step.actor and step.type != "approval.recorded"]
-    named = [*filter(None, [run.actor_id]), *acting, *(cost.agent for cost in run.costs if cost.agent)]
-    first_spellings = {actor_id(name): name for name in reversed(named)}
-    return [first_spellings[id] for id in dict.fromkeys(map(actor_id, named))]
+def _actors(run: api.Timeline) -> list[tuple[str, str]]:
+    """Each with the page that lists its work.
+
+    Whoever approved a step did not run it. Some subagents are named only by their costs, and so have no runs.
+    """
+    acting = [run.actor_id, *(step.actor.id for step in run.steps if step.actor and step.type != "approval.recorded")]
+    found: dict[str, tuple[str, str]] = {}
+    for names, page in ((acting, "executions"), ([cost.agent for cost in run.costs], "events")):
+        for name in filter(None, names):
+            found.setdefault(actor_id(name), (name, page))
+    return list(found.values())
 
 
 def _has_more_to_say(operation: api.ToolOperation) -> bool:

@@ -57,6 +57,11 @@ class CaseRun(Struct, kw_only=True, dict=True):
         return list({actor.id: actor for actor in acting if actor}.values())
 
     @property
+    def seqs(self) -> list[int]:
+        """Of its steps and its accesses."""
+        return [*(record.seq for record in self.records), *(access.seq for access in self.reading.accesses)]
+
+    @property
     def unreadable_votes(self) -> list[int]:
         return [record.seq for record in self.records if record.type == "approval.recorded" and not record.payload]
 

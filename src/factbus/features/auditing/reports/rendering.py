@@ -7,7 +7,7 @@ from jinja2 import Environment, FileSystemLoader, StrictUndefined
 from markupsafe import Markup
 from msgspec import Struct
 
-from factbus.features.auditing.reports.case import CaseFile
+from factbus.features.auditing.reports.case import CaseFile, CaseRun
 from factbus.features.executions import reading, sentences
 from factbus.proofs.ranges import Ranges, ranges_text
 from factbus.server.console.wording import number, spelt_out
@@ -42,7 +42,7 @@ def render_report(case: CaseFile, unproven: UnprovenFacts | None = None) -> byte
         lstrip_blocks=True,
     )
     words = sentences.quoted, sentences.thing, sentences.describe, sentences.vote_verb, sentences.access_verb
-    figures = reading.cost_in_words, counted, number, ranges_text, _day, _clock, _spans, _tally
+    figures = reading.cost_in_words, counted, number, ranges_text, _day, _clock, _spans, _contents
     templates.filters |= {function.__name__.lstrip("_"): function for function in (*words, sentences.ruling, *figures)}
     page = templates.get_template("report.html").render(
         case=case, unproven=unproven or UnprovenFacts(), is_from_server=unproven is not None
@@ -63,8 +63,18 @@ def _clock(time: datetime) -> str:
     return f"{time.astimezone(UTC):%H:%M:%S}"
 
 
-def _tally(count: int, noun: str, plural: str | None = None) -> str:
-    return counted(count, noun, plural) if count else f"no {noun}"
+def _contents(run: CaseRun) -> str:
+    """Only what is there. A run that records no call to a model, or no effect, may well have had some."""
+    read = run.reading
+    attempts = [attempt for operation in read.operations for attempt in operation.attempts]
+    counts = (
+        (sum(step.type == "model.called" for step in read.steps), "call to a model", "calls to a model"),
+        (sum(bool(operation.attempts) for operation in read.operations), "use of a tool", "uses of a tool"),
+        (sum(len(attempt.effects) for attempt in attempts), "effect in another system", "effects in other systems"),
+        (len(read.accesses), "access to a file or other resource", "accesses to files or other resources"),
+    )
+    *most, last = [counted(*each) for each in counts if each[0]] or [counted(len(read.steps), "step")]
+    return f"{', '.join(most)} and {last}" if most else last
 
 
 def _spans(seqs: list[int]) -> list[tuple[int, int]]:

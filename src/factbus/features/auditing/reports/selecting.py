@@ -62,7 +62,7 @@ def select_case(tx: Transaction, principal: Principal, query: ReportQuery) -> tu
     left_out = case.add_surroundings(agents, since, until, times)
     if not case.records:
         hint = "Check the name and the period. Naming a person takes privacy:admin, or else give their pseudonym."
-        raise NotFoundError("No record that you may read is about that actor.", hint=hint)
+        raise NotFoundError("No run or access that you may read is about that actor.", hint=hint)
 
     scope = ReportScope(
         runs=tuple(case.run_ids),
@@ -71,7 +71,7 @@ def select_case(tx: Transaction, principal: Principal, query: ReportQuery) -> tu
         damaged=(*damaged_ranges(tx, principal.tenant), *((seq, seq) for seq in sorted(case.damaged))),
     )
     # Under a name that the log itself uses, or the manifest would hold a person's name.
-    used = (id for record in case.records.values() if record.type != COST for id in case.actors_of(record))
+    used = (id for record in case.records.values() for id in case.public_actors_of(record))
     actor = next((id for id in used if id in actors), "unnamed") if query.actor else None
     execution = case.run_ids[0] if query.execution else None
     selection = ExportSelection(since=since, until=until, execution=execution, actor=actor, report=scope)
@@ -120,6 +120,12 @@ class _CaseSelector:
         if until:
             runs = runs.where(executions.c.started_at < until)
         self._add_runs([row.id for row in self._tx.rows(runs.order_by(order).limit(MAX_RUNS + 1))])
+        # Some subagents, and the person at a coding agent, are named only by a session's costs.
+        costs = self._reader.about([("actor", id) for id in ids], Selection(types=(COST,), since=since, until=until))
+        own = (cost for cost in costs if self._reader.may_read(cost) and any(id in ids for id in self.actors_of(cost)))
+        sessions = iter({run_of(cost) for cost in own} - {None})
+        while some := list(islice(sessions, MAX_RUNS)):
+            self._add_runs(self._tx.scalars(self._runs.where(executions.c.id.in_(some))))
 
     def add_approval_requests(self) -> None:
         ids = {StepRecord(record).approval_id for record in self.steps if record.payload} - {None}
@@ -147,6 +153,13 @@ class _CaseSelector:
         if self._reader.may_read(record):
             return [each.id for each in subjects_of(record) if each.kind == "actor"]
         return [actor_id(record.header.actor.id if record.header.actor else record.source)]
+
+    def public_actors_of(self, record: Record) -> list[str]:
+        """Without a cost's `Actor`, which is a person's name as it was sent."""
+        if record.type != COST:
+            return self.actors_of(record)
+        agent = StepRecord(record).get("agent_ref") if record.payload else None
+        return [actor_id(agent)] if agent else []
 
     def _done_by(self, actors: set[str], since: datetime | None, until: datetime | None) -> Iterator[Record]:
         """Some accesses name only a session, so the sessions of the actors' other runs are searched too."""
