@@ -196,6 +196,11 @@ def test_an_excerpt_is_one_short_line_without_what_was_sent(said, kept):
     assert refusal_excerpt(said, SENT.encode(), ["p!w", "longsecretvalue"]) == kept
 
 
+def test_odd_text_in_an_event_neither_stalls_nor_breaks_the_excerpt():
+    sent = json.dumps({"Path": "\\" * 400_000 + "!", "Entity": "&#" + "9" * 5000 + ";"}).encode()
+    assert refusal_excerpt(b"wrong password a%41!", sent, ["a%41!"]) == "wrong password ***"
+
+
 def test_an_excerpt_masks_credentials_and_addresses_that_are_not_ours():
     kept = refusal_excerpt(b"Ask ana@example.com about postgres://app:hunter2hunter2@db/main", b"", [])
     assert ("Ask" in kept, "ana@" in kept, "hunter2" in kept) == (True, False, False)

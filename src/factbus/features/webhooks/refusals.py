@@ -20,7 +20,8 @@ _READ_BYTES = 2048
 _WORD = re.compile(r"\w{3,}|\w*[^\W\x00-\x7f]\w*")  # a name in Chinese has only two characters
 _FIELD_NAME = re.compile(r'"\w+":')
 _MARKUP = re.compile(r"(?is)<(head|style|script)\b.*?(</\1>|$)|</?[a-z!][^<>]*>")
-_JSON_ESCAPE = re.compile(r"\\+(?:u([0-9a-fA-F]{4})|[bfnrt])")
+_JSON_ESCAPE = re.compile(r"(?<!\\)\\++(?:u([0-9a-fA-F]{4})|[bfnrt])")
+_HTML_ESCAPE = re.compile(r"&#?\w{1,32};")  # bounded, because `html.unescape` raises on a very long number
 _MASKS_IN_A_ROW = re.compile(r"\*\*\*(?:[-\s.:/+_]*\*\*\*)+")
 
 
@@ -34,7 +35,7 @@ def refusal_excerpt(answer: bytes, sent: bytes, secrets: Sequence[str]) -> str:
     if not text.strip():
         return ""
     text = _unescaped(text)
-    for secret in filter(None, secrets):
+    for secret in filter(None, map(_unescaped, secrets)):
         text = re.sub(rf"(?<!\w){re.escape(secret)}(?!\w)", MASK, text)
     values = " ".join((_FIELD_NAME.sub(" ", sent.decode()), *secrets))
     private = set(_WORD.findall(_unescaped(values)))
@@ -46,4 +47,5 @@ def refusal_excerpt(answer: bytes, sent: bytes, secrets: Sequence[str]) -> str:
 
 def _unescaped(text: str) -> str:
     """So that a word is recognised however JSON, HTML or a URL spelt it."""
-    return unquote(html.unescape(_JSON_ESCAPE.sub(lambda found: chr(int(found[1] or "20", 16)), text)))
+    text = _JSON_ESCAPE.sub(lambda found: chr(int(found[1] or "20", 16)), text)
+    return unquote(_HTML_ESCAPE.sub(lambda found: html.unescape(found[0]), text))
