@@ -57,6 +57,7 @@ async def _relay_until_end(relay: McpRelay, upstream: Upstream) -> int:
     await relay.withdraw_holds()
     relay.abandon(_SERVER_EXITED if has_exited else _GATE_STOPPED)
     await upstream.close()
+    server.cancel()
     with suppress(asyncio.CancelledError):
         await client
     return server.result() if has_exited else 0
