@@ -57,12 +57,13 @@ async def test_a_budget_on_one_model_refuses_that_model_after_the_call_that_cros
     await think(facts, "small")
 
 
-@pytest.mark.parametrize("actor", [{}, {"actor": "user:pat"}, {"actor": "agent:ada"}])
-async def test_a_quick_agent_overshoots_its_budget_by_one_call_whoever_its_run_names(facts, server, owner, actor):
-    budget = {"name": "one", "limit_micro_usd": 10**6, "scope": {"agent": "ada"}, "enforce": True}
-    await owner.ok("POST", "/v1/m/finops/budgets", budget)
+@pytest.mark.parametrize(("actor", "name"), [(None, "ada"), ("user:pat", "ada"), ("agent:ada", "agent:ada")])
+async def test_a_quick_agent_overshoots_its_budget_by_one_call_whoever_its_run_names(facts, server, owner, actor, name):
+    budget = {"name": "one", "limit_micro_usd": 10**6, "scope": {"agent": name}, "enforce": True}
     ada = await server.caller("agent", agent="ada")
-    async with AsyncClient(server.url, ada.token) as own, own.execution(**actor) as run:
+    async with AsyncClient(server.url, ada.token) as own, own.execution(actor=actor) as run:
+        async with run.tool("search"):
+            await owner.ok("POST", "/v1/m/finops/budgets", budget)
         for _ in range(4):
             async with run.model("m", provider="acme") as call:
                 call.usage(input_tokens=1, output_tokens=1, cost_micro_usd=300_000)

@@ -116,6 +116,7 @@ async def delete_budget(services: Services, principal: Principal, id: str) -> No
     def delete(change: Change) -> None:
         require_no_stopped_agent(change.tx, principal)
         _delete(change, id)
+        services.store.revise(change.tx, change.tenant.id)
 
     await services.views.change(principal.tenant, delete, by=principal.id)
 
@@ -151,6 +152,7 @@ async def _save(services: Services, principal: Principal, write: Callable[[Chang
                 hint="Ask someone who may read every source to set it.",
             )
         budget, meter = _find(change.tx, change.tenant, write(change)), BudgetMeter(change.tx, change.tenant)
+        services.store.revise(change.tx, change.tenant.id)  # gates remember whether any budget is enforced
         if meter.is_newly_over(budget, period := period_around(budget, to_micros(change.now))):
             report_crossing(change, budget, period)
         return meter.standing(budget)
@@ -227,8 +229,14 @@ def period_around(budget: StoredBudget, time: int) -> tuple[int, int]:
 
 
 def _covers(budget: StoredBudget, charge: Charge) -> bool:
-    in_scope = all(dimension(name, field="scope")(charge) == value for name, value in budget.scope.items())
+    in_scope = all(_is_charged_to(charge, name, value) for name, value in budget.scope.items())
     return in_scope and charge.provenance == budget.provenance
+
+
+def _is_charged_to(charge: Charge, name: str, value: str) -> bool:
+    if name == "agent" and charge.agent:
+        return bare_name(charge.agent) == bare_name(value)
+    return dimension(name, field="scope")(charge) == value
 
 
 def _meter(tx: Transaction, principal: Principal) -> BudgetMeter:

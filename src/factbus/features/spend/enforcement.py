@@ -35,23 +35,29 @@ _CROSSED = _ENFORCED.add_columns(budget_crossings.c.start).join(
     sa.and_(budget_crossings.c.tenant_id == budgets.c.tenant_id, budget_crossings.c.budget_id == budgets.c.id),
 )
 _FOLDED = sa.select(cursors.c.seq).filter_by(tenant_id=_TENANT, name="view/spend").scalar_subquery()
-_IS_ENFORCED_AND_BEHIND = sa.select(
-    _ENFORCED.exists(),
-    _ENFORCED.exists()
-    & sa.exists().where(
+_IS_BEHIND = sa.select(
+    sa.exists().where(
         records.c.tenant_id == _TENANT, records.c.type == "cost.sampled", records.c.seq > sa.func.coalesce(_FOLDED, 0)
-    ),
+    )
 )
+
+
+class EnforcingTenants(dict[int, tuple[int, bool]]):
+    """Whether each tenant has an enforced budget, with the revision at which that was read."""
 
 
 @before_gate
 async def count_new_spend(services: Services, principal: Principal) -> bool:
     """Before a gate is answered, so that it hears of a limit that the last reported call has crossed."""
-    tenant = {"tenant": principal.tenant.id}
-    [(is_enforced, is_behind)] = await services.store.read(lambda tx: tx.rows(_IS_ENFORCED_AND_BEHIND, tenant))
-    if is_behind:
+    store, id, known = services.store, principal.tenant.id, services[EnforcingTenants]
+    revision = await store.revision(id)
+    read_at, is_enforced = known.get(id, (None, False))
+    if read_at != revision:
+        is_enforced = await store.read(lambda tx: tx.row(_ENFORCED, {"tenant": id})) is not None
+        known[id] = revision, is_enforced
+    if is_enforced and await store.read(lambda tx: tx.scalar(_IS_BEHIND, {"tenant": id})):
         await services.views.catch_up(principal.tenant, "spend", seconds=CATCH_UP_SECONDS)
-    return bool(is_enforced)
+    return is_enforced
 
 
 @stop_check

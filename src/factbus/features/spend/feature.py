@@ -8,6 +8,7 @@ from factbus.server.services import Services
 
 async def start(services: Services) -> None:
     services.views.add(SpendView(services.ledger))
+    services.provide(enforcement.EnforcingTenants())
 
 
 FEATURE = Feature(
