@@ -6,6 +6,7 @@ here, so that a command loads only itself.
 
 FEATURES: dict[str, dict[str, tuple[str, str]]] = {
     "tokens": {"tokens": ("Administer", "Manage tokens."), "tenants": ("Administer", "Manage tenants.")},
+    "sso": {},
     "policies": {"policies": ("Administer", "Manage access and approval policies.")},
     "events": {
         "publish": ("Send", "Publish events from JSON or JSON Lines files."),

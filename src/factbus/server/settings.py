@@ -1,7 +1,7 @@
 """Everything that an operator can set."""
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import timedelta
 from ipaddress import IPv4Network, IPv6Network, ip_network
 from pathlib import Path
@@ -12,6 +12,7 @@ from platformdirs import user_data_path
 
 from factbus.access.addresses import AddressGuard
 from factbus.access.egress import Egress, ProxyBypass
+from factbus.access.group_roles import GroupRoles, is_safe_provider_url
 from factbus.clock import parse_duration
 from factbus.errors import InvalidError
 from factbus.store.files import MASTER_KEY_FILE
@@ -40,6 +41,11 @@ class Settings:
         label_attribute: An OTLP attribute to copy into `Labels`. Repeatable.
         observe_text: Record scrubbed excerpts of the text in telemetry, for the guardrails to check.
         rate_limit: Requests a second for each token, on each server. By default, no limit.
+        oidc_issuer: The URL of an OpenID Connect provider, which turns on single sign-on.
+        oidc_client_id: This server's client id there.
+        oidc_client_secret: Its secret. Give it as FACTBUS_OIDC_CLIENT_SECRET or in the file, where `ps` cannot see it.
+        oidc_role: GROUP=ROLE, or GROUP=TENANT/ROLE: the role of that group's members. Repeatable.
+        oidc_groups_claim: The claim that lists a person's groups.
         database: A PostgreSQL URL. By default, SQLite in the data folder.
         database_direct: If that is a pooler's URL, one that reaches PostgreSQL itself, to hear other servers at once.
         key_file: The master key. By default, `master.key` in the data folder.
@@ -64,6 +70,11 @@ class Settings:
     label_attribute: tuple[str, ...] = ()
     observe_text: bool = False
     rate_limit: float | None = None
+    oidc_issuer: str | None = None
+    oidc_client_id: str | None = None
+    oidc_client_secret: str | None = field(default=None, repr=False)
+    oidc_role: tuple[str, ...] = ()
+    oidc_groups_claim: str = "groups"
     database: str | None = None
     database_direct: str | None = None
     key_file: Path | None = None
@@ -135,6 +146,16 @@ class Settings:
             raise _wrong("database-direct", "needs --database", "Give the pooler's URL in --database.")
         if self.rate_limit is not None and not self.rate_limit > 0:
             raise _wrong("rate-limit", "must be above zero", "Leave it out for no limit.")
+        self._check_single_sign_on()
+
+    def _check_single_sign_on(self) -> None:
+        needed = {"oidc-issuer": self.oidc_issuer, "oidc-client-id": self.oidc_client_id, "oidc-role": self.oidc_role}
+        missing = [name for name, value in needed.items() if not value]
+        if missing and (self.oidc_client_secret or any(needed.values())):
+            raise _wrong(missing[0], "is missing", f"Single sign-on needs --{', --'.join(needed)}.")
+        if self.oidc_issuer and not is_safe_provider_url(self.oidc_issuer):
+            raise _wrong("oidc-issuer", "is not an https:// address", "Only loopback may use http://.")
+        GroupRoles(self.oidc_role)
 
 
 def _items(*lists: str) -> list[str]:
