@@ -59,7 +59,8 @@ async def _serve(settings: Settings, *, json: bool) -> None:
         asyncio.get_running_loop().add_signal_handler(number, stopping.set)
     async with run_server(settings) as services:
         _tune_interpreter()
-        await _greet(services, json=json)
+        with suppress(OSError):  # its output may go to a disk that is full
+            await _greet(services, json=json)
         await stopping.wait()
         # A frozen database would hold the threads that wait on it, and so the process, for ever.
         watchdog = threading.Timer(SHUTDOWN_SECONDS, _abandon_shutdown)
