@@ -8,6 +8,7 @@ import pytest
 
 from factbus.events.catalog import EVIDENCE_TYPES
 from factbus.intake.body_limiter import MAX_BYTES_IN_FLIGHT
+from factbus.store.sharing import working_for
 from tests.support.facts import TIME, an_event
 
 NDJSON = {"Content-Type": "application/x-ndjson"}
@@ -95,7 +96,7 @@ async def test_a_gzip_body_may_have_a_few_members_but_must_be_whole(owner):
 
 @pytest.mark.one_database
 async def test_a_server_that_holds_all_it_can_says_when_to_return(server):
-    with server.services.body_limiter.borrowing() as borrow:
+    with working_for("default"), server.services.body_limiter.borrowing() as borrow:
         borrow(MAX_BYTES_IN_FLIGHT)
         answer = await server.owner.post("/v1/events", json=an_event())
     assert (answer.status_code, answer.headers["Retry-After"]) == (503, "1")

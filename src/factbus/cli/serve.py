@@ -25,6 +25,7 @@ from factbus.server.logs import configure_logs
 from factbus.server.running import run_server
 from factbus.server.services import Services
 from factbus.server.settings import Settings
+from factbus.server.threads import FairExecutor
 from factbus.store.files import OWNER_TOKEN_FILE
 
 SHUTDOWN_SECONDS = 40
@@ -55,6 +56,7 @@ def serve(
 
 async def _serve(settings: Settings, *, json: bool) -> None:
     stopping = asyncio.Event()
+    asyncio.get_running_loop().set_default_executor(FairExecutor())
     for number in (signal.SIGTERM, signal.SIGINT):
         asyncio.get_running_loop().add_signal_handler(number, stopping.set)
     async with run_server(settings) as services:

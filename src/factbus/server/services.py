@@ -61,7 +61,6 @@ class Services:
         self.handlers: dict[Operation[Any], Handler] = {}
         self.erasers: list[Eraser] = []
         self.on_revoke: list[RevocationListener] = []
-        self.after_removal: list[Callable[[Tenant], Awaitable[object]]] = []  # before an erasure or a sweep ends
         self.policy_validators: dict[str, Callable[[dict[str, Any]], object]] = {}
         self.listeners: list[Callable[[Services], AbstractAsyncContextManager[object]]] = []  # started last
         self.before_serving: list[Callable[[], Awaitable[object]]] = []  # once every feature has started

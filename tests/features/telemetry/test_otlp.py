@@ -23,6 +23,7 @@ from opentelemetry.sdk.trace.export import SimpleSpanProcessor
 from factbus.errors import InvalidError
 from factbus.features.telemetry.otlp.protocol import SIGNALS
 from factbus.features.telemetry.otlp.receiver import MAX_BYTES_IN_FLIGHT, OtlpReceiver
+from factbus.store.sharing import working_for
 from tests.support.otlp import (
     SONNET,
     TRACE,
@@ -124,7 +125,7 @@ async def test_refusals_have_the_statuses_that_tell_an_exporter_whether_to_retry
         await owner.post("/v1/traces", content=b"", headers=PROTOBUF),
     ]
     assert [answer.status_code for answer in answers] == [400, 413, 415, 401, 403, 200]
-    with server.services[OtlpReceiver].body_limiter.borrowing() as borrow:
+    with working_for("default"), server.services[OtlpReceiver].body_limiter.borrowing() as borrow:
         borrow(MAX_BYTES_IN_FLIGHT)
         busy = await owner.post("/v1/traces", content=bytes(2**11), headers=PROTOBUF)
     assert (busy.status_code, busy.headers["retry-after"]) == (503, "1")

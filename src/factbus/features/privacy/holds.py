@@ -57,7 +57,7 @@ async def place_hold(services: Services, principal: Principal, wanted: api.NewHo
         if len(names) >= MAX_HOLDS:
             raise ConflictError(f"A tenant has at most {MAX_HOLDS:,} holds.", hint="Release some, or widen one.")
         _insert(change, hold, hold.actor and actor_key(tx, tenant, hold.actor))
-        services.store.revise(tx)  # which has the other servers note it in their journals
+        services.store.revise(tx, change.tenant.id)  # which has the other servers note it in their journals
         return hold
 
     placed = await services.ledger.change(principal.tenant, place, by=principal.id)
@@ -81,7 +81,7 @@ async def release_hold(services: Services, principal: Principal, id: str) -> api
         if not (row := change.tx.row(ours.filter_by(id=id)) or change.tx.row(ours.filter_by(name=id))):
             raise NotFoundError("There is no such hold.", hint="`factbus holds list` shows them.")
         _delete(change, row.id)
-        services.store.revise(change.tx)
+        services.store.revise(change.tx, change.tenant.id)
         return api.ReleasedHold(
             **asdict(from_row(api.Hold, row)), erasures_to_repeat=_unfinished_erasures(change, row.id)
         )

@@ -1,5 +1,7 @@
-"""Every request is authenticated before any route or parser sees it."""
+"""Every request is authenticated, and counted as its tenant's, before any route or parser sees it."""
 
+import resource
+from collections import Counter
 from collections.abc import Awaitable, Callable
 from functools import cache
 from typing import Any
@@ -11,9 +13,11 @@ from factbus.server.feature import load_features
 from factbus.server.http.errors import explain, headers_of, status_of
 from factbus.server.http.request import Request
 from factbus.server.services import Services
-from factbus.store.sharing import SERVER, current_tenant
+from factbus.store.sharing import SERVER, OverloadedError, current_tenant
 
 AsgiSend = Callable[[Any], Awaitable[None]]
+
+MAX_OPEN_REQUESTS = 4000  # of one tenant
 
 
 def needs_token(path: str) -> bool:
@@ -31,28 +35,51 @@ class TokenMiddleware:
     def __init__(self, app: Callable[[Any, Any, AsgiSend], Awaitable[None]], services: Services) -> None:
         self._app = app
         self._services = services
+        self._open: Counter[str] = Counter()
+        # Each takes a socket, so one tenant must leave the others some.
+        self._max_open = min(MAX_OPEN_REQUESTS, resource.getrlimit(resource.RLIMIT_NOFILE)[0] // 2)
 
     async def __call__(self, scope: Any, receive: Any, send: AsgiSend) -> None:
         services, path = self._services, scope["path"]
         scope["state"] = state = dict[str, object](services=services)
         current_tenant.set(SERVER)  # a request's task can inherit the context of the last one on its connection
-        if needs_token(path):
-            header = next((value for name, value in scope["headers"] if name == b"authorization"), b"").decode(
-                "latin-1"
-            )
-            try:
-                state["principal"] = principal = await services.authenticator.authenticate(header)
-                current_tenant.set(principal.tenant.name)
-                if scope["method"] == "POST" and path in services.direct_posts and not scope["query_string"]:
-                    await _answer(send, *await services.direct_posts[path](Request(scope, receive)))
-                    return
-            except Exception as failure:
-                error = explain(failure)
-                if isinstance(error, UnauthenticatedError) and path in services.on_bad_token:
-                    await services.on_bad_token[path](header)
-                await _answer(send, status_of(error), {"error": error.describe()}, **headers_of(error))
-                return
-        await self._app(scope, receive, send)
+        if not needs_token(path):
+            await self._app(scope, receive, send)
+            return
+        header = next((value for name, value in scope["headers"] if name == b"authorization"), b"").decode("latin-1")
+        try:
+            state["principal"] = principal = await services.authenticator.authenticate(header)
+        except Exception as failure:
+            if isinstance(failure, UnauthenticatedError) and path in services.on_bad_token:
+                await services.on_bad_token[path](header)
+            await _refuse(send, failure)
+            return
+        state["tenant"] = tenant = principal.tenant.name
+        current_tenant.set(tenant)
+        if self._open[tenant] >= self._max_open:
+            error = OverloadedError(f"A tenant may have {self._max_open:,} requests open on one server.")
+            await _refuse(send, error, Connection="close")
+            return
+        self._open[tenant] += 1
+        try:
+            await self._serve(scope, receive, send)
+        finally:
+            self._open[tenant] -= 1
+
+    async def _serve(self, scope: Any, receive: Any, send: AsgiSend) -> None:
+        direct = self._services.direct_posts.get(scope["path"])
+        if not direct or scope["method"] != "POST" or scope["query_string"]:
+            await self._app(scope, receive, send)
+            return
+        try:
+            await _answer(send, *await direct(Request(scope, receive)))
+        except Exception as failure:
+            await _refuse(send, failure)
+
+
+async def _refuse(send: AsgiSend, failure: Exception, **headers: str) -> None:
+    error = explain(failure)
+    await _answer(send, status_of(error), {"error": error.describe()}, **headers_of(error), **headers)
 
 
 async def _answer(send: AsgiSend, status: int, content: object, **headers: str) -> None:

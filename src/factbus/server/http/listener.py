@@ -5,6 +5,8 @@ import socket
 import ssl
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
+from functools import partial
+from typing import Any
 
 import uvicorn
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
@@ -12,8 +14,10 @@ from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 from factbus.errors import FactbusError, InvalidError
 from factbus.server.http.app import build_app
 from factbus.server.http.authentication import TokenMiddleware
+from factbus.server.http.unsent import UnsentAnswers
 from factbus.server.services import Services
 from factbus.server.settings import Settings
+from factbus.store.sharing import SERVER
 from factbus.store.tasks import stop
 
 DRAIN_SECONDS = 10
@@ -25,7 +29,12 @@ MAX_HEAD_BYTES = 2**16
 class LimitedHttpProtocol(HttpToolsProtocol):
     """Limits that uvicorn leaves to a proxy. Without them anyone could keep every socket, or fill memory."""
 
+    _tenant = SERVER  # whose answer is blocked
     _head_bytes: int | None = None  # None unless a request's line and headers are arriving
+
+    def __init__(self, *arguments: Any, unsent: UnsentAnswers, **named: Any) -> None:
+        super().__init__(*arguments, **named)
+        self._unsent = unsent
 
     def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
         super().connection_made(transport)
@@ -33,7 +42,17 @@ class LimitedHttpProtocol(HttpToolsProtocol):
 
     def connection_lost(self, exc: Exception | None) -> None:
         self._unset_keepalive_if_required()
+        self._unsent.unblock(self._tenant, self.transport)
         super().connection_lost(exc)
+
+    def pause_writing(self) -> None:
+        super().pause_writing()
+        self._tenant = self.cycle.scope.get("state", {}).get("tenant", SERVER) if self.cycle else SERVER
+        self._unsent.block(self._tenant, self.transport)
+
+    def resume_writing(self) -> None:
+        self._unsent.unblock(self._tenant, self.transport)
+        super().resume_writing()
 
     def on_message_begin(self) -> None:
         self._head_bytes = 0
@@ -81,7 +100,7 @@ async def serve(services: Services, bound: socket.socket) -> AsyncIterator[None]
     config = uvicorn.Config(
         TokenMiddleware(build_app(), services),
         interface="asgi3",
-        http=LimitedHttpProtocol,
+        http=partial(LimitedHttpProtocol, unsent=UnsentAnswers()),  # type: ignore[arg-type]
         ws="none",
         lifespan="off",
         log_config=None,

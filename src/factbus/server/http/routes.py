@@ -48,10 +48,15 @@ async def _input(request: Request, handler: Handler) -> list[object]:
     query = read_query(operation.takes if operation.takes_query else Query, parameters)
     if operation.takes is None or operation.takes_query:
         return [query] if operation.takes else []
-    if handler.read_yaml and request.content_type[0].endswith("yaml"):
-        body = await asyncio.to_thread(handler.read_yaml, await request.body())
-    else:
-        body = _decode_json(await request.body() or b"null")
+    with request.services.body_limiter.borrowing() as borrow:
+        chunks = []
+        async for chunk in request.stream():
+            borrow(len(chunk))
+            chunks.append(chunk)
+        if handler.read_yaml and request.content_type[0].endswith("yaml"):
+            body = await asyncio.to_thread(handler.read_yaml, b"".join(chunks))
+        else:
+            body = _decode_json(b"".join(chunks) or b"null")
     return [read_body(operation.takes, {} if body is None else body, synonyms=isinstance(operation, Versioned))]
 
 
