@@ -10,6 +10,7 @@ import sqlalchemy as sa
 import structlog
 
 from factbus.events.payloads import FindingReport
+from factbus.events.record import Draft
 from factbus.features.privacy.ages import ArrivalScan, ExpiryLimits, is_old_enough, read_clocks
 from factbus.features.privacy.copies import DatabaseCopies
 from factbus.features.privacy.hold_matching import find_held, forget_identities, keep_pseudonyms
@@ -22,6 +23,7 @@ from factbus.ledger.tables import heads, identities, records
 from factbus.ledger.tenants import Tenant, tenant_names
 from factbus.ledger.tree import read_head
 from factbus.server.services import Services
+from factbus.store.failures import StoreUnavailableError
 from factbus.store.leased_tasks import LeasedTask
 from factbus.store.transaction import Transaction
 
@@ -49,9 +51,12 @@ class Retention:
         self._scans: dict[int, ArrivalScan] = {}
 
     async def start(self) -> None:
-        """Call before serving: a record that is stamped by a wrong clock would seem to confirm it."""
+        """No log grows until this has succeeded: a record stamped by a wrong clock would seem to confirm it."""
+        if _refuse_appends not in self._ledger.steps:
+            self._ledger.steps = [_refuse_appends, *self._ledger.steps]
         for name in await self._store.read(tenant_names):
             await self._read_clocks(await self._ledger.tenant(name), None)
+        self._ledger.steps = [step for step in self._ledger.steps if step is not _refuse_appends]
 
     async def run(self, task: LeasedTask) -> None:
         clock = self._store.clock
@@ -140,6 +145,12 @@ class Retention:
         removed = remove_payloads(self._ledger, change, free, "expired")
         forget_identities(tx, tenant, identities.c.last_seq <= read_cursor(tx, tenant, _EXPIRED))
         return removed
+
+
+def _refuse_appends(_tx: Transaction, _tenant: Tenant, drafts: list[Draft]) -> list[Draft]:
+    if any(draft.source.service != "factbus.privacy" for draft in drafts):  # such as the finding of a jump
+        raise StoreUnavailableError("The database has not been writable since this server started.")
+    return []
 
 
 def _report_jump(change: Change, jump: timedelta, *, while_running: bool) -> None:
