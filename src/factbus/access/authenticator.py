@@ -20,6 +20,9 @@ from factbus.store.transaction import Row, Transaction
 
 LAST_SEEN_SECONDS = 30
 
+_LOG_IN_AGAIN = "Sign in again with `factbus login`."
+_CONNECT_AGAIN = "Sign in again with `factbus login`. An agent then needs a new token from `factbus connect`."
+
 
 class BadTokenError(UnauthenticatedError):
     hint = "Send `Authorization: Bearer TOKEN`. An admin makes tokens with `factbus tokens create`."
@@ -106,29 +109,32 @@ class Authenticator:
         column = tokens.c.hash if isinstance(hash_or_id, bytes) else tokens.c.id
         row = tx.row(sa.select(tokens).where(column == hash_or_id))
         if row is None or row.revoked_at:
-            raise BadTokenError("This token is unknown or has been revoked.")
+            hint = _CONNECT_AGAIN if row and row.person_id else None
+            raise BadTokenError("This token is unknown or has been revoked.", hint=hint)
         return self._principal(tx, row, rules)
 
     def _principal(self, tx: Transaction, row: Row, rules: dict[int, Rules]) -> Principal:
         tenant = find_tenant(tx, self._store.vault, row.tenant_id)
         if tenant.id not in rules:
             rules[tenant.id] = _read_rules(tx, tenant)
+        other_roles = map(permissions_of, row.other_roles or ())
         return Principal(
             tenant=tenant,
             id=row.id,
             lineage=(Identity(row.role, _kind(row), row.name), *row.makers),
-            permissions=permissions_of(row.role).union(row.system_permissions),
+            permissions=permissions_of(row.role).union(row.system_permissions, *other_roles),
             rules=rules[tenant.id],
             user=row.user,
             agent=row.agent,
             expires_at=row.expires_at,
+            person_id=row.person_id,
             labels=row.labels,
         )
 
 
 def _unexpired(principal: Principal, now: datetime) -> Principal:
     if principal.expires_at and principal.expires_at <= now:
-        raise BadTokenError("This token has expired.")
+        raise BadTokenError("This token has expired.", hint=_LOG_IN_AGAIN if principal.person_id else None)
     return principal
 
 

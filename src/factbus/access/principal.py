@@ -25,6 +25,7 @@ class Principal:
     user: str | None = None
     agent: str | None = None
     expires_at: datetime | None = None
+    person_id: str | None = None  # of the person who signed in, if it ends with their access
     labels: Mapping[str, str] = field(default_factory=dict, hash=False)  # for every cost that it reports
 
     @property

@@ -1,4 +1,4 @@
-"""Tokens and policies, as stored."""
+"""Tokens, the people who sign in through a provider, and policies, as stored."""
 
 from sqlalchemy import Index, Table
 
@@ -23,7 +23,39 @@ tokens = Table(
     optional("last_seen_at", Instant),
     optional("labels", Document(dict[str, str])),
     required("groups", Document(list[str])),
+    # A token with a `person_id` expires at `own_end` or at the end of that person's access, whichever comes first.
+    optional("person_id", Text),
+    optional("own_end", Instant),
+    optional("is_sign_in", Flag),
+    optional("other_roles", Document(list[str])),  # what a sign-in's groups give beyond `role`
     Index("tokens_by_hash", "hash", unique=True),
+    Index("tokens_by_person", "person_id"),
+)
+
+# One row for the whole installation, as some providers keep only one refresh token for each account.
+people = Table(
+    "people",
+    metadata,
+    key("id", Text),
+    required("issuer", Text),
+    required("subject", Text),
+    required("address", Text),
+    required("groups", Document(list[str])),
+    optional("refresh_token", Bytes),  # encrypted for `refresh_token_purpose`
+    required("signed_in_at", Instant),
+    required("confirmed_at", Instant),
+    required("access_until", Instant),
+    Index("people_by_subject", "issuer", "subject", unique=True),
+)
+
+# Every address that a person has had, and its part before the `@`. These are pseudonyms, so erasure leaves them.
+person_names = Table(
+    "person_names",
+    metadata,
+    key("tenant_id", Number),
+    key("pseudonym", Text),
+    key("person_id", Text),
+    Index("person_names_by_person", "person_id"),
 )
 
 policies = Table(

@@ -1,4 +1,4 @@
-"""How an operator's command finds its server: the environment first, then this machine's data folder."""
+"""How an operator's command finds its server: the environment, then `factbus login`, then a local server."""
 
 import os
 from collections.abc import Iterator
@@ -9,6 +9,7 @@ import platformdirs
 
 from factbus.api.operation import NO_CONDITIONS, Conditions, Operation
 from factbus.api.queries import Page
+from factbus.cli.saved_login import read_login
 from factbus.client.calling import Api
 from factbus.client.connection import DEFAULT_URL, BlockingConnection, Target
 from factbus.client.http import Http, blocking_http
@@ -27,6 +28,10 @@ def data_folder(given: Path | None = None) -> Path:
 def operator_target(*, timeout_seconds: float = 30) -> Target:
     folder = data_folder()
     url, token = os.environ.get("FACTBUS_URL"), os.environ.get("FACTBUS_TOKEN")
+    # A sign-in goes only to the server that gave it.
+    if not token and (login := read_login(folder)) and (url or login.url).strip().rstrip("/") == login.url:
+        ca_file = os.environ.get("FACTBUS_CA_FILE") or login.ca_file
+        return Target.find(login.url, login.token, ca_file, timeout_seconds=timeout_seconds)
     if not (url and token):
         local_url = _read(folder / "server.url")
         url = url or local_url or DEFAULT_URL
@@ -35,10 +40,12 @@ def operator_target(*, timeout_seconds: float = 30) -> Target:
     if token:
         return Target.find(url, token, timeout_seconds=timeout_seconds)
     if os.environ.get("FACTBUS_URL"):
-        raise UnauthenticatedError("FACTBUS_URL is set, but FACTBUS_TOKEN is not.", hint="Set both, or neither.")
+        hint = "Set both, or neither, or sign in there with `factbus login`."
+        raise UnauthenticatedError("FACTBUS_URL is set, but FACTBUS_TOKEN is not.", hint=hint)
     raise UnauthenticatedError(
         f"No server was found in {folder}.",
-        hint="Start one with `factbus serve`, name its folder in FACTBUS_DATA, or set FACTBUS_URL and FACTBUS_TOKEN.",
+        hint="Start one with `factbus serve`, name its folder in FACTBUS_DATA, or set FACTBUS_URL and FACTBUS_TOKEN."
+        " For a server with single sign-on, run `factbus login URL`.",
     )
 
 

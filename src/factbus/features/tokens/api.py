@@ -13,6 +13,8 @@ from factbus.api.queries import Page, PageRequest, Query
 FIRST_TENANT = "default"
 MAX_LABELS = 16
 MAX_GROUPS = 100
+MAX_OWN_TOKENS = 50
+NOT_OWN = "not_own_sign_in"  # the code with which `CREATE_OWN` refuses a request that is one for `CREATE`
 
 MadeKind = Literal["token", "subscription"]
 TokenLabels = Annotated[
@@ -34,6 +36,14 @@ class NewToken(Body, frozen=True, kw_only=True):
     ] = ()
 
 
+class NewOwnToken(Body, frozen=True, kw_only=True):
+    name: Name
+    role: Literal["producer", "agent"]
+    user: Annotated[Name, Meta(description="If given, it must be the caller's own address.")] | None = None
+    agent: Name | None = None
+    labels: TokenLabels = field(default_factory=dict)
+
+
 class Token(Struct, kw_only=True):
     id: str
     name: str
@@ -43,6 +53,9 @@ class Token(Struct, kw_only=True):
     system_permissions: list[str]
     labels: dict[str, str]
     groups: list[str] = []
+    person_id: Annotated[str | None, Meta(description="Set if it ends with the access of a person who signs in.")] = (
+        None
+    )
     created_at: datetime
     expires_at: datetime | None
     revoked_at: datetime | None
@@ -90,6 +103,7 @@ class ListedTenant(Struct):
 _ADMIN = "tokens:admin"
 
 CREATE = Operation("POST", "/v1/tokens", NewToken, IssuedToken, permission=_ADMIN, status=201)
+CREATE_OWN = Operation("POST", "/v1/tokens/own", NewOwnToken, IssuedToken, permission=None, status=201)
 LIST = Operation("GET", "/v1/tokens", PageRequest, Page[Token], permission=_ADMIN)
 GET = Operation("GET", "/v1/tokens/{id}", None, Token, permission=_ADMIN)
 LIST_MADE = Operation("GET", "/v1/tokens/{id}/made", PageRequest, Page[Made], permission=_ADMIN)

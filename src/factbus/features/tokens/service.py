@@ -5,14 +5,17 @@ from datetime import datetime, timedelta
 from functools import partial
 
 import sqlalchemy as sa
-from msgspec.structs import asdict
+from msgspec.structs import asdict, replace
 
 from factbus.access.admin_acts import admin_acts
+from factbus.access.authenticator import BadTokenError
 from factbus.access.cedar import Identity
+from factbus.access.people import earliest, is_same_name, not_ended
 from factbus.access.principal import Principal
-from factbus.access.tables import tokens
+from factbus.access.tables import people, tokens
 from factbus.access.tokens import Revoker, hash_token
 from factbus.api.queries import Page, PageRequest
+from factbus.connectors.coding_agents import CODING_AGENTS
 from factbus.errors import ConflictError, ForbiddenError, InvalidError, NotFoundError
 from factbus.events.protection import Protector
 from factbus.features.tokens import api
@@ -38,16 +41,38 @@ def create_token(change: Change, maker: Principal, wanted: NewToken) -> IssuedTo
     if wanted.user not in {None, maker.user} and not maker.may("tokens:delegate"):
         message = "Only an owner may name another person as a token's user."
         raise ForbiddenError(message, field="user", hint="Ask an owner to make it.")
+    if maker.person_id and wanted.groups and not wanted.user:
+        message = "Your groups come from the provider, so only a token in your own name can have them."
+        raise ForbiddenError(message, field="groups", hint="Name yourself as its user, or leave the groups out.")
     _check_labels(wanted.labels, maker)
     _check_groups(change.tx, wanted, maker)
     return issue_token(change, wanted, maker=maker)
 
 
+@changes(api.CREATE_OWN)
+def create_own_token(change: Change, maker: Principal, wanted: api.NewOwnToken) -> IssuedToken:
+    """Make a token for an agent of the person who has signed in. It is in their name, and ends with their access."""
+    if not _unrevoked_row(change.tx, maker).is_sign_in or (wanted.user and not is_same_name(wanted.user, maker.user)):
+        message = "Only a person who has signed in makes their own token, and only in their own name."
+        raise ForbiddenError(message, code=api.NOT_OWN, hint="Run `factbus login`, or ask an admin for a token.")
+    # Any other name could be a service's, whose messages and work the token would then receive.
+    if (wanted.agent or wanted.role == "agent") and wanted.agent not in CODING_AGENTS:
+        message = f"Your own token's agent is one of {', '.join(CODING_AGENTS)}."
+        raise ForbiddenError(message, field="agent", hint="Ask an admin for another agent's token.")
+    own = sa.select(sa.func.count()).select_from(tokens).filter_by(person_id=maker.person_id, is_sign_in=None)
+    if change.tx.scalar(own.where(not_ended(change.now))) >= api.MAX_OWN_TOKENS:
+        message = f"You have {api.MAX_OWN_TOKENS} tokens of your own, which is the limit."
+        raise ConflictError(message, code="too_many_tokens", hint="Ask an admin to revoke those that you do not use.")
+    _check_labels(wanted.labels, maker)
+    return issue_token(change, replace(NewToken(**asdict(wanted)), user=maker.user), maker=maker)
+
+
 @serves(api.LIST)
 async def list_tokens(services: Services, principal: Principal, page: PageRequest) -> Page[Token]:
-    """The tokens that have not been revoked."""
+    """The tokens that have not been revoked, without the sign-ins that have expired."""
     await services.authenticator.save_last_seen()
     query, build = sa.select(tokens).filter_by(tenant_id=principal.tenant.id, revoked_at=None), partial(from_row, Token)
+    query = query.where(sa.or_(tokens.c.is_sign_in.is_(None), tokens.c.expires_at > services.clock.now()))
     return await services.store.read(lambda tx: read_page(tx, query, page, by=tokens.c.id, build=build))
 
 
@@ -113,9 +138,6 @@ async def create_link(services: Services, principal: Principal) -> api.ConsoleLi
 
 def issue_token(change: Change, wanted: NewToken, *, maker: Principal | None = None) -> IssuedToken:
     id, secret = new_id(), f"fb_{secrets.token_urlsafe(32)}"
-    lifetime = wanted.expires_in_seconds
-    # A token expires no later than its maker, or a day's access could be made permanent.
-    ends = [change.now + timedelta(seconds=lifetime) if lifetime else None, maker.expires_at if maker else None]
     makers: tuple[Identity, ...] = tuple(dict.fromkeys(maker.lineage)) if maker else ()
     insert = sa.insert(tokens).values(
         id=id,
@@ -130,7 +152,7 @@ def issue_token(change: Change, wanted: NewToken, *, maker: Principal | None = N
         groups=sorted({group.strip() for group in wanted.groups}),
         makers=makers,
         created_at=change.now,
-        expires_at=min(filter(None, ends), default=None),
+        **_ending(change.tx, wanted, maker),
     )
     change.tx.execute(insert)
     names_another = bool(maker and wanted.user and wanted.user != maker.user)
@@ -140,6 +162,32 @@ def issue_token(change: Change, wanted: NewToken, *, maker: Principal | None = N
         "token.created", id, role=wanted.role, names_another_user=names_another, system=system, **groups
     )
     return IssuedToken(**asdict(_find(change.tx, change.tenant, id)), token=secret)
+
+
+def _ending(tx: Transaction, wanted: NewToken, maker: Principal | None) -> dict[str, object]:
+    """The columns that say when a new token ends.
+
+    - It expires no later than its maker, or a day's access could be made permanent. A sign-in sets no such limit.
+    - One that a person who signs in makes in their own name also ends with their access.
+    """
+    lifetime = wanted.expires_in_seconds
+    end = tx.now + timedelta(seconds=lifetime) if lifetime else None
+    if not (maker and maker.person_id):
+        return {"expires_at": earliest(end, maker.expires_at if maker else None)}
+    if not (row := _unrevoked_row(tx, maker)).is_sign_in:
+        end = earliest(end, row.own_end)
+    if not is_same_name(wanted.user, maker.user):
+        return {"expires_at": end}
+    access_until = tx.scalar(sa.select(people.c.access_until).filter_by(id=maker.person_id))
+    return {"expires_at": earliest(end, access_until), "own_end": end, "person_id": maker.person_id}
+
+
+def _unrevoked_row(tx: Transaction, maker: Principal) -> Row:
+    """Read under the head lock, so that no token slips in just after its person's others were revoked."""
+    row = tx.row(sa.select(tokens).filter_by(id=maker.id, revoked_at=None))
+    if row is None:
+        raise BadTokenError("This token has been revoked.")
+    return row
 
 
 def _find(tx: Transaction, tenant: Tenant, id: str) -> Token:
@@ -164,7 +212,7 @@ def _check_labels(labels: dict[str, str], maker: Principal) -> None:
 def _check_groups(tx: Transaction, wanted: NewToken, maker: Principal) -> None:
     """A token passes on its own groups. Only an owner gives others, and never to their own person."""
     added = set(wanted.groups) - set(_find(tx, maker.tenant, maker.id).groups)
-    is_for_self = maker.user and (wanted.user or "").strip().casefold() == maker.user.strip().casefold()
+    is_for_self = is_same_name(wanted.user, maker.user)
     if added and (is_for_self or not maker.may("tokens:delegate")):
         message = f"Your token is not in the group {min(added)}, and cannot give it to this one."
         raise ForbiddenError(message, field="groups", hint="Ask an owner other than the token's user to make it.")

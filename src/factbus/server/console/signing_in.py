@@ -2,6 +2,7 @@
 
 import re
 from contextlib import suppress
+from urllib.parse import urlencode
 
 from litestar import get, post
 
@@ -13,6 +14,9 @@ from factbus.server.console.routing import SIGN_IN, Pages
 from factbus.server.console.sessions import LIFETIMES, LINK_PATH, end_pass, issue_pass, redeem_link, signed_in_as
 from factbus.server.http.errors import status_of
 from factbus.server.http.request import Request
+from factbus.server.services import Services
+
+SSO_START = "/console/sso/start"
 
 _OUR_PAGE = re.compile(r"/(console(/[\w%.~/-]*)?)?(\?[!-~]*)?", re.ASCII)
 
@@ -21,7 +25,7 @@ pages = Pages("/console")
 
 @get(SIGN_IN)
 async def show_sign_in(request: Request) -> Html:
-    return render("sign_in", 200, error=None, next=request.query_params.get("next"))
+    return sign_in_page(request.services, None, request.query_params.get("next"))
 
 
 @post(SIGN_IN)
@@ -30,23 +34,23 @@ async def sign_in(request: Request) -> Html:
     try:
         require_own_origin(request)
         principal = await request.services.authenticator.authenticate(f"Bearer {form.get('token', '')}")
-        return await _start_session(request, principal, form.get("next", "/"))
+        return await start_session(request, principal, form.get("next", "/"))
     except FactbusError as error:
         if isinstance(error, UnauthenticatedError):
             error.hint = "Check that you pasted all of it. A token begins with fb_."
-        return render("sign_in", status_of(error), error=error, next=form.get("next"))
+        return sign_in_page(request.services, error, form.get("next"))
 
 
 @get(LINK_PATH)
 async def follow_link(request: Request) -> Html:
     services = request.services
     try:
-        return await _start_session(request, await redeem_link(services, request.query_params.get("code", "")), "/")
+        return await start_session(request, await redeem_link(services, request.query_params.get("code", "")), "/")
     except FactbusError as error:
         with suppress(FactbusError):  # a second click on the link, by someone whom the first signed in
             await signed_in_as(services, request.cookies.get(cookie_name(services), ""))
             return redirect("/")
-        return render("sign_in", status_of(error), error=error, next=None)
+        return sign_in_page(services, error, None)
 
 
 @pages.show("/alive")
@@ -63,7 +67,18 @@ async def sign_out(ctx: PageContext) -> Html:
     return answer
 
 
-async def _start_session(request: Request, principal: Principal, destination: str) -> Html:
+def sign_in_page(services: Services, error: FactbusError | None, destination: str | None) -> Html:
+    # The provider sends the browser back to the public address, so the cookie for the trip must be set there too.
+    sso = f"{services.public_url}{SSO_START}?{urlencode({'next': destination or '/'})}"
+    status = status_of(error) if error else 200
+    return render("sign_in", status, error=error, next=destination, sso=services.settings.oidc_issuer and sso)
+
+
+def has_secure_cookies(services: Services) -> bool:
+    return bool(services.settings.tls_cert) or services.public_url.startswith("https:")
+
+
+async def start_session(request: Request, principal: Principal, destination: str) -> Html:
     services = request.services
     principal.require_event_reader()  # a producer's token would see nothing but refusals
     await end_pass(services, request.cookies.get(cookie_name(services), ""))  # whose cookie is about to be replaced
@@ -74,7 +89,7 @@ async def _start_session(request: Request, principal: Principal, destination: st
         max_age=int(LIFETIMES["session"].total_seconds()),
         httponly=True,
         samesite="lax",  # `strict` would sign out whoever follows a link from a chat message
-        secure=bool(services.settings.tls_cert) or services.public_url.startswith("https:"),
+        secure=has_secure_cookies(services),
     )
     return answer
 

@@ -16,6 +16,7 @@ from factbus.cli.operator import call, items, operator_target
 from factbus.cli.options import Csv, Json, Label, labels, new_app
 from factbus.cli.output import note, print_json, say, show_table
 from factbus.connectors.coding_agents import CLAUDE_CODE, CODEX, CODING_AGENTS, GEMINI, CodingAgent
+from factbus.errors import ForbiddenError
 from factbus.features.coding_agents.installed_settings import read_settings, settings_path
 from factbus.features.coding_agents.settings import (
     AgentSettings,
@@ -39,6 +40,7 @@ class AgentOptions:
     """
     Args:
         user: The person whose laptop this is. Their spend and decisions are recorded under this name.
+            After `factbus login`, it is you by default.
         gate: Also hold a tool call for approval when an approval policy matches it.
         name: The token's name, by which you will recognise it when it falls silent.
         url: The server's address as the agent will reach it, if that is not the one you use.
@@ -99,7 +101,7 @@ def otel(
     if protocol == "grpc" and not url:
         raise UsageError("gRPC has a port of its own. Give its address too, such as --url http://127.0.0.1:4317.")
     name = name or os.environ.get("OTEL_SERVICE_NAME") or "otel"
-    token, destination = _new_token({"name": name, "role": "producer"}, user, label, url)
+    token, destination = _new_token(_create_for_service, {"name": name, "role": "producer"}, user, label, url)
     env = {f"OTEL_{signal}_EXPORTER": "otlp" for signal in ("TRACES", "LOGS", "METRICS")}
     env |= destination.exporter_env(protocol) | {"OTEL_SERVICE_NAME": name}
     if destination.ca_file:
@@ -107,7 +109,9 @@ def otel(
     if json:
         print_json({**asdict(token), "env": env})
         return
-    note(f"Made the producer token {token.name}, which is shown only once. Set these where the agent runs:")
+    note(f"Made the producer token {token.name}, which is shown only once.")
+    _note_whose(token)
+    note("Set these where the agent runs:")
     for variable, value in env.items():
         say(f"export {variable}={shlex.quote(value)}")
 
@@ -154,7 +158,7 @@ def _connect_agent(
         raise UsageError("--hook-path is a full path, such as /usr/local/bin/factbus.")
     holder = {"role": "agent", "agent": agent.name} if options.gate else {"role": "producer"}
     wanted = {"name": options.name or agent.name, **holder}
-    token, destination = _new_token(wanted, options.user, options.label, options.url)
+    token, destination = _new_token(_create_for_person, wanted, options.user, options.label, options.url)
     settings = build(
         destination, HookCommand([options.hook_path] if options.hook_path else this_program(), options.gate)
     )
@@ -162,6 +166,7 @@ def _connect_agent(
         print_json({**asdict(token), **settings})
         return
     note(f"Made the {token.role} token {token.name}, which is shown only once.")
+    _note_whose(token)
     note(where)
     if agent is CODEX:
         print(f"\n{codex_toml(settings)}", end="", flush=True)
@@ -176,12 +181,42 @@ def _connect_agent(
 
 
 def _new_token(
-    wanted: dict[str, Any], user: str | None, label: Label, url: str | None
+    create: Callable[[dict[str, Any]], tokens.IssuedToken],
+    wanted: dict[str, Any],
+    user: str | None,
+    label: Label,
+    url: str | None,
 ) -> tuple[tokens.IssuedToken, Destination]:
     if url and not (url.startswith(("http://", "https://")) and url.isprintable()):
         raise UsageError("--url starts with http:// or https://.")
     target = operator_target()
     url = (url or target.url).rstrip("/")
     ca_file = str(Path(target.ca_file).resolve()) if target.ca_file and urlsplit(url).scheme == "https" else None
-    token = call(tokens.CREATE, **wanted, user=user or None, labels=labels(label) or None)
+    token = create(wanted | {"user": user or None, "labels": labels(label) or None})
     return token, Destination(url, token.token, ca_file)
+
+
+def _create_for_person(wanted: dict[str, Any]) -> tokens.IssuedToken:
+    """A coding agent works for somebody: unless another is named, the person who has signed in."""
+    try:
+        return call(tokens.CREATE_OWN, **wanted)
+    except ForbiddenError as error:
+        if error.code != tokens.NOT_OWN:
+            raise
+    return call(tokens.CREATE, **wanted)
+
+
+def _create_for_service(wanted: dict[str, Any]) -> tokens.IssuedToken:
+    """An admin's exporter is a service, whose token must outlive their access. Anyone else's is their own."""
+    try:
+        return call(tokens.CREATE, **wanted)
+    except ForbiddenError as refusal:
+        try:
+            return call(tokens.CREATE_OWN, **wanted)
+        except ForbiddenError:
+            raise refusal from None
+
+
+def _note_whose(token: tokens.IssuedToken) -> None:
+    if token.person_id:
+        note(f"It is in the name of {token.user}. It outlives this sign-in, and ends with your access.")

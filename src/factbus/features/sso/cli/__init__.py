@@ -1,0 +1,1 @@
+"""`factbus login` and `factbus logout`."""
