@@ -168,6 +168,6 @@ def _sum(many: Sequence[Sequence[int]]) -> list[int]:
 
 def _reporters(tx: Transaction, tenant: Tenant) -> list[Reporter]:
     """The quietest first."""
-    query = sa.select(tokens).filter_by(tenant_id=tenant.id, revoked_at=None)
+    query = sa.select(tokens).filter_by(tenant_id=tenant.id, revoked_at=None, is_sign_in=None)
     query = query.where(tokens.c.role.in_(_PUBLISHING_ROLES)).order_by(tokens.c.last_seen_at.nulls_first(), tokens.c.id)
     return [from_row(Reporter, row) for row in tx.rows(query)]
