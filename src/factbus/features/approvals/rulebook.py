@@ -13,7 +13,7 @@ from factbus.api.queries import Page
 from factbus.api.stops import AgentStop
 from factbus.features.approvals.api import decisions as api
 from factbus.features.approvals.api.approvals import ASK
-from factbus.features.approvals.api.decisions import ApprovalRule, GateRule, Rulebook
+from factbus.features.approvals.api.decisions import ApprovalRule, GateRule, PlainMatch, Rulebook
 from factbus.features.approvals.api.rules import PolicySpec, read_spec, strictest, strictness
 from factbus.ledger.tenants import Tenant
 from factbus.operations.handlers import serves
@@ -93,12 +93,12 @@ async def list_approval_rules(services: Services, principal: Principal) -> Page[
 def _what_to_ask_about(tx: Transaction, principal: Principal) -> Page[ApprovalRule]:
     agent = agent_name(principal)
     rules = [
-        ApprovalRule(id, {name: getattr(spec.match, name) for name in ("action", "subject_kind", "input")})
+        ApprovalRule(id, PlainMatch(spec.match.action, spec.match.subject_kind, spec.match.input))
         for id, spec in RulesInForce.read(tx, principal.tenant).specs.items()
         if spec.match.covers_agent(agent)
     ]
     if stop := stop_of(tx, principal):
-        rules.append(ApprovalRule(stop.code, {"action": "*", "subject_kind": "*", "input": None}))
+        rules.append(ApprovalRule(stop.code, PlainMatch()))
     return Page(rules, None, False)  # always one page, so that no cache holds only some of them
 
 

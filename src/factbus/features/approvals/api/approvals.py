@@ -3,7 +3,7 @@
 from datetime import datetime
 from typing import Annotated, Any, Literal
 
-from msgspec import Meta, Struct
+from msgspec import UNSET, Meta, Struct, UnsetType
 
 from factbus.api.bodies import ONE_LINE, Body, Name, Seconds, shaped
 from factbus.api.lifecycle import Lifecycle, Move
@@ -55,7 +55,10 @@ class NewApproval(Body, frozen=True, kw_only=True):
     matched_policies: Annotated[
         tuple[Name, ...], Meta(max_length=500, description="The policies that matched the input on your side.")
     ] = ()
-    rules_version: Annotated[Name | None, Meta(description="The rulebook by which you judged the input.")] = None
+    # Unset rather than null, which would change the fingerprints that are stored with idempotency keys.
+    rules_version: (
+        Annotated[Name | None, Meta(description="The rulebook by which you judged the input.")] | UnsetType
+    ) = UNSET
 
 
 class NewVote(Body, frozen=True, kw_only=True):

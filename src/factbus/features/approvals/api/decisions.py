@@ -59,11 +59,17 @@ class RulebookQuery(Query, frozen=True):
     known: Annotated[str | None, Meta(description="The `version` that the caller has.")] = None
 
 
+class PlainMatch(Struct, frozen=True):
+    action: str = "*"
+    subject_kind: str = "*"
+    input: str | None = None
+
+
 class ApprovalRule(Struct, frozen=True):
     """When to ask, for a caller that knows only `action`, `subject_kind` and `input`."""
 
     id: str
-    match: dict[str, str | None]
+    match: PlainMatch
 
 
 GET_RULEBOOK = Operation("GET", "/v1/m/governance/rulebook", RulebookQuery, Rulebook, permission=None)

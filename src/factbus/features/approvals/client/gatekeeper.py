@@ -3,7 +3,7 @@
 import weakref
 from collections.abc import Callable, Mapping
 from dataclasses import replace
-from typing import Unpack
+from typing import Self, Unpack
 
 from factbus.client.calling import Api
 from factbus.client.connection import Connection
@@ -24,10 +24,13 @@ class ToolDeniedError(ForbiddenError):
     """A rule did not allow the call, so it never ran. `reason_code` is as in the evidence."""
 
     code = "tool_denied"
+    reason_code = "policy_denied"
 
-    def __init__(self, message: str, reason_code: str = "policy_denied") -> None:
-        super().__init__(message)
-        self.reason_code = reason_code
+    @classmethod
+    def because(cls, reason_code: str, message: str) -> Self:
+        error = cls(message)
+        error.reason_code = reason_code
+        return error
 
 
 class AgentStoppedError(ToolDeniedError):
@@ -75,7 +78,7 @@ class Gatekeeper(Api[Mode]):
         except FactbusError:
             known = self.source.last
         if known and (stop := known.book.stop_for(facts)):
-            raise AgentStoppedError(stop.message, stop.code)
+            raise AgentStoppedError.because(stop.code, stop.message)
 
     @call
     async def hold(
@@ -139,7 +142,7 @@ class Gatekeeper(Api[Mode]):
 
 def raise_if_denied(decision: CallDecision) -> None:
     if decision.verdict == "deny":
-        raise (ToolDeniedError if decision.rules else AgentStoppedError)(decision.message, decision.reason_code)
+        raise (ToolDeniedError if decision.rules else AgentStoppedError).because(decision.reason_code, decision.message)
 
 
 def _require_no_new_rule(asked: CallDecision, now: CallDecision) -> None:
@@ -148,7 +151,7 @@ def _require_no_new_rule(asked: CallDecision, now: CallDecision) -> None:
     for rule, match in read_rules(list(now.rules)):
         if match.reads_input and rule.id not in named and asked.verdict != "unchecked":
             message = f"The policy {rule.name} came to cover this call while it waited. Make the call again."
-            raise ToolDeniedError(message, "approval_outdated")
+            raise ToolDeniedError.because("approval_outdated", message)
 
 
 def cause_of(error: BaseException) -> tuple[str, str | None]:

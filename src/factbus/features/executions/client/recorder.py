@@ -186,7 +186,9 @@ class Run(Api[Mode]):
             raise
         # Charged to no agent, its cost would escape the budget of the token's agent.
         agent = self._recorder.agent or self._gatekeeper.agent
-        call = ModelCall(p.Model(name=name, provider=provider), _digest(input), agent, self.id, self._recorder.record)
+        call = ModelCall(
+            p.Model(name=name, provider=provider), _digest(input), self._recorder.context, self._recorder.record, agent
+        )
         try:
             yield call
         except BaseException as error:

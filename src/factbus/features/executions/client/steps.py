@@ -15,6 +15,7 @@ from factbus.client.digests import digest
 from factbus.connectors.pricing import priced
 from factbus.errors import InvalidError
 from factbus.events import payloads as p
+from factbus.events.record import Context
 
 _CODE = re.compile(r"[\w.:/-]{1,128}", re.ASCII)
 _ERROR_MARKS = ("is_error", "isError")
@@ -175,13 +176,13 @@ class ModelCall(_TimedCall):
     """One call to a model."""
 
     def __init__(
-        self, model: p.Model, input_digest: str | None, agent: str | None, execution_id: str, record: RecordStep
+        self, model: p.Model, input_digest: str | None, context: Context, record: RecordStep, agent: str | None = None
     ) -> None:
         super().__init__()
         self._model = model
         self._input_digest = input_digest
         self._agent = agent
-        self._execution_id = execution_id
+        self._context = context
         self._record = record
         self._sample: p.CostSample | None = None
 
@@ -212,7 +213,7 @@ class ModelCall(_TimedCall):
             provider_ref=str(self._model.provider),
             model_ref=self._model.name,
             agent_ref=self._agent,
-            session_ref=self._execution_id,
+            session_ref=self._context.execution_id,
             occurred_at=datetime.now(UTC),
             input_tokens=input_tokens,
             output_tokens=output_tokens,
