@@ -2,6 +2,7 @@
 
 import html
 import re
+from uuid import uuid4
 
 import pytest
 import sqlalchemy as sa
@@ -95,7 +96,8 @@ async def test_a_role_is_offered_only_what_it_may_use(server, visit, busy, role)
         for action in re.findall(r'method="post" action="([^"]*)"', answer.text)
     }
     editing = {"save", "test", "switch", "rotate", "delete"}
-    assert forms - {"sign-out"} == {"agent": set(), "viewer": {"export"}, "editor": {"export", *editing}}[role]
+    reading = {"export", "report"}
+    assert forms - {"sign-out"} == {"agent": set(), "viewer": reading, "editor": reading | {*editing}}[role]
     assert ("/console/access" in pages) == (role == "editor")
 
 
@@ -186,6 +188,9 @@ async def test_the_board_shows_who_holds_an_item(server, console, owner):
     agent = await server.caller("agent", agent="bookkeeper")
     await agent.ok("POST", f"{WORK_ITEMS}/{item['id']}/lease/acquire", {"holder_sid": "session-1"})
     assert "Active 1 Reconcile bookkeeper Fence 1, lease ends in" in await console.read("/console/work")
+    blocking = {"command": "item.block", "reason": f"Binding {uuid4()} is unknown. The reply was lost."}
+    await owner.ok("POST", f"{WORK_ITEMS}/{item['id']}/transitions", blocking)
+    assert "Blocked 1 Reconcile The reply was lost." in await console.read("/console/work")
 
 
 @pytest.mark.one_database
