@@ -106,7 +106,7 @@ async def _spend_by_agent(services: Services, principal: Principal) -> dict[str,
 def _sightings(tx: Transaction, principal: Principal) -> defaultdict[str, _Sightings]:
     """A run is its actor's, and that of the agent whose token reported it."""
     tenant, seen, agent_of = principal.tenant, defaultdict[str, _Sightings](_Sightings), {}
-    for token in tx.rows(sa.select(tokens).filter_by(tenant_id=tenant.id)):
+    for token in tx.rows(sa.select(tokens).filter_by(tenant_id=tenant.id, is_sign_in=None)):
         if name := token_agent(token):
             agent_of[token.id] = name
             seen[name].tokens.append(token)

@@ -14,6 +14,7 @@ from datetime import datetime, timedelta
 import sqlalchemy as sa
 from msgspec.structs import asdict
 
+from factbus.access.people import aliases, person_pseudonym
 from factbus.access.principal import Principal
 from factbus.access.stops import agent_name, require_not_stopped
 from factbus.access.tables import tokens
@@ -22,7 +23,6 @@ from factbus.errors import ConflictError, ForbiddenError
 from factbus.events.field_rules import run_id_spellings, stored_name, stored_run_id
 from factbus.events.masking import scrub
 from factbus.events.payloads import ApprovalRecorded, ApprovalRequest
-from factbus.events.protection import token_for
 from factbus.events.record import Actor, Context
 from factbus.features.approvals.api import approvals as api
 from factbus.features.approvals.api.approvals import LIFECYCLE, Approval, NewApproval, Vote
@@ -86,7 +86,7 @@ class AlreadyVotedError(ConflictError):
 
 @dataclass(frozen=True)
 class _Ballot:
-    """A person who may vote, and the terms under which votes count. `person` and `barred` are pseudonyms."""
+    """A person who may vote, and the terms under which votes count. `person` and `barred` hold pseudonyms."""
 
     user: str
     person: str
@@ -95,7 +95,7 @@ class _Ballot:
     terms: Terms
     quorums: list[api.ApproverQuorum]
     independent: bool
-    barred: str | None
+    barred: set[str]
 
 
 @reads(api.GET, topic=lambda _, id: outcome_topic(id))
@@ -185,11 +185,12 @@ def decide_approval(change: Change, principal: Principal, id: str, vote: api.New
     cast = Vote(decision=vote.decision, user=ballot.user, note=_scrubbed(vote.note), decided_at=change.now)
     voters, votes = [*row.voters, ballot.person], [*row.decisions, cast]
     groups_of = row.voter_groups | {ballot.person: ballot.groups}
-    # A vote that was cast before a policy was tightened may no longer count.
+    # A vote may no longer count, if a policy has been tightened or two names have proved to be one person's.
+    repeats = {voter for n, voter in enumerate(voters) if aliases(change.tx, change.tenant, voter) & set(voters[:n])}
     counted_in = [
         [quorum for quorum in quorums if is_among(quorum, each.user, groups_of.get(voter, ()))]
         for voter, each in zip(voters, votes, strict=True)
-        if each.decision == "approve" and voter != ballot.barred
+        if each.decision == "approve" and voter not in ballot.barred | repeats
     ]
     approvers = sum(bool(among or not quorums) for among in counted_in)
     values = {
@@ -246,12 +247,13 @@ def _ballot(tx: Transaction, principal: Principal, row: Row, decision: str, now:
     in_force, specs = _policies_now(tx, principal, row)
     policy_ref, terms = _terms_now(row, specs)
     independent = row.independent or any(spec.independent for spec in specs.values())
-    barred = None if row.by_agent and not independent and terms.risk_tier != "critical" else row.requester
-    if person == barred:
+    may_decide_own = row.by_agent and not independent and terms.risk_tier != "critical"
+    barred = set() if may_decide_own else aliases(tx, principal.tenant, row.requester)
+    if person in barred:
         whose = f"{'An independent' if independent else 'A critical'} request is not decided by its agent's own user"
         raise OwnRequestError(f"{whose if row.by_agent else 'Nobody decides their own request'}.")
     LIFECYCLE.after(state_of(row, now), decision)
-    if person in row.voters:
+    if not aliases(tx, principal.tenant, person).isdisjoint(row.voters):
         raise AlreadyVotedError("You have already decided this approval.")
     if decision == "approve":
         require_not_denied(in_force, specs)
@@ -290,8 +292,7 @@ def _record_vote(change: Change, row: Row, vote: Vote) -> None:
 
 
 def _person_behind(principal: Principal) -> str | None:
-    """The pseudonym of the token's user. `Dana` and `dana` are one person."""
-    return principal.user and token_for(principal.user.strip().casefold(), principal.tenant.key)
+    return principal.user and person_pseudonym(principal.tenant, principal.user)
 
 
 def _scrubbed(text: str | None) -> str | None:
