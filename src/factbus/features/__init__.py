@@ -6,7 +6,10 @@ here, so that a command loads only itself.
 
 FEATURES: dict[str, dict[str, tuple[str, str]]] = {
     "tokens": {"tokens": ("Administer", "Manage tokens."), "tenants": ("Administer", "Manage tenants.")},
-    "sso": {},
+    "sso": {
+        "login": ("Administer", "Sign in to a server with single sign-on."),
+        "logout": ("Administer", "End that sign-in."),
+    },
     "policies": {"policies": ("Administer", "Manage access and approval policies.")},
     "events": {
         "publish": ("Send", "Publish events from JSON or JSON Lines files."),
