@@ -12,11 +12,14 @@ import schemathesis
 
 from factbus.server.http.authentication import needs_token
 
-FOR_PRODUCERS = {"/v1/events", "/v1/traces", "/v1/logs", "/v1/metrics", "/v1/tokens/predecessors"}
+FOR_PRODUCERS = {
+    *(f"POST /v1/{it}" for it in ("events", "traces", "logs", "metrics", "inputs", "tokens/predecessors")),
+    "GET /v1/m/governance/rulebook",
+}
 READING_BY_POST = {"/v1/ledger/check"}
 # Where a route asks more of a body than its schema can say.
 BODIES = {
-    "replace_policy": {"name": "x", "spec": {"cedar": "permit (principal, action, resource);"}},
+    "replace_policy": {"name": "x", "spec": {"cedar": "forbid (principal, action, resource) when { false };"}},
     "replace_workflow": {"name": "x", "steps": [{"ref": "a", "kind": "eventing-emit", "config": {"label": "x"}}]},
     "place_hold": {"name": "case"},
     "discard_quarantined": {"ids": ["x"]},
@@ -69,6 +72,11 @@ def least_request(operation, document):
     }
 
 
+async def add_what_the_demo_lacks(owner):
+    await owner.ok("POST", "/v1/m/finops/budgets", {"name": "all", "limit_micro_usd": 10**9})
+    await owner.ok("POST", "/v1/privacy/holds", {"name": "a case", "actor": "somebody"})
+
+
 async def with_a_real_id(owner, path):
     """The path of a thing that exists, found in the list above it."""
     collection, has_id, rest = path.partition("/{id}")
@@ -86,11 +94,11 @@ async def test_every_route_refuses_no_token_a_low_role_and_another_tenant(lived_
     document, routes = await routes_of(server)
     nobody, stranger = server.using(None), await server.tenant("stranger")
     producer, viewer = await server.caller("producer"), await server.caller("viewer")
-    await server.owner.ok("POST", "/v1/m/finops/budgets", {"name": "all", "limit_micro_usd": 10**9})
+    await add_what_the_demo_lacks(server.owner)
     for method, template, operation in routes:
         path, request = await with_a_real_id(server.owner, template), least_request(operation, document)
         expectations = {"no token": (nobody, 401)}
-        if not (method == "POST" and path in FOR_PRODUCERS):
+        if f"{method} {path}" not in FOR_PRODUCERS:
             expectations["a producer"] = producer, 403
         if method != "GET" and path not in READING_BY_POST:
             expectations["a viewer"] = viewer, 403
@@ -128,7 +136,7 @@ async def test_no_generated_request_breaks_the_server(lived_in, receiver):
     for _, _, operation in routes:
         del operation["security"]  # or half of the requests would only try bad tokens
     schema = schemathesis.openapi.from_dict(document)
-    await server.owner.ok("POST", "/v1/m/finops/budgets", {"name": "all", "limit_micro_usd": 10**9})
+    await add_what_the_demo_lacks(server.owner)
     fuzzer = await server.caller("owner", user="fuzzer", system_permissions=["system:read", "system:admin"])
 
     session = requests.Session()
@@ -151,10 +159,11 @@ async def test_no_generated_request_breaks_the_server(lived_in, receiver):
         with suppress(hypothesis.errors.Unsatisfiable):
             call()
 
+    collections = {path.partition("/{id}")[0] for _, path, _ in routes if "/{id}" in path}
+    real_ids = {it: (await with_a_real_id(fuzzer, it + "/{id}")).rpartition("/")[2] for it in collections}
     # Deletions come last, so that the others have something to work on.
     for method, path, _ in sorted(routes, key=lambda route: route[0] == "DELETE"):
         if path != "/v1/events/stream":  # which never ends
-            collection = path.partition("/{id}")[0]
-            real_id = collection != path and (await with_a_real_id(fuzzer, collection + "/{id}")).rpartition("/")[2]
+            real_id = "/{id}" in path and real_ids[path.partition("/{id}")[0]]
             await asyncio.to_thread(fuzz, schema[path][method], real_id)
     assert not broken, "\n".join(broken.values())

@@ -50,7 +50,7 @@ def terminal(command, **where):
             yield Terminal(process, screen)
         finally:
             if process.poll() is None:
-                os.killpg(process.pid, signal.SIGINT)
+                os.killpg(process.pid, signal.SIGTERM)  # SIGINT is ignored in a job started with `&`
             process.wait()
 
 

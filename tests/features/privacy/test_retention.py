@@ -16,18 +16,19 @@ YEAR = timedelta(days=365)
 pytestmark = pytest.mark.settings(retain="90d")
 
 
+async def readings(server):
+    return set(await server.services.store.read(lambda tx: tx.scalars(sa.select(clock_readings.c.uptime))))
+
+
 async def run_for(server, **duration):
     """Let time pass, then wait for a whole sweep: three more readings, as the first may predate the jump."""
 
-    async def readings():
-        return set(await server.services.store.read(lambda tx: tx.scalars(sa.select(clock_readings.c.uptime))))
-
     async def swept():
         server.clock.advance(minutes=10)
-        return len(await readings() - before) >= 3
+        return len(await readings(server) - before) >= 3
 
     server.clock.advance(**duration)
-    before = await readings()
+    before = await readings(server)
     await eventually(swept)
 
 
@@ -36,9 +37,17 @@ async def kept(server):
 
 
 async def restart_with_clock(server, shift, **changes):
+    """Returns once the first sweep has read the clocks: moving them in mid-reading would look like a jump."""
+
+    async def has_read():
+        return len(await readings(server) - before) >= 2  # one at start-up, and the sweep's
+
+    before = await readings(server)
     await server.stop()
     server.clock.shift += shift
     await server.restart(**changes)
+    if server.settings.retain:
+        await eventually(has_read)
 
 
 def long_ago(id):
