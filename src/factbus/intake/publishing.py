@@ -26,6 +26,7 @@ from factbus.events.record import Draft
 from factbus.events.sender import Sender
 from factbus.events.submission import UnsupportedVersionError
 from factbus.intake.quarantine import IntakeOutcome, Quarantine, Quarantined, read_unsupported
+from factbus.intake.schema_process import CostlyCheckError
 from factbus.intake.schemas import SchemaCache
 from factbus.ledger.append import AppendedEvent, AppendOutcome, EventIdReusedError
 from factbus.ledger.change import Change
@@ -140,7 +141,9 @@ class Intake:
                     # Fetched only here, since it costs a query that a batch of built-in types has no use for.
                     custom_types = await self.schemas.custom_types(admission.principal.tenant)
                     admission.sender, has_custom_types = replace(admission.sender, custom_types=custom_types), True
-                    admitted.append(admission.admit(item, read))
+                    admitted.append(await _admit_custom(admission, item, read))
+                except CostlyCheckError:
+                    admitted.append(await _admit_custom(admission, item, read))
             except UnavailableError:
                 raise  # the whole request is worth sending again, whereas a rejected event is not
             except FactbusError as error:
@@ -251,3 +254,10 @@ def receipt_of(outcome: IntakeOutcome) -> api.Receipt:
     if isinstance(outcome, Quarantined):
         return api.Receipt("quarantined", outcome.id)
     return api.Receipt("rejected", error=api.Problem(**outcome.describe()))
+
+
+async def _admit_custom(admission: Admission, item: Item, read: Callable[[Item, Sender], Draft]) -> Draft:
+    try:
+        return admission.admit(item, read)
+    except CostlyCheckError:
+        return await asyncio.to_thread(admission.admit, item, read)
