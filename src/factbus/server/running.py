@@ -1,8 +1,7 @@
 """Starting a server, and stopping it in the order that loses nothing."""
 
-from collections.abc import AsyncIterator, Iterator
-from contextlib import AsyncExitStack, asynccontextmanager, contextmanager, suppress
-from pathlib import Path
+from collections.abc import AsyncIterator
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
 
 import structlog
 
@@ -18,7 +17,8 @@ from factbus.server.services import Services
 from factbus.server.settings import Settings
 from factbus.store.files import SERVER_URL_FILE, write_private
 from factbus.store.opening import open_store
-from factbus.store.tasks import running
+from factbus.store.reserve import using_reserve
+from factbus.store.tasks import once_writable, running
 
 log = structlog.get_logger()
 
@@ -30,7 +30,13 @@ async def run_server(settings: Settings, clock: Clock | None = None) -> AsyncIte
     folder = settings.folder
     async with AsyncExitStack() as stack:
         store = await stack.enter_async_context(
-            open_store(folder, database=settings.database, key_file=settings.key_file, clock=clock)
+            open_store(
+                folder,
+                database=settings.database,
+                direct=settings.database_direct,
+                key_file=settings.key_file,
+                clock=clock,
+            )
         )
         socket = stack.enter_context(listener.bind(settings))
         services = Services(settings, store, _bus(settings), await stack.enter_async_context(AsyncExitStack()))
@@ -47,17 +53,23 @@ async def run_server(settings: Settings, clock: Clock | None = None) -> AsyncIte
             await stack.enter_async_context(listen(services))
         await stack.enter_async_context(listener.serve(services, socket))
         stack.callback(store.signals.end_long_polls)
-        stack.enter_context(_announced(folder / SERVER_URL_FILE, services.url))
+        await stack.enter_async_context(_announced(services))
         log.info("server_started", url=services.url, grpc=services.grpc_address, server=store.server_id)
         yield services
     log.info("server_stopped")
 
 
-@contextmanager
-def _announced(file: Path, url: str) -> Iterator[None]:
-    write_private(file, f"{url}\n".encode())
+@asynccontextmanager
+async def _announced(services: Services) -> AsyncIterator[None]:
+    file, url = services.settings.folder / SERVER_URL_FILE, services.url
+
+    async def announce() -> None:
+        with using_reserve(file.parent):
+            write_private(file, f"{url}\n".encode())
+
     try:
-        yield
+        async with once_writable(announce):
+            yield
     finally:
         # Left behind, it would have commands send the owner's token to whatever next takes the port.
         with suppress(FileNotFoundError):

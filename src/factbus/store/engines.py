@@ -1,24 +1,24 @@
 """Connections to SQLite and PostgreSQL, set up so that a commit means on disk."""
 
 import sqlite3
+from functools import partial
 from importlib.util import find_spec
 from pathlib import Path
 from types import NoneType
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import NamedTuple
 
 import sqlalchemy as sa
-from sqlalchemy.exc import ArgumentError
 
-from factbus.errors import InvalidError, MissingExtraError
-
-if TYPE_CHECKING:
-    import psycopg
+from factbus.errors import MissingExtraError
 
 READERS = 4
 POSTGRES_WRITERS = 6
 
-_SQLITE_WRITER_PRAGMAS = (
+_SQLITE_NEW_FILE_PRAGMAS = (
     "page_size=16384",  # fewer, larger writes, and less room wasted beside records of 800 bytes
+    "auto_vacuum=INCREMENTAL",  # so that the file can shrink without a VACUUM
+)
+_SQLITE_WRITER_PRAGMAS = (
     "journal_mode=WAL",
     "synchronous=FULL",
     "secure_delete=ON",  # an erased payload must not linger in a free page
@@ -27,20 +27,6 @@ _SQLITE_WRITER_PRAGMAS = (
     "wal_autocheckpoint=2000",
     "journal_size_limit=67108864",
 )
-_POSTGRES_OPTIONS = (
-    "synchronous_commit=on",
-    "idle_in_transaction_session_timeout=5s",  # a paused server must not keep a tenant's head locked
-    "lock_timeout=4s",  # less than that, or each waiting write of a paused server would have its turn at the lock
-    "jit=off",
-    "enable_seqscan=off",  # plans are kept, and one made while a table was small would go on scanning it as it grew
-)
-# Without these, a thread that awaits a host which has vanished waits for hours.
-_POSTGRES_TIMEOUTS: dict[str, Any] = {
-    "connect_timeout": 5,
-    "tcp_user_timeout": 15_000,
-    "keepalives_idle": 5,
-    "keepalives_interval": 2,
-}
 
 # sqlite3 asks each value of these types whether it can adapt itself, which costs more than being told how.
 sqlite3.register_adapter(bytes, bytearray)
@@ -71,45 +57,16 @@ def sqlite_engines(path: Path) -> Engines:
         return made
 
     path.touch(mode=0o600)
-    return Engines(engine("rw", _SQLITE_WRITER_PRAGMAS, 1, "BEGIN IMMEDIATE"), engine("ro", (), READERS, "BEGIN"))
+    # Setting auto_vacuum again would be a write, which a full disk refuses.
+    writing = _SQLITE_WRITER_PRAGMAS if path.stat().st_size else _SQLITE_NEW_FILE_PRAGMAS + _SQLITE_WRITER_PRAGMAS
+    return Engines(engine("rw", writing, 1, "BEGIN IMMEDIATE"), engine("ro", (), READERS, "BEGIN"))
 
 
-def postgres_engines(url: str) -> Engines:
-    parsed = _parse_postgres_url(url)
+def postgres_engines(url: str, *, refuse_standby: bool = False) -> Engines:
     if not find_spec("psycopg"):
         raise MissingExtraError("postgres", "PostgreSQL")
-    options = " ".join([*(f"-c {option}" for option in _POSTGRES_OPTIONS), *parsed.normalized_query.get("options", ())])
+    from factbus.store.postgres import create_engine
+    from factbus.store.postgres_urls import parse_url
 
-    def engine(size: int, isolation: str) -> sa.Engine:
-        return sa.create_engine(
-            parsed.set(drivername="postgresql+psycopg"),
-            connect_args={"options": options, **_POSTGRES_TIMEOUTS},
-            isolation_level=isolation,
-            pool_size=size,
-            max_overflow=0,
-            hide_parameters=True,
-        )
-
+    engine = partial(create_engine, parse_url(url), refuse_standby=refuse_standby)
     return Engines(engine(POSTGRES_WRITERS, "READ COMMITTED"), engine(READERS, "REPEATABLE READ"))
-
-
-async def connect_on_loop(url: sa.URL) -> "psycopg.AsyncConnection":
-    """A connection to PostgreSQL outside the pools and their threads, on which each statement stands alone."""
-    import psycopg
-
-    conninfo = url.set(drivername="postgresql").render_as_string(hide_password=False)
-    return await psycopg.AsyncConnection.connect(conninfo, autocommit=True, **_POSTGRES_TIMEOUTS)
-
-
-def _parse_postgres_url(url: str) -> sa.URL:
-    try:
-        parsed = sa.make_url(url)
-        if parsed.get_backend_name() in {"postgres", "postgresql"} and "@" not in f"{parsed.host}{parsed.database}":
-            return parsed
-    except (ArgumentError, ValueError):
-        pass
-    raise InvalidError(
-        "--database is not a PostgreSQL URL.",
-        field="database",
-        hint="Write postgresql://USER:PASSWORD@HOST/NAME, with any @ in the password as %40.",
-    )

@@ -10,15 +10,14 @@ from contextlib import suppress
 import psycopg
 import sqlalchemy as sa
 
-from factbus.store.engines import connect_on_loop
 from factbus.store.failures import unavailable
+from factbus.store.postgres import LoopConnection
 from factbus.store.tasks import stop
 
 
 class SharedRevision:
     def __init__(self, url: sa.URL) -> None:
-        self._url = url
-        self._connection: psycopg.AsyncConnection | None = None
+        self._connection = LoopConnection(url)
         self._next: asyncio.Task[int] | None = None
         self._asking = asyncio.Lock()
         self._unanswered: set[asyncio.Task[int]] = set()
@@ -35,27 +34,13 @@ class SharedRevision:
         with suppress(TimeoutError):
             async with asyncio.timeout(1):  # a cancelled query waits for the database, which may be gone
                 await stop(*self._unanswered)
-        await self._disconnect()
+        await self._connection.close()
 
     async def _ask_in_turn(self) -> int:
         async with self._asking:
             self._next = None
-            if self._connection:
-                with suppress(psycopg.Error):  # the database may have restarted since we last asked
-                    return await _ask(self._connection)
-                await self._disconnect()
             try:
-                self._connection = await connect_on_loop(self._url)
-                return await _ask(self._connection)
+                [(revision,)] = await self._connection.rows("SELECT revision FROM installation")
             except psycopg.Error as error:
                 raise unavailable(error) from None
-
-    async def _disconnect(self) -> None:
-        connection, self._connection = self._connection, None
-        if connection:
-            await connection.close()
-
-
-async def _ask(connection: psycopg.AsyncConnection) -> int:
-    [(revision,)] = await (await connection.execute("SELECT revision FROM installation")).fetchall()
-    return int(revision)
+            return int(revision)

@@ -12,12 +12,12 @@ from typing import TypeVar
 import sqlalchemy as sa
 import structlog
 
-from factbus.store.engines import connect_on_loop
 from factbus.store.transaction import Transaction
 
 T = TypeVar("T")
 
 WAKE_ALL_SECONDS = 5
+POLL_SECONDS = 1
 
 _NOTIFY = sa.text("SELECT pg_notify('factbus', :message)")
 
@@ -76,14 +76,21 @@ class Signals:
             for topic, detail in tx.signals:
                 tx.execute(_NOTIFY, {"message": f"{self._server_id}\n{topic}\n{detail}"})
 
-    async def hear_other_servers(self, url: sa.URL) -> None:
+    async def hear_other_servers(self, url: sa.URL, is_direct: bool) -> None:
+        """Listen, unless a pooler is in the way: it could hand our notifications to any of its other clients."""
         import psycopg
 
-        while True:
+        from factbus.store.postgres import connect_on_loop, is_pooled, listen
+
+        # psycopg waits with asyncio.wait_for, which before Python 3.12 loses a cancellation that comes with an answer.
+        while not _is_cancelled():
             try:
                 async with await connect_on_loop(url) as connection:
-                    while True:
-                        await connection.execute("LISTEN factbus")  # repeated each round, to notice a dead connection
+                    if not is_direct and await is_pooled(connection):
+                        log.info("signals_polled", hint="With several servers, set --database-direct.")
+                        break
+                    while not _is_cancelled():
+                        await listen(connection, "factbus")  # repeated each round, to notice a dead connection
                         self._wake_all()
                         async for notice in connection.notifies(timeout=WAKE_ALL_SECONDS):
                             sender, _, message = notice.payload.partition("\n")
@@ -93,8 +100,16 @@ class Signals:
                 log.warning("signals_interrupted", reason=type(error).__name__)
                 self._wake_all()
                 await asyncio.sleep(1)
+        while not _is_cancelled():
+            self._wake_all()
+            await asyncio.sleep(POLL_SECONDS)
 
     def _wake_all(self) -> None:
         for events in self._watchers.values():
             for event in events:
                 event.set()
+
+
+def _is_cancelled() -> bool:
+    task = asyncio.current_task()
+    return bool(task and task.cancelling())

@@ -2,12 +2,13 @@
 
 import asyncio
 from collections.abc import AsyncIterator, Awaitable, Callable
-from contextlib import asynccontextmanager
+from contextlib import AsyncExitStack, asynccontextmanager
 from typing import TypeVarTuple
 
 import structlog
 
 from factbus.errors import FactbusError
+from factbus.store.failures import StoreUnavailableError, is_disk_full
 
 Arguments = TypeVarTuple("Arguments")
 
@@ -24,8 +25,11 @@ async def keep_running(work: Callable[[*Arguments], Awaitable[object]], *argumen
             await work(*arguments)
         except FactbusError as error:
             log.warning("worker_interrupted", worker=task.get_name(), code=error.code)
-        except Exception:
-            log.exception("worker_failed", worker=task.get_name())
+        except Exception as error:
+            if is_disk_full(error):
+                log.warning("worker_interrupted", worker=task.get_name(), code=StoreUnavailableError.code)
+            else:
+                log.exception("worker_failed", worker=task.get_name())
         else:
             return
         if not task.cancelling():
@@ -46,3 +50,16 @@ async def running(work: Callable[[*Arguments], Awaitable[object]], *arguments: *
         yield
     finally:
         await stop(task)
+
+
+@asynccontextmanager
+async def once_writable(work: Callable[[], Awaitable[object]]) -> AsyncIterator[None]:
+    """Do a step of starting now or, if the disk is full or the database read-only, as soon as it can be done."""
+    async with AsyncExitStack() as stack:
+        try:
+            await work()
+        except Exception as error:
+            if not (isinstance(error, StoreUnavailableError) or is_disk_full(error)):
+                raise
+            await stack.enter_async_context(running(work))
+        yield

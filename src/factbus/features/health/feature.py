@@ -19,7 +19,7 @@ async def start(services: Services) -> None:
     lag = gauge("reader_lag", "Records that a view or the bus has yet to read.", "tenant", "reader")
 
     async def refresh() -> None:
-        writable.set(await services.store.is_writable())
+        writable.set(await service.can_store_events(services))
         for tenant, records, reader, seq in await services.store.read(read_positions):
             size.labels(tenant).set(records)
             if reader == "bus" or (reader or "").startswith("view/"):

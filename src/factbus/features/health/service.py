@@ -1,6 +1,7 @@
 """Health, metrics and the machine-readable documents."""
 
 import asyncio
+import shutil
 from contextlib import suppress
 from typing import Any
 
@@ -18,6 +19,13 @@ from factbus.server.http.request import Request
 from factbus.server.services import Services
 
 READY_SECONDS = 3
+MIN_FREE_BYTES = 2**20
+
+
+async def can_store_events(services: Services) -> bool:
+    """On a full disk a trial write may still fit in SQLite's WAL where an event does not."""
+    has_room = services.store.is_shared or shutil.disk_usage(services.settings.folder).free >= MIN_FREE_BYTES
+    return has_room and await services.store.is_writable()
 
 
 @serves(api.HEALTH)
@@ -33,7 +41,7 @@ async def check_readiness(request: Request, _nobody: Principal) -> Response[api.
     with suppress(TimeoutError, UnavailableError):
         async with asyncio.timeout(READY_SECONDS):
             await store.read(lambda tx: tx.scalar(sa.select(1)))
-            database = await store.is_writable()
+            database = await can_store_events(request.services)
     bus = request.services.bus.healthy
     if not database:
         return Response(api.Readiness("unavailable", database, bus), status_code=503, headers={"Retry-After": "1"})

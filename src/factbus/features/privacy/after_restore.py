@@ -27,6 +27,8 @@ from factbus.features.privacy.removal import clean_files
 from factbus.features.privacy.search import rows_of
 from factbus.ledger.tenants import Tenant
 from factbus.server.services import Services
+from factbus.store.store import LONG_DEADLINE_SECONDS
+from factbus.store.tasks import once_writable
 from factbus.store.transaction import Transaction
 
 _IN_ORDER = ERASED, HOLD_PLACED, HOLD_RELEASED  # what an erasure removes depends on the holds of its day
@@ -46,7 +48,8 @@ async def repeat_undone(services: Services) -> RepeatedActs:
     repeated, journal = RepeatedActs(), writer.journal.read()
     ledger.appends_despite_halt = True  # A restored log is usually halted, and it is still read.
     try:
-        for name, acts in (await services.store.read(partial(undone_acts, journal=journal))).items():
+        undone = await services.store.read(partial(undone_acts, journal=journal), seconds=LONG_DEADLINE_SECONDS)
+        for name, acts in undone.items():
             tenant = await ledger.tenant(name)
             for act in acts:
                 if act.action not in _IN_ORDER:
@@ -70,7 +73,7 @@ async def repeat_undone(services: Services) -> RepeatedActs:
         log.info(
             "revocations_repeated", revocations=repeated.revocations, erasures=repeated.erasures, holds=repeated.holds
         )
-    await writer.catch_up()
+    await services.exits.enter_async_context(once_writable(writer.catch_up))
     return repeated
 
 

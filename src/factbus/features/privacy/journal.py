@@ -24,7 +24,7 @@ from factbus.features.privacy.fingerprints import NameFinder
 from factbus.ledger.log import Ledger
 from factbus.ledger.tables import heads, tenants
 from factbus.store.files import make_private_folder, write_private
-from factbus.store.store import REVISED
+from factbus.store.store import LONG_DEADLINE_SECONDS, REVISED
 from factbus.store.transaction import Transaction
 
 JOURNAL_FOLDER = "revocations"
@@ -103,7 +103,7 @@ class JournalWriter:
         self._sizes: dict[str, int] = {}
 
     async def catch_up(self) -> None:
-        acts, sizes = await self._store.read(partial(read_acts, sizes=self._sizes))
+        acts, sizes = await self._store.read(partial(read_acts, sizes=self._sizes), seconds=LONG_DEADLINE_SECONDS)
         new = await asyncio.to_thread(self.journal.add, acts)
         self._sizes = sizes
         if self._store.is_shared:  # The server that erased could reach only its own folder.

@@ -17,6 +17,7 @@ from factbus.errors import (
     UnauthenticatedError,
     UnavailableError,
 )
+from factbus.store.failures import is_disk_full, unavailable
 
 MAX_BODY_BYTES = 2**20
 
@@ -57,5 +58,7 @@ def explain(error: Exception) -> FactbusError:
             return TooLargeError(f"The body is over this route's limit of {MAX_BODY_BYTES:,} bytes.")
         case HTTPException(status_code=400) | RecursionError() | UnicodeDecodeError():
             return InvalidError("The body is not valid JSON.", hint="Send one JSON object, in UTF-8.")
+        case OSError() if is_disk_full(error):
+            return unavailable(error)
     log.error("request_failed", exc_info=error)
     return FactbusError("The server failed.", code="internal", hint="Its log says where.")

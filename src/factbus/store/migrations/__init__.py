@@ -44,6 +44,11 @@ def _back_up_sqlite(tx: Transaction, revision: str) -> None:
     path = Path(tx.rows(sa.text("PRAGMA database_list"))[0].file)
     copy = path.with_name(f"{path.stem}.schema-{revision}.backup")
     copy.touch(mode=0o600)
-    with closing(sqlite3.connect(f"{path.as_uri()}?mode=ro", uri=True)) as source, closing(sqlite3.connect(copy)) as to:
-        source.backup(to)
+    source = sqlite3.connect(f"{path.as_uri()}?mode=ro", uri=True)
+    try:
+        with closing(source), closing(sqlite3.connect(copy)) as to:
+            source.backup(to)
+    except sqlite3.Error:
+        copy.unlink()  # Part of a copy is no backup, and may have filled the disk.
+        raise
     log.info("database_backed_up", path=str(copy))
