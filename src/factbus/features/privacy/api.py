@@ -43,6 +43,7 @@ class Erased(Struct, kw_only=True):
     headers: int
     policies: int
     vacuumed: bool = False
+    vacuum_error: Annotated[str | None, Meta(description="Why the database's files could not be cleaned.")] = None
 
 
 class Pseudonym(Struct):

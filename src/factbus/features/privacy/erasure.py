@@ -34,7 +34,7 @@ from factbus.features.privacy.fingerprints import fingerprint
 from factbus.features.privacy.hold_matching import find_held, forget_identities, keep_pseudonyms
 from factbus.features.privacy.holds import WITHHELD
 from factbus.features.privacy.journal import JournalWriter
-from factbus.features.privacy.removal import clean_files, remove_payloads, settle_views
+from factbus.features.privacy.removal import remove_payloads, settle_views, try_cleaning_files
 from factbus.features.privacy.search import PersonSearch, start_search
 from factbus.features.privacy.tables import held_pseudonyms, holds
 from factbus.features.tokens.api import REVOKE, RevokeQuery
@@ -43,6 +43,7 @@ from factbus.ledger.tables import identities, records
 from factbus.ledger.tenants import Tenant
 from factbus.operations.handlers import changes, serves
 from factbus.server.services import Services
+from factbus.store.store import LONG_DEADLINE_SECONDS
 from factbus.store.transaction import Transaction
 
 HoldsBySeq = dict[int, list[str]]
@@ -72,7 +73,7 @@ async def erase_person(services: Services, principal: Principal, wanted: api.Era
     if not any(map(str.isalnum, subject)):
         raise InvalidError("The subject names nobody.", field="subject", hint="Give a name or an address.")
     async with services[ErasureLock]:
-        found = await store.read(lambda tx: start_search(tx, tenant, subject))
+        found = await store.read(lambda tx: start_search(tx, tenant, subject), seconds=LONG_DEADLINE_SECONDS)
         agents_by_token = await store.read(lambda tx: _live_tokens(tx, tenant, found.person))
         if principal.id in agents_by_token:
             hint = "Erase them with another admin's token."
@@ -82,7 +83,8 @@ async def erase_person(services: Services, principal: Principal, wanted: api.Era
                 await services.call(REVOKE, principal, id, RevokeQuery())
             await settle_views(services.views, tenant)
         await _search_log(services, found)
-        quarantined = await store.read(lambda tx: services.intake.quarantine.naming(tx, tenant, found.person))
+        in_quarantine = partial(services.intake.quarantine.naming, tenant=tenant, person=found.person)
+        quarantined = await store.read(in_quarantine, seconds=LONG_DEADLINE_SECONDS)
         # What is hashed or encrypted here is so in a copy too, where no search for the name would find it.
         choose = (
             copies.all if found.types or found.inputs or quarantined else partial(copies.naming, tenant, found.person)
@@ -90,6 +92,7 @@ async def erase_person(services: Services, principal: Principal, wanted: api.Era
         stale_copies = await asyncio.to_thread(choose)
         pseudonym = token_for(subject, tenant.key)
         held: HoldsBySeq = {}
+        vacuum_error = None
         if wanted.dry_run:
             for batch in _batches(found):
                 held |= await store.read(partial(find_held, tenant=tenant, seqs=batch))
@@ -98,6 +101,7 @@ async def erase_person(services: Services, principal: Principal, wanted: api.Era
             fingerprints = " ".join(fingerprint(each, tenant.key) for each in (found.name, *found.hashes))
             held = await _remove(services, found, pseudonym, by=principal.id, fingerprints=fingerprints)
             await services[JournalWriter].catch_up()
+            vacuum_error = await try_cleaning_files(store, rewrite=wanted.vacuum)
         return api.Erased(
             dry_run=wanted.dry_run,
             pseudonym=pseudonym,
@@ -113,7 +117,8 @@ async def erase_person(services: Services, principal: Principal, wanted: api.Era
             copies=list(map(copies.name_of, stale_copies)),
             headers=found.headers,
             policies=await store.read(lambda tx: policies_naming(tx, tenant, found.person)),
-            vacuumed=not wanted.dry_run and await clean_files(store, rewrite=wanted.vacuum) and wanted.vacuum,
+            vacuumed=wanted.vacuum and not (wanted.dry_run or vacuum_error),
+            vacuum_error=vacuum_error,
         )
 
 
@@ -122,7 +127,9 @@ async def repeat_erasure(
 ) -> None:
     """Repeat an erasure that a restore has undone. `name` is None if the database does not have it as text."""
     pseudonym, copies = erasure.subject_id, services[DatabaseCopies]
-    found = await services.store.read(lambda tx: start_search(tx, tenant, name or pseudonym, {pseudonym, *stand_ins}))
+    found = await services.store.read(
+        lambda tx: start_search(tx, tenant, name or pseudonym, {pseudonym, *stand_ins}), seconds=LONG_DEADLINE_SECONDS
+    )
 
     def revoke_tokens(change: Change) -> None:
         for id in _live_tokens(change.tx, tenant, found.person):
@@ -198,7 +205,7 @@ async def _remove(
         for hold in _held_back(change.tx, found, held):
             change.record_admin(WITHHELD, hold.id, pseudonym=pseudonym, records=hold.records, inputs=hold.inputs)
 
-    await services.views.change(tenant, remove_copies, by=by)
+    await services.views.change(tenant, remove_copies, by=by, seconds=LONG_DEADLINE_SECONDS)
     return held
 
 

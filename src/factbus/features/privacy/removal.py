@@ -2,12 +2,13 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable, Iterable
+from functools import partial
 from typing import Literal
 
 import sqlalchemy as sa
 import structlog
 
-from factbus.errors import UnavailableError
+from factbus.errors import FactbusError, UnavailableError
 from factbus.events.payloads import LedgerRedacted
 from factbus.features.inputs.tables import kept_inputs
 from factbus.features.privacy.tables import held_pseudonyms, overdue_records
@@ -18,7 +19,9 @@ from factbus.ledger.tables import records
 from factbus.ledger.tenants import Tenant
 from factbus.ledger.views import Views
 from factbus.store.columns import metadata
+from factbus.store.room import NoRoomError, require_room_to_rewrite
 from factbus.store.store import Store
+from factbus.store.transaction import Transaction
 
 BATCH_SIZE = 1500  # the ranges of so many records fit in one payload, however they are scattered
 
@@ -80,20 +83,38 @@ async def settle_views(views: Views, tenant: Tenant) -> None:
 
 
 async def clean_files(store: Store, *, rewrite: bool) -> bool:
-    """Get removed values out of the database's files, where an UPDATE only frees their space. False if that failed.
+    """As `try_cleaning_files`. False if that failed."""
+    return await try_cleaning_files(store, rewrite=rewrite) is None
 
-    Only a rewrite is sure to leave no stale copy, and writers wait while it runs.
+
+async def try_cleaning_files(store: Store, *, rewrite: bool) -> str | None:
+    """Get removed values out of the database's files, where an UPDATE only frees their space. Returns why it failed.
+
+    Only a rewrite is sure to leave no stale copy, and writers wait while it runs. Without room for one, the rest is
+    still done.
     """
+    clean = _clean_postgres if store.is_shared else _clean_sqlite
     try:
-        await (_clean_postgres if store.is_shared else _clean_sqlite)(store, rewrite)
+        try:
+            await clean(store, rewrite)
+        except NoRoomError:
+            await clean(store, False)
+            raise
     except Exception as error:  # the payloads are gone from every answer by now, and the caller must hear that
-        log.warning("database_files_not_cleaned", error=type(error).__name__)
-        return False
-    return True
+        cause = getattr(error, "sqlite_errorname", type(error).__name__)
+        reason = error.message if isinstance(error, FactbusError) else f"Cleaning the files failed ({cause})."
+        log.warning("database_files_not_cleaned", reason=reason)
+        return reason
+    return None
 
 
 async def _clean_sqlite(store: Store, rewrite: bool) -> None:
+    async def held_back_by_a_reader() -> object:
+        return (await store.maintain("PRAGMA wal_checkpoint(TRUNCATE)"))[0][0]
+
+    await _wait_while(held_back_by_a_reader)
     if rewrite:
+        await require_room_to_rewrite(store)
         # `secure_delete` zeroes a row where it lies, but not a copy left behind when its page was rearranged.
         [(usual,)] = await store.maintain("PRAGMA temp_store")
         await store.maintain("PRAGMA temp_store=FILE")  # or the new copy of the whole database is built in memory
@@ -101,21 +122,27 @@ async def _clean_sqlite(store: Store, rewrite: bool) -> None:
             await store.maintain("VACUUM")
         finally:
             await store.maintain(f"PRAGMA temp_store={usual}")
-
-    async def held_back_by_a_reader() -> object:
-        return (await store.maintain("PRAGMA wal_checkpoint(TRUNCATE)"))[0][0]
-
-    await _wait_while(held_back_by_a_reader)
+            await _wait_while(held_back_by_a_reader)  # also after a failure, whose WAL would keep the disk full
 
 
 async def _clean_postgres(store: Store, rewrite: bool) -> None:
     # A vacuum keeps every row that an open snapshot could still see.
     after = await store.read(lambda tx: tx.scalar(_NEXT_TRANSACTION))
     await _wait_while(lambda: store.read(lambda tx: tx.scalar(_OLDER_SNAPSHOTS, {"next": after})))
-    tables = ", ".join(f'"{name}"' for name in metadata.tables)
-    await store.maintain(f"VACUUM (FULL {rewrite}, ANALYZE) {tables}")
-    if rewrite:
-        await store.maintain("VACUUM FULL pg_statistic")  # the planner keeps samples of each column
+    tables = [f'"{name}"' for name in metadata.tables]
+    if not rewrite:
+        await store.maintain(f"VACUUM (ANALYZE) {', '.join(tables)}")
+        return
+    await require_room_to_rewrite(store)
+    for table in tables:
+        # Only a transaction has our lock timeout. VACUUM would wait for ever, with every other query queued behind it.
+        await store.write(partial(_lock, table))
+        await store.maintain(f"VACUUM (FULL, ANALYZE) {table}")
+    await store.maintain("VACUUM FULL pg_statistic")  # the planner keeps samples of each column
+
+
+def _lock(table: str, tx: Transaction) -> None:
+    tx.execute(sa.text(f"LOCK TABLE {table}"))
 
 
 async def _wait_while(blocked: Callable[[], Awaitable[object]]) -> None:
@@ -123,4 +150,4 @@ async def _wait_while(blocked: Callable[[], Awaitable[object]]) -> None:
         if not await blocked():
             return
         await asyncio.sleep(_PAUSE_SECONDS)
-    raise TimeoutError
+    raise UnavailableError("A long read, such as a backup, held the database's files.")

@@ -57,6 +57,8 @@ def _sentences(report: api.Erased) -> Iterator[str]:
     if report.dry_run:
         yield "Nothing was changed."
         return
+    if report.vacuum_error:
+        yield report.vacuum_error
     if not report.vacuumed:
         yield "The database's files were not rewritten and may hold stale copies. Erase again to rewrite them."
     yield "Earlier exports, backups and whatever was already delivered are out of reach."
