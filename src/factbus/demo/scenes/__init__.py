@@ -5,6 +5,7 @@ from collections.abc import Callable
 from factbus.demo.scenes import (
     agent,
     approvals,
+    case,
     deliveries,
     fleet,
     gate,
@@ -32,5 +33,6 @@ SCENES: dict[str, Callable[[Stage], None]] = {
     "Work goes to remote peers": peers.play,
     "A workflow runs": workflows.play,
     "All of it arrives as signed webhooks": deliveries.play,
+    "An investigator makes a case file": case.play,
     "An auditor checks it offline": proof.play,
 }

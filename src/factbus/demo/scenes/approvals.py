@@ -9,7 +9,12 @@ from factbus.errors import ConflictError
 POLICY = {
     "name": "Refunds need two people",
     "kind": "approval",
-    "spec": {"match": {"action": "bank.refund"}, "risk_tier": "critical", "expires_in_seconds": 3600},
+    "spec": {
+        "match": {"action": "bank.refund"},
+        "risk_tier": "critical",
+        "expires_in_seconds": 3600,
+        "keep_input": True,
+    },
 }
 REFUND = {"invoice": "INV-7731", "amount_eur": 11_800}
 
