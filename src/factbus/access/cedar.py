@@ -70,6 +70,10 @@ class Rules:
         self.denial = lru_cache(maxsize=4096)(self._evaluate)
         self._parsed = {id: _parse(text) for id, text in policies.items()}
 
+    def __reduce__(self) -> tuple[type["Rules"], tuple[Mapping[str, str], Mapping[str, str]]]:
+        """Another process parses the policies for itself."""
+        return Rules, (self.policies, self.names)
+
     def _evaluate(self, lineage: tuple[Identity, ...], permission: str, type: str, source: str) -> Denial | None:
         for generation, who in enumerate(lineage):
             for id, parsed in self._parsed.items():

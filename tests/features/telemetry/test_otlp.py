@@ -190,7 +190,9 @@ def test_damaged_bodies_decode_or_are_refused_as_invalid(shared):
         for _ in range(rng.randint(1, 3)):
             damaged[rng.randrange(len(damaged))] = rng.randrange(256)
         try:
-            rng.choice(SIGNALS).decode(bytes(damaged), is_json=headers == JSON)
+            signal = rng.choice(SIGNALS)
+            for part in signal.split(bytes(damaged), is_json=headers == JSON):
+                list(signal.read(part))
         except InvalidError:
             refused += 1
     assert 100 < refused < 600

@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Iterable
 from datetime import timedelta
+from itertools import islice
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -33,6 +34,8 @@ from factbus.features.telemetry.otlp.facts import (
 )
 from factbus.features.telemetry.otlp.items import Item, UnusableItemError
 from factbus.features.telemetry.otlp.mapping import facts_of
+from factbus.features.telemetry.otlp.parts import ITEMS_PER_COMMIT, ExportPart
+from factbus.features.telemetry.otlp.protocol import Signal
 from factbus.features.telemetry.otlp.tables import count_skipped
 from factbus.features.telemetry.otlp.tool_calls import numbered, shared_ids
 from factbus.intake.publishing import Admission
@@ -58,6 +61,14 @@ class CounterLevel(Struct, array_like=True):
         return rise
 
 
+def read_part(signal: Signal, part: ExportPart, options: MappingOptions, admission: Admission) -> list["ExportBatch"]:
+    """Parse, map and admit. It does no I/O, and what it takes and gives can be pickled."""
+    items, batches = signal.read(part), []
+    while (batch := ExportBatch(islice(items, ITEMS_PER_COMMIT), options, admission)).size:
+        batches.append(batch)
+    return batches
+
+
 class ExportBatch:
     def __init__(self, items: Iterable[Item], options: MappingOptions, admission: Admission) -> None:
         self.rejected: Counter[str] = Counter()
@@ -70,8 +81,10 @@ class ExportBatch:
         self._readings: list[tuple[CounterReading, CostEntry | None]] = []
         self._fallbacks: list[tuple[str, Draft]] = []
         self._unnumbered: list[tuple[UnnumberedCall, list[Draft]]] = []
+        self.size = 0
         for item in items:
             self._take(item, options)
+            self.size += 1
 
     def record(self, change: Change) -> None:
         tx, tenant = change.tx, change.tenant

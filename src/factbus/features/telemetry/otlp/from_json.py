@@ -1,20 +1,33 @@
 """Reading OTLP's JSON encoding, whose ids are hex: protobuf's own JSON parser would take them for base64."""
 
 import json
+import re
+from codecs import BOM_UTF8
 from collections.abc import Iterator, Sequence
-from typing import Any
+from contextlib import suppress
+from typing import Any, TypeVar
 
 import msgspec
-from msgspec import Struct
+from msgspec import Raw, Struct
 
-from factbus.features.telemetry.otlp.items import CLIENT, SERVER, Attributes, LogRecord, OtlpSpan, Point, Value
-from factbus.features.telemetry.otlp.limits import check_counts, check_json
+from factbus.features.telemetry.otlp import limits
+from factbus.features.telemetry.otlp.items import CLIENT, SERVER, Attributes, Item, LogRecord, OtlpSpan, Point, Value
+from factbus.features.telemetry.otlp.parts import ItemGroup
+
+Parsed = TypeVar("Parsed")
 
 _KINDS = {"SPAN_KIND_SERVER": SERVER, "SPAN_KIND_CLIENT": CLIENT}
 _ERROR = (2, "STATUS_CODE_ERROR")
 _CUMULATIVE = (2, "AGGREGATION_TEMPORALITY_CUMULATIVE")
-_ITEM_LISTS = frozenset(("spans", "logRecords", "dataPoints"))
-_EMPTY: dict[str, Any] = {}  # shared, as an export may hold millions
+_LISTS = {
+    "traces": ("resource_spans", "scope_spans", "spans"),
+    "logs": ("resource_logs", "scope_logs", "log_records"),
+    "metrics": ("resource_metrics", "scope_metrics", "metrics"),
+}
+_NOT_FINITE = re.compile(rb'("(?:doubleValue|asDouble|sum|min|max)": ?)(NaN|-?Infinity)')
+# Stand-ins for the start of an escaped surrogate. msgspec passes over them, and no UTF-8 text holds them.
+_HIDDEN = {b"\\ud": b"\\/\xff", b"\\uD": b"\\/\xfe"}
+_EMPTY: dict[str, Any] = {}  # shared, as an item may hold very many
 
 
 class _Message(Struct, rename="camel", frozen=True, gc=False):
@@ -97,68 +110,91 @@ class _Scope(_Message, frozen=True):
 
 
 class _Scoped(_Message, frozen=True):
-    scope: _Scope = _Scope()
-    spans: Sequence[_Span] = ()
-    log_records: Sequence[_LogRecord] = ()
-    metrics: Sequence[_Metric] = ()
+    scope: Raw = Raw()
+    spans: list[Raw] | None = None
+    log_records: list[Raw] | None = None
+    metrics: list[Raw] | None = None
 
 
 class _Group(_Message, frozen=True):
-    resource: _Attributed = _Attributed()
-    scope_spans: Sequence[_Scoped] = ()
-    scope_logs: Sequence[_Scoped] = ()
-    scope_metrics: Sequence[_Scoped] = ()
+    resource: Raw = Raw()
+    scope_spans: list[_Scoped] | None = None
+    scope_logs: list[_Scoped] | None = None
+    scope_metrics: list[_Scoped] | None = None
 
 
 class _Export(_Message, frozen=True):
-    resource_spans: Sequence[_Group] = ()
-    resource_logs: Sequence[_Group] = ()
-    resource_metrics: Sequence[_Group] = ()
+    resource_spans: list[_Group] | None = None
+    resource_logs: list[_Group] | None = None
+    resource_metrics: list[_Group] | None = None
 
 
-def spans(body: bytes) -> Iterator[OtlpSpan]:
-    for group in _parse(body).resource_spans:
-        resource = _values(group.resource.attributes)
-        for scoped in group.scope_spans:
-            for span in scoped.spans:
-                yield OtlpSpan(
-                    scope=scoped.scope.name,
-                    name=span.name,
-                    kind=span.kind if isinstance(span.kind, int) else _KINDS.get(span.kind, 0),
-                    trace_id=span.trace_id.lower(),
-                    span_id=span.span_id.lower(),
-                    parent_id=span.parent_span_id.lower(),
-                    start_ns=span.start_time_unix_nano,
-                    end_ns=span.end_time_unix_nano,
-                    failed=span.status.code in _ERROR,
-                    attributes=Attributes(_values(span.attributes), resource),
-                )
+def split(body: bytes, signal: str) -> Iterator[ItemGroup]:
+    limits.check_json(body)
+    body, hidden = body.removeprefix(BOM_UTF8), {}
+    try:
+        export = msgspec.json.decode(body, type=_Export)
+    except msgspec.DecodeError:
+        # It would refuse a whole export for one lone surrogate, in a prompt that we do not even read.
+        body, hidden = _NOT_FINITE.sub(rb'\1"\2"', body), _HIDDEN
+        for escape, stand_in in hidden.items():
+            body = body.replace(escape, stand_in)
+        export = msgspec.json.decode(body, type=_Export)
+
+    def checked(raw: Raw) -> bytes:
+        limits.check_item_size(message := bytes(raw))
+        limits.check_json(message, limits.MAX_ITEM_VALUES)
+        for escape, stand_in in hidden.items():
+            message = message.replace(stand_in, escape)
+        return message
+
+    (groups, scopes, members), items_seen = _LISTS[signal], 0
+    for group in getattr(export, groups) or ():
+        resource = checked(group.resource)
+        for scoped in getattr(group, scopes) or ():
+            items = getattr(scoped, members) or ()
+            limits.check_item_count(items_seen := items_seen + len(items))
+            yield ItemGroup(resource, checked(scoped.scope), list(map(checked, items)))
 
 
-def log_records(body: bytes) -> Iterator[LogRecord]:
-    for group in _parse(body).resource_logs:
-        resource = _values(group.resource.attributes)
-        for scoped in group.scope_logs:
-            for record in scoped.log_records:
-                yield LogRecord(
-                    scope=scoped.scope.name,
-                    name=record.event_name,
-                    trace_id=record.trace_id.lower(),
-                    time_ns=record.time_unix_nano or record.observed_time_unix_nano,
-                    body=_value(record.body),
-                    attributes=Attributes(_values(record.attributes), resource),
-                )
+def read_resource(resource: bytes) -> dict[str, Value]:
+    return _values(_parse(_Attributed, resource).attributes)
 
 
-def points(body: bytes) -> Iterator[Point]:
-    for group in _parse(body).resource_metrics:
-        resource = _values(group.resource.attributes)
-        for scoped in group.scope_metrics:
-            for metric in scoped.metrics:
-                yield from _points_of(metric, resource)
+def read_scope(scope: bytes) -> str:
+    return _parse(_Scope, scope).name
 
 
-def _points_of(metric: _Metric, resource: dict[str, Value]) -> Iterator[Point]:
+def read_span(item: bytes, scope: str, resource: dict[str, Value]) -> Iterator[Item]:
+    span = _parse(_Span, item)
+    yield OtlpSpan(
+        scope=scope,
+        name=span.name,
+        kind=span.kind if isinstance(span.kind, int) else _KINDS.get(span.kind, 0),
+        trace_id=span.trace_id.lower(),
+        span_id=span.span_id.lower(),
+        parent_id=span.parent_span_id.lower(),
+        start_ns=span.start_time_unix_nano,
+        end_ns=span.end_time_unix_nano,
+        failed=span.status.code in _ERROR,
+        attributes=Attributes(_values(span.attributes), resource),
+    )
+
+
+def read_log_record(item: bytes, scope: str, resource: dict[str, Value]) -> Iterator[Item]:
+    record = _parse(_LogRecord, item)
+    yield LogRecord(
+        scope=scope,
+        name=record.event_name,
+        trace_id=record.trace_id.lower(),
+        time_ns=record.time_unix_nano or record.observed_time_unix_nano,
+        body=_value(record.body),
+        attributes=Attributes(_values(record.attributes), resource),
+    )
+
+
+def read_metric(item: bytes, scope: str, resource: dict[str, Value]) -> Iterator[Item]:
+    metric = _parse(_Metric, item)
     data = metric.sum or metric.gauge or metric.histogram or metric.exponential_histogram or metric.summary or _Data()
     for point in data.data_points:
         number = point.as_double if point.as_int is None else point.as_int
@@ -173,20 +209,16 @@ def _points_of(metric: _Metric, resource: dict[str, Value]) -> Iterator[Point]:
         )
 
 
-def _parse(body: bytes) -> _Export:
-    check_json(body)
-    items = 0
+def _parse(kind: type[Parsed], message: bytes) -> Parsed:
+    with suppress(msgspec.DecodeError, UnicodeError):
+        return msgspec.json.decode(message or b"{}", type=kind, strict=False)
+    # Slower, and takes nulls and lone surrogates.
+    document = json.loads(message.decode(errors="surrogatepass"), object_hook=_without_nulls)
+    return msgspec.convert(_EMPTY if document is None else document, kind, strict=False)
 
-    def read_object(members: dict[str, Any]) -> dict[str, Any]:
-        nonlocal items
-        if not _ITEM_LISTS.isdisjoint(members):
-            items += sum(len(it) for it in map(members.get, _ITEM_LISTS) if isinstance(it, list))
-            check_counts(items=items)
-        return {name: value for name, value in members.items() if value is not None} or _EMPTY
 
-    # msgspec's parser would refuse a whole export for one lone surrogate, in a prompt that we do not even read.
-    document = json.loads(body.decode("utf-8-sig", "surrogatepass"), object_hook=read_object)
-    return msgspec.convert(document, _Export, strict=False)
+def _without_nulls(members: dict[str, Any]) -> dict[str, Any]:
+    return {name: value for name, value in members.items() if value is not None} or _EMPTY
 
 
 def _values(pairs: Sequence[_Pair]) -> dict[str, Value]:
@@ -196,6 +228,8 @@ def _values(pairs: Sequence[_Pair]) -> dict[str, Value]:
 def _value(value: _AnyValue | None) -> Value:
     if value is None:
         return None
+    if value.string_value:
+        return value.string_value
     if value.array_value:
         return [_value(member) for member in value.array_value.values]
     if value.kvlist_value:

@@ -1,70 +1,101 @@
 """Reading OTLP's protobuf encoding."""
 
 from collections.abc import Iterable, Iterator
+from itertools import count
 from typing import TypeVar
 
 from google.protobuf.message import Message
-from opentelemetry.proto.collector.logs.v1.logs_service_pb2 import ExportLogsServiceRequest
-from opentelemetry.proto.collector.metrics.v1.metrics_service_pb2 import ExportMetricsServiceRequest
-from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
-from opentelemetry.proto.common.v1.common_pb2 import AnyValue, KeyValue
+from opentelemetry.proto.common.v1.common_pb2 import AnyValue, InstrumentationScope, KeyValue
+from opentelemetry.proto.logs.v1 import logs_pb2
 from opentelemetry.proto.metrics.v1.metrics_pb2 import AGGREGATION_TEMPORALITY_CUMULATIVE, Metric
-from opentelemetry.proto.trace.v1.trace_pb2 import Status
+from opentelemetry.proto.resource.v1.resource_pb2 import Resource
+from opentelemetry.proto.trace.v1.trace_pb2 import Span, Status
 
-from factbus.features.telemetry.otlp.items import Attributes, LogRecord, OtlpSpan, Point, Value
-from factbus.features.telemetry.otlp.limits import check_protobuf
+from factbus.features.telemetry.otlp import limits
+from factbus.features.telemetry.otlp.items import Attributes, Item, LogRecord, OtlpSpan, Point, Value
+from factbus.features.telemetry.otlp.parts import ItemGroup
 
 Parsed = TypeVar("Parsed", bound=Message)
 
+_ITEM_MESSAGES: dict[str, type[Message]] = {"traces": Span, "logs": logs_pb2.LogRecord, "metrics": Metric}
+
 
 def parse(kind: type[Parsed], body: bytes) -> Parsed:
-    check_protobuf(body, kind)
+    limits.check_protobuf(body, kind)
     return kind.FromString(body)
 
 
-def spans(body: bytes) -> Iterator[OtlpSpan]:
-    for group in parse(ExportTraceServiceRequest, body).resource_spans:
-        resource = _values(group.resource.attributes)
-        for scoped in group.scope_spans:
-            for span in scoped.spans:
-                yield OtlpSpan(
-                    scope=scoped.scope.name,
-                    name=span.name,
-                    kind=span.kind,
-                    trace_id=span.trace_id.hex(),
-                    span_id=span.span_id.hex(),
-                    parent_id=span.parent_span_id.hex(),
-                    start_ns=span.start_time_unix_nano,
-                    end_ns=span.end_time_unix_nano,
-                    failed=span.status.code == Status.STATUS_CODE_ERROR,
-                    attributes=Attributes(_values(span.attributes), resource),
-                )
+def split(body: bytes, signal: str) -> Iterator[ItemGroup]:
+    """Every signal numbers its outer fields alike: 1 is a resource or a scope, and 2 is what belongs to it."""
+    fields_seen, items_seen = count(1), 0
+
+    def fields(start: int, end: int) -> Iterator[tuple[int, int, int]]:
+        for field in limits.message_fields(body, start, end):
+            limits.check_value_count(next(fields_seen), limits.MAX_VALUES)
+            yield field
+
+    def head_and_members(start: int, end: int) -> tuple[bytes, list[tuple[int, int]]]:
+        head, members = bytearray(), []
+        for number, first, last in fields(start, end):
+            if number == 1:
+                head += body[first:last]  # A message that comes twice is merged.
+            elif number == 2:
+                members.append((first, last))
+                limits.check_item_count(len(members))
+        return bytes(head), members
+
+    def checked(message: bytes, kind: type[Message]) -> bytes:
+        limits.check_item_size(message)
+        limits.check_protobuf(message, kind, limits.MAX_ITEM_VALUES)
+        return message
+
+    for start, end in ((first, last) for number, first, last in fields(0, len(body)) if number == 1):
+        resource, scopes = head_and_members(start, end)
+        checked(resource, Resource)
+        for scope, places in (head_and_members(*place) for place in scopes):
+            limits.check_item_count(items_seen := items_seen + len(places))
+            items = [checked(body[first:last], _ITEM_MESSAGES[signal]) for first, last in places]
+            yield ItemGroup(resource, checked(scope, InstrumentationScope), items)
 
 
-def log_records(body: bytes) -> Iterator[LogRecord]:
-    for group in parse(ExportLogsServiceRequest, body).resource_logs:
-        resource = _values(group.resource.attributes)
-        for scoped in group.scope_logs:
-            for record in scoped.log_records:
-                yield LogRecord(
-                    scope=scoped.scope.name,
-                    name=record.event_name,
-                    trace_id=record.trace_id.hex(),
-                    time_ns=record.time_unix_nano or record.observed_time_unix_nano,
-                    body=_value(record.body),
-                    attributes=Attributes(_values(record.attributes), resource),
-                )
+def read_resource(resource: bytes) -> dict[str, Value]:
+    return _values(Resource.FromString(resource).attributes)
 
 
-def points(body: bytes) -> Iterator[Point]:
-    for group in parse(ExportMetricsServiceRequest, body).resource_metrics:
-        resource = _values(group.resource.attributes)
-        for scoped in group.scope_metrics:
-            for metric in scoped.metrics:
-                yield from _points_of(metric, resource)
+def read_scope(scope: bytes) -> str:
+    return InstrumentationScope.FromString(scope).name
 
 
-def _points_of(metric: Metric, resource: dict[str, Value]) -> Iterator[Point]:
+def read_span(item: bytes, scope: str, resource: dict[str, Value]) -> Iterator[Item]:
+    span = Span.FromString(item)
+    yield OtlpSpan(
+        scope=scope,
+        name=span.name,
+        kind=span.kind,
+        trace_id=span.trace_id.hex(),
+        span_id=span.span_id.hex(),
+        parent_id=span.parent_span_id.hex(),
+        start_ns=span.start_time_unix_nano,
+        end_ns=span.end_time_unix_nano,
+        failed=span.status.code == Status.STATUS_CODE_ERROR,
+        attributes=Attributes(_values(span.attributes), resource),
+    )
+
+
+def read_log_record(item: bytes, scope: str, resource: dict[str, Value]) -> Iterator[Item]:
+    record = logs_pb2.LogRecord.FromString(item)
+    yield LogRecord(
+        scope=scope,
+        name=record.event_name,
+        trace_id=record.trace_id.hex(),
+        time_ns=record.time_unix_nano or record.observed_time_unix_nano,
+        body=_value(record.body),
+        attributes=Attributes(_values(record.attributes), resource),
+    )
+
+
+def read_metric(item: bytes, scope: str, resource: dict[str, Value]) -> Iterator[Item]:
+    metric = Metric.FromString(item)
     kind = metric.WhichOneof("data")
     for point in getattr(metric, kind).data_points if kind else ():
         number = point.WhichOneof("value") if kind == "sum" else None
@@ -80,7 +111,7 @@ def _points_of(metric: Metric, resource: dict[str, Value]) -> Iterator[Point]:
 
 
 def _values(pairs: Iterable[KeyValue]) -> dict[str, Value]:
-    return {pair.key: _value(pair.value) for pair in pairs}
+    return {pair.key: (value := pair.value).string_value or _value(value) for pair in pairs}
 
 
 def _value(value: AnyValue) -> Value:

@@ -11,6 +11,7 @@ from math import isnan
 from msgspec import Struct
 
 from factbus.events.masking import scrub_id
+from factbus.features.telemetry.otlp.limits import MAX_ITEM_VALUES
 
 Value = str | int | float | bool | list["Value"] | dict[str, "Value"] | None
 
@@ -43,17 +44,21 @@ class Attributes(Struct, frozen=True):
 
     def text(self, *names: str) -> str | None:
         """A name or an id, on one line of bounded length."""
+        own, resource = self.own, self.resource
         for name in names:
-            value = self.get(name)
-            if isinstance(value, str | int | float) and (line := one_line(str(value))):
-                return line
+            if name in own or name in resource:  # Most names that a reader tries are absent.
+                value = self.get(name)
+                if isinstance(value, (str, int, float)) and (line := one_line(str(value))):
+                    return line
         return None
 
     def document(self, name: str) -> Value:
-        """A structure, whether it was sent as one or as JSON text. None if that text was cut short."""
+        """A structure, whether it was sent as one or as JSON text. None if it was cut short or is too large."""
         value = self.get(name)
         if not isinstance(value, str):
             return value
+        if len(value) > MAX_ITEM_VALUES and sum(map(value.count, "[{,")) > 2 * MAX_ITEM_VALUES:
+            return None
         try:
             document: Value = json.loads(value)
         except (ValueError, RecursionError):
@@ -65,16 +70,24 @@ class Attributes(Struct, frozen=True):
         return Attributes.of(member(self.document(name), *path))
 
     def amount(self, *names: str) -> Decimal | None:
-        for name in names:
-            value = self.get(name)
-            # JavaScript libraries write NaN for a count that the provider did not give.
-            if value not in (None, "") and not (isinstance(value, float) and isnan(value)):
-                return as_amount(value, name)
-        return None
+        found = self._number(names)
+        return as_amount(*found) if found else None
 
     def count(self, *names: str) -> int | None:
-        amount = self.amount(*names)
-        return None if amount is None else round(amount)
+        if (found := self._number(names)) is None:
+            return None
+        return found[0] if type(found[0]) is int and 0 <= found[0] <= MAX_AMOUNT else round(as_amount(*found))
+
+    def _number(self, names: tuple[str, ...]) -> tuple[Value, str] | None:
+        """The first value that is given, and its name."""
+        own, resource = self.own, self.resource
+        for name in names:
+            if name in own or name in resource:
+                value = self.get(name)
+                # JavaScript libraries write NaN for a count that the provider did not give.
+                if value not in (None, "") and not (isinstance(value, float) and isnan(value)):
+                    return value, name
+        return None
 
 
 class OtlpSpan(Struct, kw_only=True):
@@ -134,7 +147,9 @@ def as_time(nanoseconds: int) -> datetime:
 
 
 def one_line(text: str, max_chars: int = MAX_NAME_CHARS) -> str:
-    line = _UNPRINTABLE.sub("?", text.strip())
+    line = text.strip()
+    if not line.isprintable():
+        line = _UNPRINTABLE.sub("?", line)
     if len(line) <= max_chars:
         return line
     # Masked first, since half a key matches no rule. The digest keeps two long names apart.

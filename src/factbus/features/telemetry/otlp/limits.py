@@ -4,6 +4,7 @@ A limit on bytes is not enough: an empty message takes two bytes on the wire and
 millions of them compress to a few kilobytes. An attribute is two messages and two scalars in either encoding.
 """
 
+from collections.abc import Iterator
 from functools import cache
 
 from google.protobuf.descriptor import Descriptor, FieldDescriptor
@@ -13,28 +14,39 @@ from factbus.errors import TooLargeError
 
 MAX_EXPORT_BYTES = 64 * 2**20  # after decompression, as the specification recommends
 MAX_ITEMS = 250_000
-MAX_MESSAGES = MAX_SCALARS = 2_000_000
+MAX_VALUES = 2_000_000  # of nested messages, and of scalars
+MAX_ITEM_BYTES = 32 * 2**20
+MAX_ITEM_VALUES = 250_000  # of either kind, in one span, log record, metric, resource or scope
+MAX_RESOURCE_BYTES = 2**20
 
-_ITEM_FIELDS = ("spans", "log_records", "data_points")
 _VARINT, _LENGTH_DELIMITED = 0, 2  # protobuf's wire types
 _WIDTHS = {1: 8, 5: 4}  # of the fixed wire types
 _MAX_DEPTH = 100  # as in protobuf's own parser
 _JSON_STEP_BYTES = 2**20
 
-_Fields = dict[int, tuple[Descriptor | None, bool, bool]]
+_Fields = dict[int, tuple[Descriptor | None, bool]]
+_HINT = "Lower the exporter's batch size, or its limits on attributes and events."
 
 
-def check_counts(*, items: int = 0, messages: int = 0, scalars: int = 0) -> None:
-    hint = "Lower the exporter's batch size."
+def check_item_count(items: int) -> None:
     if items > MAX_ITEMS:
-        raise TooLargeError(f"The export has over {MAX_ITEMS:,} items.", hint=hint)
-    if messages > MAX_MESSAGES or scalars > MAX_SCALARS:
-        raise TooLargeError(f"The request has over {MAX_MESSAGES:,} values, such as attributes and events.", hint=hint)
+        raise TooLargeError(f"The export has over {MAX_ITEMS:,} items.", hint=_HINT)
 
 
-def check_json(body: bytes) -> None:
+def check_value_count(values: int, limit: int) -> None:
+    if values > limit:
+        what = "One item" if limit == MAX_ITEM_VALUES else "The request"
+        raise TooLargeError(f"{what} has over {limit:,} values, such as attributes and events.", hint=_HINT)
+
+
+def check_item_size(item: bytes) -> None:
+    if len(item) > MAX_ITEM_BYTES:
+        raise TooLargeError(f"One item takes over {MAX_ITEM_BYTES >> 20} MiB.", hint=_HINT)
+
+
+def check_json(body: bytes, limit: int = MAX_VALUES) -> None:
     """Outside strings, each opening bracket starts an object or an array, and each comma one more value."""
-    if len(body) <= MAX_MESSAGES:
+    if len(body) <= limit or max(body.count(b"{") + body.count(b"["), body.count(b",")) <= limit:
         return
     unescaped = body.replace(b"\\\\", b"").replace(b'\\"', b"")
     messages = scalars = quotes = 0
@@ -44,17 +56,17 @@ def check_json(body: bytes) -> None:
         quotes += len(parts) - 1
         messages += outside.count(b"{") + outside.count(b"[")
         scalars += outside.count(b",")
-        check_counts(messages=messages, scalars=scalars)
+        check_value_count(max(messages, scalars), limit)
 
 
-def check_protobuf(body: bytes, kind: type[Message]) -> None:
+def check_protobuf(body: bytes, kind: type[Message], limit: int = MAX_VALUES) -> None:
     """Raises `DecodeError` if the body's fields cannot be told apart."""
-    if len(body) <= 2 * MAX_ITEMS:  # too short to be over any limit
+    if len(body) <= 2 * MAX_ITEM_VALUES:  # too short to take much memory
         return
-    items = messages = scalars = position = 0
+    messages = scalars = position = 0
     end, fields = len(body), _fields_by_number(kind.DESCRIPTOR)
     outer: list[tuple[int, _Fields]] = []  # the end and the fields of each message around this one
-    while position < len(body) and items <= MAX_ITEMS and messages <= MAX_MESSAGES and scalars <= MAX_SCALARS:
+    while position < len(body) and messages <= limit and scalars <= limit:
         while position >= end:
             end, fields = outer.pop()
         tag, position = _varint(body, position)
@@ -63,28 +75,40 @@ def check_protobuf(body: bytes, kind: type[Message]) -> None:
             scalars += 1
             continue
         length, position = _varint(body, position)
-        inner, is_item, is_packed = fields.get(tag >> 3, (None, False, False))
+        inner, is_packed = fields.get(tag >> 3, (None, False))
         if position + length > end or len(outer) > _MAX_DEPTH:
             raise DecodeError
         if inner:
             outer.append((end, fields))
             end, fields = position + length, _fields_by_number(inner)
-            items, messages = items + is_item, messages + 1
+            messages += 1
         else:
             position += length
             scalars += length + 1 if is_packed else 1
-    check_counts(items=items, messages=messages, scalars=scalars)
+    check_value_count(max(messages, scalars), limit)
+
+
+def message_fields(message: bytes, start: int, end: int) -> Iterator[tuple[int, int, int]]:
+    """The number, start and end of each field of the message that lies there. A scalar's number is given as 0."""
+    while start < end:
+        tag, start = _varint(message, start)
+        if (wire_type := tag & 7) == _LENGTH_DELIMITED:
+            length, start = _varint(message, start)
+        elif wire_type == _VARINT:
+            length = _varint(message, start)[1] - start
+        else:
+            length = _WIDTHS.get(wire_type, end)
+        if tag < 8 or start + length > end:
+            raise DecodeError
+        yield tag >> 3 if wire_type == _LENGTH_DELIMITED else 0, start, start + length
+        start += length
 
 
 @cache
 def _fields_by_number(message: Descriptor) -> _Fields:
-    """Each field's message type, whether it is an item, and whether it is a list of numbers as short as one byte."""
+    """Each field's message type, and whether it is a list of numbers as short as one byte."""
     return {
-        field.number: (
-            field.message_type,
-            field.name in _ITEM_FIELDS,
-            field.is_repeated and field.type == FieldDescriptor.TYPE_UINT64,
-        )
+        field.number: (field.message_type, field.is_repeated and field.type == FieldDescriptor.TYPE_UINT64)
         for field in message.fields
     }
 

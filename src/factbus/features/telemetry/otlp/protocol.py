@@ -3,7 +3,9 @@
 import json
 from collections import Counter
 from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import cache
 
 import msgspec
 from google.protobuf.json_format import MessageToJson
@@ -14,22 +16,45 @@ from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTrace
 
 from factbus.errors import InvalidError
 from factbus.features.telemetry.otlp import from_json, from_protobuf
-from factbus.features.telemetry.otlp.items import Item
+from factbus.features.telemetry.otlp.items import Item, Value
+from factbus.features.telemetry.otlp.parts import ExportPart, cut_into_parts
+
+ItemReader = Callable[[bytes, str, dict[str, Value]], Iterator[Item]]
 
 
 @dataclass(frozen=True)
 class Signal:
     name: str
     grpc_service: str
-    read_protobuf: Callable[[bytes], Iterator[Item]]
-    read_json: Callable[[bytes], Iterator[Item]]
+    read_protobuf: ItemReader
+    read_json: ItemReader
     response: Callable[..., Message]
     rejected_field: str
+    part_bytes: int = 2**21
 
-    def decode(self, body: bytes, *, is_json: bool) -> list[Item]:
-        read = self.read_json if is_json else self.read_protobuf
+    def split(self, body: bytes, *, is_json: bool) -> list[ExportPart]:
+        """Refuses an export that is over a limit, or whose items cannot be told apart."""
+        with self._refusing_unreadable(is_json):
+            groups = (from_json if is_json else from_protobuf).split(body, self.name)
+            return cut_into_parts(groups, max_bytes=self.part_bytes, is_json=is_json)
+
+    def read(self, part: ExportPart) -> Iterator[Item]:
+        """The part's items, parsed one at a time."""
+        encoding, read = (from_json, self.read_json) if part.is_json else (from_protobuf, self.read_protobuf)
+        read_resource = cache(encoding.read_resource)
+        with self._refusing_unreadable(part.is_json):
+            for group in part.groups:
+                scope, resource = encoding.read_scope(group.scope), read_resource(group.resource)
+                for item in group.items:
+                    yield from read(item, scope, resource)
+
+    def __reduce__(self) -> str:
+        return self.name.upper()  # Another process finds it by its name in this module.
+
+    @contextmanager
+    def _refusing_unreadable(self, is_json: bool) -> Iterator[None]:
         try:
-            return list(read(body))
+            yield
         except (DecodeError, ValueError, RecursionError) as error:
             raise InvalidError(
                 f"The body is not an OTLP {self.name} export in {'JSON' if is_json else 'protobuf'}{_where(error)}.",
@@ -47,30 +72,31 @@ class Signal:
 TRACES = Signal(
     "traces",
     "opentelemetry.proto.collector.trace.v1.TraceService",
-    from_protobuf.spans,
-    from_json.spans,
+    from_protobuf.read_span,
+    from_json.read_span,
     ExportTraceServiceResponse,
     "rejected_spans",
 )
 LOGS = Signal(
     "logs",
     "opentelemetry.proto.collector.logs.v1.LogsService",
-    from_protobuf.log_records,
-    from_json.log_records,
+    from_protobuf.read_log_record,
+    from_json.read_log_record,
     ExportLogsServiceResponse,
     "rejected_log_records",
 )
 METRICS = Signal(
     "metrics",
     "opentelemetry.proto.collector.metrics.v1.MetricsService",
-    from_protobuf.points,
-    from_json.points,
+    from_protobuf.read_metric,
+    from_json.read_metric,
     ExportMetricsServiceResponse,
     "rejected_data_points",
+    part_bytes=2**17,  # A metric holds many points, and each is small.
 )
 SIGNALS = (TRACES, LOGS, METRICS)
 
 
 def _where(error: Exception) -> str:
     """The position of a fault, from those parsers whose messages hold none of the body."""
-    return f": {error}" if isinstance(error, json.JSONDecodeError | msgspec.ValidationError) else ""
+    return f": {error}" if isinstance(error, json.JSONDecodeError | msgspec.DecodeError) else ""

@@ -2,7 +2,8 @@
 
 import asyncio
 from collections import Counter, defaultdict
-from contextlib import suppress
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager, suppress
 from dataclasses import replace
 
 import sqlalchemy as sa
@@ -11,18 +12,18 @@ from factbus.access.principal import Principal
 from factbus.access.tables import tokens
 from factbus.access.tokens import hash_token
 from factbus.errors import FactbusError, ForbiddenError, TooLargeError, UnavailableError
-from factbus.features.telemetry.otlp.batch import ExportBatch
+from factbus.features.telemetry.otlp.batch import read_part
 from factbus.features.telemetry.otlp.facts import MappingOptions
-from factbus.features.telemetry.otlp.limits import MAX_EXPORT_BYTES
+from factbus.features.telemetry.otlp.limits import MAX_EXPORT_BYTES, check_item_count
 from factbus.features.telemetry.otlp.protocol import Signal
 from factbus.features.telemetry.otlp.tables import ExportRefusal, count_skipped
 from factbus.intake.body_limiter import BodyLimiter
 from factbus.intake.publishing import Intake
 from factbus.ledger.log import Ledger
 
-# A large export must not hold the tenant's head for long. If it fails halfway, the resend adds only the rest.
-ITEMS_PER_COMMIT = 512
 MAX_BYTES_IN_FLIGHT = MAX_EXPORT_BYTES * 5 // 2  # the largest export, both compressed and not, and room for others
+EXPORTS_AT_ONCE = 4  # of one tenant. The others wait, and hold only their bodies.
+_LARGE_BODY_BYTES = 2**20
 
 
 class RefusedExports:
@@ -69,17 +70,33 @@ class OtlpReceiver:
         self._ledger = ledger
         self._intake = intake
         self._options = options
+        self._exports: defaultdict[int, asyncio.Semaphore] = defaultdict(lambda: asyncio.Semaphore(EXPORTS_AT_ONCE))
+        self._large_work = asyncio.Lock()
+        self._next_large_work: defaultdict[int, asyncio.Lock] = defaultdict(asyncio.Lock)
 
     async def export(self, principal: Principal, signal: Signal, body: bytes, *, is_json: bool = False) -> bytes:
         """The protocol's answer in the request's own encoding, once everything usable is on disk."""
         admission = await self._intake.admission(principal)
         options = replace(self._options, user=principal.user)
-        items = await asyncio.to_thread(signal.decode, body, is_json=is_json)
-        rejected: Counter[str] = Counter()
-        for start in range(0, len(items), ITEMS_PER_COMMIT):
-            batch = await asyncio.to_thread(ExportBatch, items[start : start + ITEMS_PER_COMMIT], options, admission)
-            refusals = await self._intake.change(principal, batch.record)
-            self._intake.count(["rejected"] * batch.rejected.total())
-            rejected.update(error.message for error in refusals)
-            rejected += batch.rejected
+        tenant_id, size, rejected = principal.tenant.id, 0, Counter[str]()
+        async with self._exports[tenant_id]:
+            async with self._alone_if(len(body) > _LARGE_BODY_BYTES, tenant_id):
+                parts = await asyncio.to_thread(signal.split, body, is_json=is_json)
+            for part in parts:
+                async with self._alone_if(part.has_large_item, tenant_id):
+                    for batch in await asyncio.to_thread(read_part, signal, part, options, admission):
+                        check_item_count(size := size + batch.size)  # A metric's points show only once it is parsed.
+                        refusals = await self._intake.change(principal, batch.record)
+                        self._intake.count(["rejected"] * batch.rejected.total())
+                        rejected.update(error.message for error in refusals)
+                        rejected += batch.rejected
         return signal.answer(rejected, is_json=is_json)
+
+    @asynccontextmanager
+    async def _alone_if(self, is_large: bool, tenant_id: int) -> AsyncIterator[None]:
+        """Work that can take much memory runs one at a time. Each tenant has one place in the queue for it."""
+        if is_large:
+            async with self._next_large_work[tenant_id], self._large_work:
+                yield
+        else:
+            yield
