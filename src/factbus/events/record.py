@@ -95,7 +95,7 @@ class Header(Struct, omit_defaults=True, kw_only=True, gc=False):
 NO_CONTEXT = Context()
 
 
-class Draft(Struct, kw_only=True, gc=False):
+class Draft(Struct, gc=False):
     """An event that has been checked and masked, and lacks only its place in the log.
 
     `payload`, `extensions` and `producer` are canonical JSON, and `time` is in UTC. Two drafts with one id

@@ -53,13 +53,16 @@ class PriceList:
         in_order = sorted(prices, key=lambda it: (_specificity(it.model), _specificity(it.provider), _start(it)))
         self._rules = [_PriceRule(_glob(it.provider), _glob(it.model), _start(it), it) for it in reversed(in_order)]
 
+    def __len__(self) -> int:
+        return len(self._rules)
+
     def apply(self, sample: CostSample) -> CostSample:
         """The sample at the tenant's price, or back at its list price if the tenant has none for it."""
         if sample.provenance == "billed" or sample.cost_type:
             return sample
         if sample.price_source == "tenant":
             sample = _at_list_price(sample)
-        if not (sample.unpriced or sample.price_source == "list"):
+        if not (self._rules and (sample.unpriced or sample.price_source == "list")):
             return sample
         costs = (_cost(rule.price, sample) for rule in self._rules if _matches(rule, sample))
         if (cost := next((cost for cost in costs if cost is not None), None)) is None:

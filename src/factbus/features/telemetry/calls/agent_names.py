@@ -65,7 +65,7 @@ class AgentNames:
     @cached_property
     def newly_known(self) -> dict[str, str | None]:
         """The agents of the arriving spans that are known, and of the stored spans that were waiting below those."""
-        names = {link.key: self.nearest(link.key) for link in self._arriving if self.is_known(link.key)}
+        names = {link.key: found.agent for link in self._arriving if (found := self._deciding_link(link.key))}
         level = set(names)
         for _ in range(MAX_DEPTH):
             below = [link for link in self._stored("parent", level) if not link.agent and link.key not in names]

@@ -1,10 +1,12 @@
 """What happens to a cost sample as it is taken in, whichever route it came by.
 
-1. It is charged: it gets the token's user and labels, and the tenant's price. Its draft becomes a `SampleDraft`.
+1. It is charged: it gets the token's user and labels, and the tenant's price. Its draft becomes a `SampleDraft`,
+   unless there is nothing to charge, reverse or merge.
 2. A reversal is refused unless it cancels exactly one sample that has not been reversed yet.
 3. A sample that a producer published with a `CallRef` is merged with the other reports of that call.
 """
 
+import re
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 
@@ -36,6 +38,7 @@ from factbus.store.transaction import Transaction
 
 # These tokens are given to programs, and report for their user alone. A person's token may report for others.
 _REPORTING_ROLES = ("producer", "agent")
+_NEEDS_READING = re.compile(rb'"(?:CallRef|Reverses|PriceSource)":')
 _WIRE_NAMES = dict(zip(CostSample.__struct_fields__, CostSample.__struct_encode_fields__, strict=True))
 _AMOUNTS = ("cost_micro_usd", *(name for name in _WIRE_NAMES if name.endswith("_tokens")))
 # A reversal that differed in one of these would leave one total too high and another below zero.
@@ -59,14 +62,17 @@ async def prepare_charging(services: Services, principal: Principal) -> Callable
 def _charged(principal: Principal, prices: PriceList, draft: Draft) -> Draft:
     if draft.type != COST:
         return draft
+    user = principal.user if principal.role in _REPORTING_ROLES or draft.context.execution_id else None
+    if not (principal.labels or user or prices or _NEEDS_READING.search(draft.payload)):
+        return draft
     sent = as_sample(draft)
     sample = sent.sample
     if sample.reverses:
         return sent
     if principal.labels:
         sample = replace(sample, labels={**(sample.labels or {}), **principal.labels})
-    if principal.user and (principal.role in _REPORTING_ROLES or (draft.context.execution_id and not sample.actor)):
-        sample = replace(sample, actor=scrub(principal.user))
+    if user and (principal.role in _REPORTING_ROLES or not sample.actor):
+        sample = replace(sample, actor=scrub(user))
     if not undoes_spend(sample):
         sample = prices.apply(sample)
     return sent if sample is sent.sample else with_sample(sent, sample)
@@ -92,7 +98,7 @@ class ReversalCheck:
         return isinstance(draft, SampleDraft) and bool(draft.sample.reverses) and not draft.is_merged
 
     def refusals(self, tx: Transaction, tenant: Tenant, arrivals: Sequence[Arrival]) -> Mapping[str, FactbusError]:
-        arriving = {draft.id: draft.sample for draft, _ in arrivals if isinstance(draft, SampleDraft)}
+        arriving = {draft.id: as_sample(draft).sample for draft, _ in arrivals if draft.type == COST}
         named = {sample.reverses for sample in arriving.values() if sample.reverses}
         samples = {id: entry.sample for id, entry in read_entries(tx, tenant, named).items()}
         taken = set(find_reversed(tx, tenant, named))

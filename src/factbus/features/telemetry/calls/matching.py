@@ -29,14 +29,14 @@ class TokenClaim(NamedTuple):
 def related_groups(reports: Sequence[CallReport]) -> list[list[CallReport]]:
     """The reports in groups that have no bearing on one another."""
     groups, present = _Groups(), {report.key for report in reports}
-    match_keys = {report.match_key for report in reports}
+    match_keys = {str(report.match_key) for report in reports}
     for report in reports:
         if report.ref:
             groups.join(report.key, report.ref)
         if report.parent in present:
             groups.join(report.key, report.parent)
         if found := report.matching_keys() & match_keys:
-            for match_key in (report.match_key, *found):
+            for match_key in (str(report.match_key), *found):
                 groups.join(report.key, match_key)
     return groups.of(reports)
 

@@ -34,6 +34,7 @@ from factbus.store.transaction import Transaction
 # A mock or a gateway may give every response the same id, and each report would then have to be compared with all.
 MAX_REPORTS_KEPT = 16
 
+_NO_ATTRIBUTION = dict.fromkeys(ATTRIBUTION)
 _WORTH_CORRECTING = (
     *ATTRIBUTION,
     *(name for name in CostSample.__struct_fields__ if name.endswith("_tokens")),
@@ -110,7 +111,10 @@ class _Merger:
             if arrival.is_published:
                 self._sample_ids[key], self._entries[arrival.draft.id] = arrival.draft.id, arrival.entry
         for group in changed:
-            self._reconcile(group)
+            if self._is_only_report(group):
+                self._record_only_report(self._arrived[group[0].key])
+            else:
+                self._reconcile(group)
         save_reports(self._tx, self._tenant, self._kept)
 
     def _take_new(self, arriving: Sequence[ArrivingReport], stored: Mapping[str, CallReport]) -> None:
@@ -118,7 +122,21 @@ class _Merger:
         for position, arrival in enumerate(arriving, first):
             if arrival.report.key not in stored:
                 report = replace(arrival.report, token=arrival.draft.submitted_by or "", arrival=position)
-                self._arrived[report.key] = arrival._replace(report=report)
+                self._arrived[report.key] = ArrivingReport(report, arrival.draft, arrival.evidence)
+
+    def _is_only_report(self, group: list[CallReport]) -> bool:
+        return len(group) == 1 and group[0].key in self._arrived
+
+    def _record_only_report(self, arrival: ArrivingReport) -> None:
+        """What `_reconcile` comes to for most calls: a new report that is related to no other stands as it is."""
+        report, draft, evidence = arrival
+        if report.accounts:
+            self.accounts.count([TokenClaim([report], [report])], +1)
+        if evidence:
+            self.corrections.add(replace(evidence, context=draft.context))
+        if report.is_billable and not arrival.is_published:
+            self.corrections.add(draft)
+        self._kept.append((_without_attribution(report), draft.id if report.is_billable else None))
 
     def _reconcile(self, group: list[CallReport]) -> None:
         """Make the log's samples agree with the calls that these related reports describe."""
@@ -213,4 +231,4 @@ def _is_repriceable(sample: CostSample) -> bool:
 
 
 def _without_attribution(report: CallReport) -> CallReport:
-    return replace(report, sample=replace(report.sample, **dict.fromkeys(ATTRIBUTION)))
+    return replace(report, sample=replace(report.sample, **_NO_ATTRIBUTION))

@@ -30,6 +30,10 @@ class ReporterKind(IntEnum):
     FRAMEWORK = 2
 
 
+_OTHER_KINDS = {own: [int(kind) for kind in ReporterKind if kind != own] for own in ReporterKind}
+_MARGIN_SECONDS = ENDED_TOGETHER.total_seconds()
+
+
 class MatchKey(Struct, frozen=True, array_like=True):
     """`key` is shared by reports that may be of one call, although neither a response id nor their nesting says so.
 
@@ -41,7 +45,11 @@ class MatchKey(Struct, frozen=True, array_like=True):
     period: int | None = None
 
     def __str__(self) -> str:
-        return f"{self.key}{self.kind.value}{self.period or ''}"
+        return _spelled(self.key, int(self.kind), self.period)
+
+
+def _spelled(key: str, kind: int, period: int | None) -> str:
+    return f"{key}{kind}{period or ''}"
 
 
 class CallReport(Struct, kw_only=True, omit_defaults=True):
@@ -77,15 +85,16 @@ class CallReport(Struct, kw_only=True, omit_defaults=True):
         source = self.sample.price_source or ("stated" if self.reporter == PUBLISHED else "list")
         return source == "stated" and not self.sample.unpriced
 
-    def matching_keys(self) -> set[MatchKey]:
+    def matching_keys(self) -> set[str]:
         """The match keys that other reports of this call may have, in its own period or across a nearby boundary."""
         if not (own := self.match_key):
             return set()
         periods = {own.period}
         if own.period is not None:
-            ended, margin = self.sample.occurred_at.timestamp(), ENDED_TOGETHER.total_seconds()
-            periods |= {int((ended + shift) // MATCH_PERIOD_SECONDS) for shift in (-margin, margin)}
-        return {MatchKey(own.key, kind, period) for kind in ReporterKind if kind != own.kind for period in periods}
+            ended = self.sample.occurred_at.timestamp()
+            periods.add(int((ended - _MARGIN_SECONDS) // MATCH_PERIOD_SECONDS))
+            periods.add(int((ended + _MARGIN_SECONDS) // MATCH_PERIOD_SECONDS))
+        return {_spelled(own.key, kind, period) for kind in _OTHER_KINDS[own.kind] for period in periods}
 
 
 class SpanLink(NamedTuple):

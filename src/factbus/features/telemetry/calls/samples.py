@@ -5,7 +5,7 @@ from functools import cached_property
 from typing import NamedTuple
 
 import msgspec
-from msgspec.structs import asdict, replace
+from msgspec.structs import asdict, astuple, replace
 
 from factbus.events.admission import admit_event, built_in
 from factbus.events.canonical import canonical
@@ -70,14 +70,14 @@ def admit_sample(event: Event, sender: Sender) -> SampleDraft:
     draft = admit_event(event, sender)
     if draft.redaction or not isinstance(event.payload, CostSample):
         return as_sample(draft)
-    return SampleDraft(**asdict(draft), sample=event.payload)
+    return SampleDraft(*astuple(draft), sample=event.payload)
 
 
 def as_sample(draft: Draft) -> SampleDraft:
     """A `cost.sampled` draft with its payload as a value. A published one is decoded here, once."""
     if isinstance(draft, SampleDraft):
         return draft
-    return SampleDraft(**asdict(draft), sample=_decode_sample(draft.payload))
+    return SampleDraft(*astuple(draft), sample=_decode_sample(draft.payload))
 
 
 def with_sample(draft: SampleDraft, sample: CostSample) -> SampleDraft:
@@ -146,4 +146,4 @@ class CostCorrections:
             key=self.tenant.key,
         )
         draft.redaction = like.redaction
-        return SampleDraft(**asdict(draft), sample=sample)
+        return SampleDraft(*astuple(draft), sample=sample)

@@ -3,11 +3,12 @@
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from datetime import timedelta
-from itertools import islice
+from functools import cache
 from typing import Generic, NamedTuple, TypeVar
 
 import msgspec
 import sqlalchemy as sa
+from sqlalchemy.dialects.postgresql import ARRAY
 
 from factbus.access.tables import tokens
 from factbus.events.record import Draft
@@ -89,9 +90,21 @@ reversed_samples = sa.Table(
 
 def rows_with(tx: Transaction, tenant: Tenant, column: sa.Column[str], values: Iterable[str | None]) -> Iterator[Row]:
     """The tenant's rows of the column's table that have any of these values in it."""
-    remaining = iter(set(values) - {None})
-    while some := list(islice(remaining, _KEYS_PER_QUERY)):
-        yield from tx.rows(sa.select(column.table).where(column.table.c.tenant_id == tenant.id, column.in_(some)))
+    wanted = list(set(values) - {None})
+    for start in range(0, len(wanted), _KEYS_PER_QUERY):
+        some = wanted[start : start + _KEYS_PER_QUERY]
+        parameters = {"tenant": tenant.id, "wanted": some if tx.is_postgres else _text(some)}
+        yield from tx.rows(_lookup(column, tx.is_postgres), parameters)
+
+
+@cache
+def _lookup(column: sa.Column[str], is_postgres: bool) -> sa.Executable:
+    """One statement whatever the number of values, so that it is compiled and prepared once."""
+    if is_postgres:
+        matches = column == sa.any_(sa.bindparam("wanted", type_=ARRAY(column.type)))
+    else:
+        matches = column.in_(sa.select(sa.func.json_each(sa.bindparam("wanted")).table_valued("value")))
+    return sa.select(column.table).where(column.table.c.tenant_id == sa.bindparam("tenant"), matches)
 
 
 def find_reversed(tx: Transaction, tenant: Tenant, ids: Iterable[str]) -> dict[str, str | None]:
@@ -115,7 +128,7 @@ def find_related(
             "key": {link for report in reports for link in (report.key, report.parent)},
             "parent": {report.key for report in reports},
             "ref": {report.ref for report in reports},
-            "look": {str(it) for report in reports for it in report.matching_keys()},
+            "look": {look for report in reports for look in report.matching_keys()},
         }
         new: dict[str, tuple[CallReport, str | None]] = {}
         for column, links in wanted.items():
