@@ -8,7 +8,9 @@ from itertools import takewhile
 from typing import TypeVar
 
 import sqlalchemy as sa
+import structlog
 
+from factbus.errors import UnavailableError
 from factbus.events.record import Draft, Record
 from factbus.ledger.append import AppendOutcome, AppendStep, append
 from factbus.ledger.change import Change
@@ -31,6 +33,13 @@ _REDACTED = "ledger/redacted"
 
 MAX_RECENT_BYTES = 32 * 2**20
 
+log = structlog.get_logger()
+
+
+class GoneBackError(UnavailableError):
+    code = "ledger_gone_back"
+    hint = "Restart every server."
+
 
 def growth_topic(tenant_id: int) -> str:
     """The signal that is sent whenever this tenant's log grows."""
@@ -42,6 +51,7 @@ class Ledger:
         self.store = store
         self.steps: list[AppendStep] = []
         self.appends_despite_halt = False  # only before serving, to repeat the revocations that a restore undid
+        self.has_gone_back = False  # PostgreSQL has lost records that this server knew of
         self._tail = RecentRecords()
         self._sizes: dict[int, int] = {}
         self._redactions: Counter[int] = Counter()  # those heard of, by tenant
@@ -95,13 +105,13 @@ class Ledger:
 
     async def read(self, tenant: Tenant, from_seq: int, limit: int = BATCH_SIZE) -> Scan:
         """The next records for a follower, less any that are damaged. It reaches `from_seq` if the log is known to."""
+        self._require_current_memory()
         key = tenant.id, from_seq, limit
         while from_seq <= self.known_size(tenant):
             if records := self._tail.read(tenant.id, from_seq, limit):
                 return Scan(records, records[-1].seq)
             if key not in self._fetches:  # followers tend to want the same records at the same moment
                 self._fetches[key] = asyncio.create_task(self._fetch(tenant, from_seq, limit))
-                self._fetches[key].add_done_callback(lambda _: self._fetches.pop(key))
             found, redactions = await asyncio.shield(self._fetches[key])
             if redactions == self.redactions_of(tenant):  # or it may hold a payload that has since been erased
                 return found
@@ -129,7 +139,9 @@ class Ledger:
                     await grown.wait()
 
     async def load_sizes(self) -> None:
+        known = dict(self._sizes)
         for tenant_id, size in await self.store.read(lambda tx: tx.rows(sa.select(heads.c.tenant_id, heads.c.size))):
+            self._notice_loss(size, known.get(tenant_id, 0))
             self._note_size(tenant_id, size)
 
     async def keep_up_with_other_servers(self) -> None:
@@ -149,8 +161,11 @@ class Ledger:
             return await self.store.write(lambda tx: self._append_in(tx, tenant, drafts))
 
     def _append_in(self, tx: Transaction, tenant: Tenant, drafts: Sequence[Draft]) -> list[AppendOutcome]:
+        known = self.known_size(tenant)
         outcomes, added = append(tx, tenant, drafts, self.steps, despite_halt=self.appends_despite_halt)
         if added:
+            self._notice_loss(added[0].seq - 1, known)
+            self._require_current_memory()
             tx.after_commit(partial(self._remember, tenant, added, self.redactions_of(tenant)))
             tx.signal(_GREW, f"{tenant.id} {added[-1].seq}")
         return outcomes
@@ -158,8 +173,11 @@ class Ledger:
     async def _fetch(self, tenant: Tenant, from_seq: int, limit: int) -> tuple[Scan, int]:
         """Also returns the count of redactions from before the read."""
         size, redactions = self.known_size(tenant), self.redactions_of(tenant)
-        with working_for(tenant.name):
-            found = await self.store.read(lambda tx: scan(tx, tenant, from_seq, size, limit=limit))
+        try:
+            with working_for(tenant.name):
+                found = await self.store.read(lambda tx: scan(tx, tenant, from_seq, size, limit=limit))
+        finally:  # Not in a callback: until that ran, `read` could loop on the finished task without ever yielding.
+            del self._fetches[tenant.id, from_seq, limit]
         if len(found.records) == size - from_seq + 1:
             self._remember(tenant, found.records, redactions)
         return found, redactions
@@ -167,6 +185,16 @@ class Ledger:
     def _remember(self, tenant: Tenant, records: list[Record], redactions: int) -> None:
         if redactions == self.redactions_of(tenant):
             self._tail.add(tenant.id, records)
+
+    def _notice_loss(self, stored_size: int, known_before: int) -> None:
+        if stored_size < known_before and self.store.is_shared and not self.has_gone_back:
+            self.has_gone_back = True
+            log.error("ledger_gone_back", stored=stored_size, known=known_before, hint=GoneBackError.hint)
+
+    def _require_current_memory(self) -> None:
+        """Followers' positions and the recent records are of a history that is gone, whose numbers will be reused."""
+        if self.has_gone_back:
+            raise GoneBackError("The database has lost accepted events, as in a failover to a standby that was behind.")
 
     def _note_size(self, tenant_id: int, size: int) -> None:
         if size > self._sizes.get(tenant_id, 0):
