@@ -9,6 +9,8 @@ from typing import Any
 
 _TOKEN = re.compile(r"\\[pP]\{[^}]*\}|\\.|\[(?:\\.|[^\]\\])*\]|\{[\d\s,]+\}|.", re.DOTALL)
 _UNICODE_CLASS = re.compile(r"\\[pP]")
+_ANY_CLASS = re.compile(r"\\[pP]|\[")
+_IGNORES_CASE = re.compile(r"\(\?\w*i")
 _UNICODE_CLASS_STATES = 300
 _MOST_STATES = 10**9
 
@@ -19,6 +21,7 @@ _NOT_SCHEMAS = ("enum", "const", "default", "examples")
 def pattern_states(pattern: str) -> int:
     """The size of its automaton, in which a counted repetition is written out."""
     groups: list[list[int]] = [[1]]
+    costly = _ANY_CLASS if _IGNORES_CASE.search(pattern) else _UNICODE_CLASS  # folding a class's case is slow
     for token in _TOKEN.findall(pattern):
         if token == "(":
             groups.append([1])
@@ -28,7 +31,7 @@ def pattern_states(pattern: str) -> int:
         elif token[0] == "{" and (counts := re.findall(r"\d{1,10}", token)):
             groups[-1][-1] = min(groups[-1][-1] * max(1, *map(int, counts)), _MOST_STATES)
         else:
-            groups[-1].append(_UNICODE_CLASS_STATES * len(_UNICODE_CLASS.findall(token)) or 1)
+            groups[-1].append(_UNICODE_CLASS_STATES * len(costly.findall(token)) or 1)
     return sum(map(sum, groups))
 
 

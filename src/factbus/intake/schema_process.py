@@ -33,7 +33,7 @@ class CostlyCheckError(Exception):
 
 
 def problem_in_child(tenant: str, document: Any, payload: Any, path: str) -> InvalidError | None:
-    """As `TenantSchema.problem`. With no payload, what is wrong with the schema itself. This blocks."""
+    """As `TenantSchema.problem`. At the path `schema`, what is wrong with the schema itself. This blocks."""
     request = msgspec.json.encode([MAX_CPU_SECONDS, msgspec.json.encode(document).decode(), payload, path])
     with _turns[tenant]:
         child = _idle_or_new_child()
@@ -95,7 +95,7 @@ def _serve() -> None:
         signal.setitimer(signal.ITIMER_PROF, seconds)
         try:
             schema = _compiled(document)
-            problem = None if payload is None else schema.problem(payload, path)
+            problem = None if path == "schema" else schema.problem(payload, path)
         except InvalidError as error:
             problem = error
         sys.stdout.buffer.write(msgspec.json.encode(problem and problem.describe()) + b"\n")

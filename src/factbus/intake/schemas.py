@@ -1,16 +1,21 @@
 """A tenant's own event types, as admission uses them. A registered version is never changed or removed."""
 
+import asyncio
 from functools import lru_cache
+from typing import Any
 
 import msgspec
 import sqlalchemy as sa
 
+from factbus.errors import InvalidError
 from factbus.events.canonical import canonical
 from factbus.events.schemas import Schema
 from factbus.events.submission import Submission, UnsupportedVersionError, parse_version
+from factbus.intake.schema_process import CostlyCheckError, problem_in_child
 from factbus.intake.tables import schemas
 from factbus.intake.tenant_schema import TenantSchema
 from factbus.ledger.tenants import Tenant
+from factbus.store.sharing import current_tenant
 from factbus.store.store import Store
 from factbus.store.transaction import Transaction
 
@@ -36,7 +41,7 @@ class Versions:
         if (schema := self.schemas.get(version)) is None:
             hint = "Register that version with `factbus schemas add`."
             raise UnsupportedVersionError(submission.type, version, field=names.payload_version, hint=hint)
-        if problem := schema.problem(submission.payload, names.payload):
+        if problem := _problem(schema, submission.payload, names.payload):
             problem.hint = f"It was held to version {version} of {submission.type}."
             if len(self.schemas) > 1:
                 problem.hint += f" Name another in {names.payload_version}."
@@ -44,10 +49,20 @@ class Versions:
         return version, schema.flat
 
 
-def tenant_schemas(tx: Transaction, tenant: Tenant) -> dict[str, dict[str, Schema]]:
-    """Each of the tenant's schemas, by type and version."""
+def _problem(schema: TenantSchema, payload: Any, path: str) -> InvalidError | None:
+    if not schema.could_be_slow(len(msgspec.json.encode(payload))):
+        return schema.problem(payload, path)
+    try:
+        asyncio.get_running_loop()
+    except RuntimeError:
+        return problem_in_child(current_tenant.get(), schema.document, payload, path)
+    raise CostlyCheckError
+
+
+def tenant_schemas(tx: Transaction, tenant: Tenant, type: str | None = None) -> dict[str, dict[str, Schema]]:
+    """The tenant's schemas, or those of one type, by type and version."""
     found: dict[str, dict[str, Schema]] = {}
-    for row in tx.rows(sa.select(schemas).filter_by(tenant_id=tenant.id)):
+    for row in tx.rows(sa.select(schemas).filter_by(tenant_id=tenant.id, **({"type": type} if type else {}))):
         found.setdefault(row.type, {})[row.version] = row.document
     return found
 
@@ -73,4 +88,4 @@ def major_of(version: str) -> int:
 
 @lru_cache(maxsize=MAX_VERSIONS)
 def compiled_schema(document: bytes) -> TenantSchema:
-    return TenantSchema(msgspec.json.decode(document))
+    return TenantSchema(msgspec.json.decode(document), lazily=True)

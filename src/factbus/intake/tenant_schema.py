@@ -14,11 +14,14 @@ from factbus.events.masking import scrub
 from factbus.events.normalising import suggestion
 from factbus.events.payloads.fields import PRIVACY_KEYWORD, PrivacyClass
 from factbus.events.schemas import Schema
+from factbus.intake.schema_cost import pattern_states, steps_per_byte
 
 MAX_SUBSCHEMAS = 2000
 MAX_NESTING = 48
 MAX_PATTERNS = 100
 MAX_PATTERN_BYTES = 2**20  # once compiled
+MAX_QUICK_STATES = 5000
+MAX_QUICK_STEPS = 200_000
 ANNOTATIONS = frozenset(
     {"$schema", "$id", "$comment", "title", "description", "default", "examples", "deprecated", "readOnly", "writeOnly"}
 )
@@ -38,18 +41,29 @@ _HOLD_SCHEMAS = {
 
 
 class TenantSchema:
-    """`flat` is the schema with each reference replaced by what it refers to."""
+    """`flat` is the schema with each reference replaced by what it refers to.
 
-    def __init__(self, document: Any) -> None:
+    With `lazily`, it is compiled at its first check, and not here.
+    """
+
+    def __init__(self, document: Any, *, lazily: bool = False) -> None:
         check_values(document, "schema")
         bounded_canonical(document, "schema")
         if not isinstance(document, dict):
             raise _refused("schema", "must be an object", "Send a JSON Schema that describes the payload.")
         self.document: Schema = document
-        self.flat: Schema = _Flattener(document).flatten(document, "schema", classable=True, depth=0)
+        flattener = _Flattener(document)
+        self.flat: Schema = flattener.flatten(document, "schema", classable=True, depth=0)
         if not isinstance(self.flat, dict) or self.flat.get("type") != "object" or PRIVACY_KEYWORD in self.flat:
             raise _refused("schema.type", "must be object", "A payload is an object, and only its fields have classes.")
-        self._validator = _compile(self.flat)
+        self.is_slow_to_compile = sum(map(pattern_states, flattener.patterns)) > MAX_QUICK_STATES
+        self._steps_per_byte = steps_per_byte(self.flat)
+        if not lazily:
+            self._validator = _compile(self.flat)
+
+    def could_be_slow(self, payload_bytes: int) -> bool:
+        """Whether a check could take more than a few milliseconds."""
+        return self.is_slow_to_compile or self._steps_per_byte * payload_bytes > MAX_QUICK_STEPS
 
     def problem(self, payload: Any, path: str) -> InvalidError | None:
         """The first thing that is wrong with a payload. Gathering them all can take a gigabyte."""
@@ -65,6 +79,10 @@ class TenantSchema:
         """The same, passing over the values that are excused."""
         errors = (error for error in self._explainer.iter_errors(payload) if not excuse(error.instance))
         return next((_explained(error, path) for error in errors), None)
+
+    @cached_property
+    def _validator(self) -> jsonschema_rs.Validator:
+        return _compile(self.flat)
 
     @cached_property
     def _explainer(self) -> jsonschema_rs.Validator:
@@ -104,7 +122,7 @@ class _Flattener:
     def __init__(self, root: Schema) -> None:
         self._root = root
         self._visited = count()
-        self._patterns: set[str] = set()
+        self.patterns: set[str] = set()
 
     def flatten(self, schema: Any, path: str, *, classable: bool, depth: int) -> Any:
         if depth > MAX_NESTING or next(self._visited) > MAX_SUBSCHEMAS:
@@ -137,10 +155,10 @@ class _Flattener:
 
     def _count_patterns(self, schema: Schema) -> None:
         if "pattern" in schema:
-            self._patterns.add(str(schema["pattern"]))
+            self.patterns.add(str(schema["pattern"]))
         if isinstance(by_pattern := schema.get("patternProperties"), dict):
-            self._patterns.update(by_pattern)
-        if len(self._patterns) > MAX_PATTERNS:
+            self.patterns.update(by_pattern)
+        if len(self.patterns) > MAX_PATTERNS:
             raise _refused("schema", f"has more than {MAX_PATTERNS} different patterns", "Use enum where you can.")
 
     def _resolve(self, reference: Any, path: str) -> Any:
@@ -172,7 +190,7 @@ def _compile(flat: Schema) -> jsonschema_rs.Validator:
     if (validator := _DIALECTS.get(dialect[2] or dialect[0])) is None:
         raise _refused("schema.$schema", "is not a dialect that we read", "Use draft 2020-12, 2019-09 or 7.")
     try:
-        # Patterns run on the server's event loop, so they get an engine that never backtracks.
+        # An engine that never backtracks, so that a pattern's text gives a bound on its time.
         options = jsonschema_rs.RegexOptions(size_limit=MAX_PATTERN_BYTES)
         return validator(flat, validate_formats=True, pattern_options=options, mask="the value", offline=True)
     except jsonschema_rs.ValidationError as error:

@@ -6,7 +6,7 @@ from typing import Any
 import sqlalchemy as sa
 
 CEILING = 2**62 - 1  # two such numbers still add up to a 64-bit one
-_SPLIT = 2**31
+SPLIT = 2**31
 
 
 def capped(number: int) -> int:
@@ -30,10 +30,10 @@ def key_columns(table: sa.Table) -> str:
 
 def halves(column: sa.ColumnElement[int]) -> tuple[sa.ColumnElement[Any], sa.ColumnElement[Any]]:
     """The column's sum in two parts, neither of which can overflow."""
-    split = sa.literal_column(str(_SPLIT), sa.BigInteger)
+    split = sa.literal_column(str(SPLIT), sa.BigInteger)
     return sa.func.sum(column // split), sa.func.sum(column % split)
 
 
 def wholes(parts: Sequence[Any]) -> list[int]:
     """The sums whose halves these are."""
-    return [int(high) * _SPLIT + int(low) for high, low in zip(parts[::2], parts[1::2], strict=True)]
+    return [int(high) * SPLIT + int(low) for high, low in zip(parts[::2], parts[1::2], strict=True)]

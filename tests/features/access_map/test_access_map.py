@@ -103,3 +103,24 @@ async def test_a_producer_cannot_grant_itself_access(server, cli, tmp_path):
     (tmp_path / "grants.yaml").write_text("- {origin: bot, resource_kind: file, resource: '*', mode: read}")
     ran = await cli("import", "grants", tmp_path / "grants.yaml", token=(await server.caller("producer")).token)
     assert (ran.code, "ingest:admin" in ran.err) == (1, True)
+
+
+async def test_filtered_drift_is_the_matching_part_of_the_whole(owner):
+    rng, path = random.Random(5), "/v1/m/accessgraph/drift"
+    names, patterns = ["ab", "abc", "acb", "b"], ["*", "a*", "a*b", "*b", "*c*"]
+
+    def some(count, signal, choices):
+        for _ in range(count):
+            yield edge(rng.choice(choices), rng.choice(["read", "write"]), signal, OriginRef=rng.choice(choices))
+
+    await owner.publish(
+        *some(12, "pg_audit", names), *some(12, "policy", names + patterns), *some(6, "mcp_annotation", names)
+    )
+    whole = await owner.ok("GET", path)
+    assert sum(map(bool, whole["counts"].values())) == 3
+    for column in ("origin", "resource"):
+        for name in ["ab", "b", "a*", "ab*", "a*b", "*b", "nobody"]:
+            part = await owner.ok("GET", path, **{column: name})
+            for kind in whole["counts"]:
+                fits = (lambda it: it.startswith(name[:-1])) if name.endswith("*") else name.__eq__  # noqa: B023
+                assert part[kind] == [each for each in whole[kind] if fits(each[column])], (column, name, kind)

@@ -1,5 +1,8 @@
 """Metrics count each sample once."""
 
+import random
+from datetime import UTC, datetime, timedelta
+
 from tests.support.facts import an_event
 
 METRICS = "/v1/m/adoption/metrics"
@@ -50,3 +53,23 @@ async def test_deltas_add_in_any_order_snapshots_keep_the_latest_and_a_resend_co
         ("seats", "billing", 3),
     ]
     assert (await viewer.get(METRICS, params={"subject": "ann"})).status_code == 403
+
+
+async def test_totals_by_day_give_what_the_single_samples_do_in_any_range(owner):
+    rng, start, truth = random.Random(7), datetime(2026, 1, 1, tzinfo=UTC), {}
+
+    def moment():
+        return (start + timedelta(hours=6 * rng.randrange(20))).isoformat()
+
+    for _ in range(6):
+        batch = [(rng.choice(["lines", "seats"]), moment(), rng.randrange(-(2**40), 2**40)) for _ in range(6)]
+        await owner.publish(*(sample(name, value, 1, OccurredAt=time) for name, time, value in batch))
+        truth |= {(name, time): value for name, time, value in batch}
+        for _ in range(4):
+            since, until = sorted((moment(), moment()))
+            within = {"lines": [], "seats": []}
+            for (name, time), value in sorted(truth.items()):
+                within[name] += [value] if since <= time < until else []
+            expected = [(name, sum(it) if name == "lines" else it[-1], len(it)) for name, it in within.items() if it]
+            items = (await owner.ok("GET", METRICS, since=since, until=until))["items"]
+            assert [(each["name"], each["value"], each["samples"]) for each in items] == expected

@@ -1,7 +1,10 @@
 """A budget raises one finding in each period that goes over it."""
 
+import random
+
 import pytest
 
+from factbus.features.spend import budget_totals
 from tests.support.facts import an_event
 
 BUDGETS = "/v1/m/finops/budgets"
@@ -65,3 +68,31 @@ async def test_a_budget_needs_an_editor_and_a_scope_that_exists(server, owner):
     wanted = {"name": "b", "limit_micro_usd": 1}
     assert (await (await server.caller("viewer")).post(BUDGETS, json=wanted)).status_code == 403
     assert (await owner.post(BUDGETS, json=wanted | {"scope": {"team": "x"}})).json()["error"]["field"] == "scope"
+
+
+async def test_running_totals_agree_with_spend_and_a_period_is_added_up_only_once(server, owner, monkeypatch):
+    scopes = [{}, {"agent": "a1"}, {"session": "s2"}, {"actor": "pat"}, {"agent": "a0", "label:team": "t1"}]
+    rng, added_up = random.Random(3), []
+
+    async def spend_and_compare():
+        names = [{"AgentRef": f"a{rng.randrange(2)}", "SessionRef": f"s{rng.randrange(3)}"} for _ in range(30)]
+        more = {"Actor": "pat", "Labels": {"team": "t1"}}
+        await owner.publish(*(an_event(CostMicroUSD=rng.randrange(99), **it, **rng.choice([more, {}])) for it in names))
+        for budget in (await owner.ok("GET", BUDGETS))["items"]:
+            scope = [f"{name}={value}" for name, value in budget["scope"].items()]
+            totals = (await owner.ok("GET", "/v1/m/finops/spend", scope=scope))["totals"]
+            assert budget["spent_micro_usd"] == totals["cost_micro_usd"] > 0, scope
+
+    await spend_and_compare()
+    for scope in scopes:
+        made = await owner.ok("POST", BUDGETS, {"name": "b", "limit_micro_usd": 1, "period": "total", "scope": scope})
+    with monkeypatch.context() as patch:
+        patch.setattr(budget_totals, "shares", lambda *arguments, **named: added_up.append(1) or ())
+        await spend_and_compare()
+    assert not added_up
+
+    wider = {"name": "b", "limit_micro_usd": 1, "period": "total", "scope": {"agent": "a0"}}
+    await owner.ok("PUT", f"{BUDGETS}/{made['id']}", wider)
+    await spend_and_compare()
+    await server.services.views.rebuild(await server.services.ledger.tenant("default"), "spend")
+    await spend_and_compare()

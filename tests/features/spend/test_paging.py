@@ -43,3 +43,13 @@ async def test_a_bad_cursor_or_scope_is_refused_by_name(owner, field, texts):
         answer = await owner.get(SPEND, params={field: text})
         assert answer.is_client_error
         assert f'"field":"{field}"' in answer.text
+
+
+@pytest.mark.one_database
+async def test_sessions_come_a_page_at_a_time_unasked(owner, monkeypatch):
+    monkeypatch.setattr("factbus.features.spend.service.SESSIONS_PER_PAGE", 2)
+    await owner.publish(*(an_event(SessionRef=f"s{n}") for n in range(3)))
+    first = await owner.ok("GET", SPEND, group_by="session")
+    rest = await owner.ok("GET", SPEND, group_by="session", cursor=first["cursor"])
+    assert [(len(page["groups"]), page["has_more"]) for page in (first, rest)] == [(2, True), (1, False)]
+    assert first["totals"]["calls"] == 3

@@ -2,21 +2,21 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from fnmatch import translate
 from functools import lru_cache
+from typing import Literal
 
 from msgspec.structs import asdict
 
-from factbus.features.access_map.api import Contradiction, Drift, Edge
+from factbus.features.access_map.api import Contradiction, Edge
+
+DriftKind = Literal["observed_not_permitted", "permitted_not_used", "contradicted_declarations", "undetermined"]
 
 _RIGHTS = {"read": {"read"}, "write": {"write"}, "readwrite": {"read", "write"}, "unknown": set()}
 
 
-def find_drift(
-    observed: Sequence[Edge], permitted: Sequence[Edge], declared: Sequence[Edge], writes_by_tool: dict[str, list[Edge]]
-) -> Drift:
-    drift = Drift([], [], [], [])
+def drift_from_grants(observed: Iterable[Edge], permitted: Sequence[Edge]) -> Iterator[tuple[DriftKind, Edge]]:
     used: set[int] = set()
     grants_for = _index(permitted)
     for edge in observed:
@@ -24,44 +24,47 @@ def find_drift(
         held = {right for grant in grants for right in _RIGHTS[grant.mode]}
         used.update(id(grant) for grant in grants if not needed or needed & _RIGHTS[grant.mode])
         if not grants or needed - held:
-            drift.observed_not_permitted.append(edge)
+            yield "observed_not_permitted", edge
         elif not needed and len(held) == 1:
-            drift.undetermined.append(edge)
-    drift.permitted_not_used = [grant for grant in permitted if id(grant) not in used]
-    drift.contradicted_declarations = list(_contradictions(observed, declared, writes_by_tool))
-    return drift
+            yield "undetermined", edge
+    yield from (("permitted_not_used", grant) for grant in permitted if id(grant) not in used)
 
 
-def _contradictions(
-    observed: Sequence[Edge], declared: Sequence[Edge], writes_by_tool: dict[str, list[Edge]]
-) -> Iterable[Contradiction]:
+def contradictions(
+    read_only: Sequence[Edge], writes: Iterable[Edge], writes_by_tool: Mapping[str, list[Edge]]
+) -> Iterator[tuple[DriftKind, Edge]]:
     writes_to: defaultdict[tuple[str, str], list[Edge]] = defaultdict(list)
-    for edge in observed:
-        if "write" in _RIGHTS[edge.mode]:
-            writes_to[edge.resource_kind, edge.resource].append(edge)
-    for claim in declared:
-        if claim.mode == "read":
-            spellings = (claim.resource, "mcp__" + claim.resource.replace("/", "__"))
-            by_tool = [edge for tool in spellings for edge in writes_by_tool.get(tool, ())]
-            direct = writes_to.get((claim.resource_kind, claim.resource), [])
-            for edge in direct + [each for each in by_tool if each.resource != claim.resource]:
-                yield Contradiction(**asdict(claim), observed=edge)
+    for edge in writes:
+        writes_to[edge.resource_kind, edge.resource].append(edge)
+    for claim in read_only:
+        by_tool = [edge for tool in tool_spellings(claim) for edge in writes_by_tool.get(tool, ())]
+        direct = writes_to.get((claim.resource_kind, claim.resource), [])
+        for edge in direct + [each for each in by_tool if each.resource != claim.resource]:
+            yield "contradicted_declarations", Contradiction(**asdict(claim), observed=edge)
+
+
+def tool_spellings(claim: Edge) -> tuple[str, str]:
+    return claim.resource, "mcp__" + claim.resource.replace("/", "__")
 
 
 def _index(grants: Sequence[Edge]) -> Callable[[Edge], list[Edge]]:
     """Finds the grants that speak of an edge's origin and resource, trying patterns only where there are some."""
     plain: defaultdict[tuple[str, ...], list[Edge]] = defaultdict(list)
-    patterned: defaultdict[tuple[str, str], list[Edge]] = defaultdict(list)
+    patterned: defaultdict[tuple[str, str], list[tuple[str, Edge]]] = defaultdict(list)
     for grant in grants:
         if "*" in grant.origin + grant.resource + grant.resource_kind:
-            patterned[grant.origin_kind, "*" if "*" in grant.origin else grant.origin].append(grant)
+            # Looking for its longest plain part is far quicker than matching it, and rules out nearly every name.
+            part = max(grant.resource.split("*"), key=len) or max(grant.origin.split("*"), key=len)
+            patterned[grant.origin_kind, "*" if "*" in grant.origin else grant.origin].append((part, grant))
         else:
             plain[grant.origin_kind, *_names(grant)].append(grant)
 
     def grants_for(edge: Edge) -> list[Edge]:
-        candidates = (grant for origin in {edge.origin, "*"} for grant in patterned.get((edge.origin_kind, origin), ()))
-        matching = [grant for grant in candidates if all(map(_matches, _names(grant), _names(edge)))]
-        return plain.get((edge.origin_kind, *_names(edge)), []) + matching
+        names, text = _names(edge), f"{edge.origin} {edge.resource}"
+        lists = (patterned.get((edge.origin_kind, origin), ()) for origin in {edge.origin, "*"})
+        likely = [grant for each in lists for part, grant in each if part in text]
+        matching = [grant for grant in likely if all(map(_matches, _names(grant), names))]
+        return plain.get((edge.origin_kind, *names), []) + matching
 
     return grants_for
 

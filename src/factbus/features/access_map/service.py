@@ -4,23 +4,22 @@ An edge sums the rows of every source that the caller may see.
 """
 
 from base64 import urlsafe_b64decode, urlsafe_b64encode
-from collections import defaultdict
-from collections.abc import Sequence
-from typing import Annotated, Any
+from collections.abc import Iterator, Sequence
+from typing import Annotated, Any, get_args
 
 import msgspec
 import sqlalchemy as sa
 from msgspec import Meta
-from msgspec.structs import asdict
 
 from factbus.access.principal import Principal
 from factbus.access.visibility import hidden_sources
 from factbus.api.views import BadCursorError, FoldedPage, ViewPage, require_ordered
 from factbus.features.access_map import api, tool_edges
-from factbus.features.access_map.api import Drift, DriftQuery, DriftReport, Edge, EdgeQuery, GrantSet, OwnerKind
-from factbus.features.access_map.drift import find_drift
+from factbus.features.access_map.api import Basis, DriftQuery, DriftReport, Edge, EdgeQuery, GrantSet, OwnerKind
+from factbus.features.access_map.drift import DriftKind, contradictions, drift_from_grants, tool_spellings
 from factbus.features.access_map.sightings import edges_in_period
 from factbus.features.access_map.tables import access_edges, access_sessions, storable
+from factbus.features.access_map.view import WRITING_MODES
 from factbus.ledger.damage import damaged_ranges
 from factbus.ledger.view_retention import (
     EXPIRED,
@@ -48,7 +47,7 @@ async def list_edges(services: Services, principal: Principal, query: EdgeQuery)
         in_period = _rows_in_period(tx, principal, query, query.resource if is_one_resource else None)
         rows = _visible_rows(tx, principal, query.group_by, in_period)
         after = [sa.tuple_(*rows.c[_ORDER]) > sa.tuple_(*position)] if position else []
-        edges = _select_edges(rows, rows.c.basis == query.basis, *_conditions(rows, query), *after)
+        edges = _select_edges(rows, rows.c.basis == query.basis, *_conditions(rows, _wanted(query)), *after)
         found = [_edge_from(row) for row in tx.rows(edges.limit(query.limit + 1))]
         shown, has_more = found[: query.limit], len(found) > query.limit
         cursor = _cursor(shown[-1]) if has_more else None
@@ -62,12 +61,17 @@ async def get_drift(services: Services, principal: Principal, query: DriftQuery)
     """Where what was observed differs from what is permitted or declared. A period applies to what was observed."""
     require_ordered(query.since, query.until)
     is_current = await services.views.catch_up(principal.tenant, "access")
-    drift = await services.store.read(lambda tx: _drift(tx, principal, query))
-    damaged = await services.store.read(lambda tx: damaged_ranges(tx, principal.tenant))
-    lists = {name: [edge for edge in edges if _matches(edge, query)] for name, edges in asdict(drift).items()}
-    shown = {name: edges[: query.limit] for name, edges in lists.items()}
-    counts = {name: len(edges) for name, edges in lists.items()}
-    return DriftReport(**shown, counts=counts, stale=not is_current, damaged=damaged)
+
+    def read(tx: Transaction) -> DriftReport:
+        wanted, counts = _wanted(query), dict.fromkeys(get_args(DriftKind), 0)
+        shown: dict[str, list[Any]] = {kind: [] for kind in counts}
+        for kind, edge in _drift(tx, principal, query):
+            if _matches(edge, wanted):
+                counts[kind] += 1
+                shown[kind] += [edge] if counts[kind] <= query.limit else []
+        return DriftReport(**shown, counts=counts, stale=not is_current, damaged=damaged_ranges(tx, principal.tenant))
+
+    return await services.store.read(read)
 
 
 @serves(api.LIST_GRANT_SETS)
@@ -154,38 +158,49 @@ def _unreadable(tx: Transaction, principal: Principal, types: Sequence[str], sou
     return [source for source in known if not all(principal.may_read(type, source) for type in types)]
 
 
-def _drift(tx: Transaction, principal: Principal, query: DriftQuery) -> Drift:
+def _drift(tx: Transaction, principal: Principal, query: DriftQuery) -> Iterator[tuple[DriftKind, Edge]]:
+    """All the drift that the query's names match, and perhaps more."""
     rows = _visible_rows(tx, principal, query.group_by, _rows_in_period(tx, principal, query))
     in_force = _visible_rows(tx, principal, query.group_by, access_edges)
-    observed, permitted, declared = (
-        [_edge_from(row) for row in tx.rows(_select_edges(of, of.c.resource != EXPIRED, of.c.basis == basis))]
-        for basis, of in (("observed", rows), ("permitted", in_force), ("declared", in_force))
-    )
-    writes_by_tool: defaultdict[str, list[Edge]] = defaultdict(list)
-    if declared:
-        writes = _select_edges(rows, rows.c.resource != EXPIRED, rows.c.basis == "observed", rows.c.writing_tool != "")
-        for *row, tool in tx.rows(writes.add_columns(rows.c.writing_tool).group_by(rows.c.writing_tool)):
-            writes_by_tool[tool].append(_edge_from(row))
-    return find_drift(observed, permitted, declared, writes_by_tool)
+    # A grant with a star in its name is used by edges that share only what comes before the star.
+    names = {column: name[: name.find("*") + 1] or name for column, name in _wanted(query).items()}
+
+    def select(of: sa.Subquery, basis: Basis, *conditions: sa.ColumnElement[bool]) -> sa.Select[*tuple[Any, ...]]:
+        return _select_edges(of, of.c.resource != EXPIRED, of.c.basis == basis, *conditions)
+
+    permitted = [_edge_from(row) for row in tx.rows(select(in_force, "permitted"))]
+    with tx.execute(select(rows, "observed", *_conditions(rows, names))) as observed:
+        yield from drift_from_grants(map(_edge_from, observed), permitted)
+
+    claims = select(in_force, "declared", in_force.c.mode == "read", *_conditions(in_force, names))
+    if read_only := [_edge_from(row) for row in tx.rows(claims)]:
+        claimed = sa.select(claims.subquery().c.resource)
+        writes = tx.rows(select(rows, "observed", rows.c.mode.in_(WRITING_MODES), rows.c.resource.in_(claimed)))
+        by_tool: dict[str, list[Edge]] = {tool: [] for claim in read_only for tool in tool_spellings(claim)}
+        through_tools = select(rows, "observed", rows.c.writing_tool != "")
+        for *row, tool in tx.execute(through_tools.add_columns(rows.c.writing_tool).group_by(rows.c.writing_tool)):
+            if tool in by_tool:
+                by_tool[tool].append(_edge_from(row))
+        yield from contradictions(read_only, map(_edge_from, writes), by_tool)
 
 
 def _wanted(query: EdgeQuery | DriftQuery) -> dict[str, str]:
     return {column: storable(name, column) for column in ("origin", "resource") if (name := getattr(query, column))}
 
 
-def _conditions(rows: sa.Subquery, query: EdgeQuery | DriftQuery) -> list[sa.ColumnElement[bool]]:
+def _conditions(rows: sa.Subquery, wanted: dict[str, str]) -> list[sa.ColumnElement[bool]]:
     return [
         sa.and_(rows.c[column] >= name[:-1], rows.c[column] < name[:-1] + "\U0010ffff")
         if name.endswith("*")
         else rows.c[column] == name
-        for column, name in _wanted(query).items()
+        for column, name in wanted.items()
     ]
 
 
-def _matches(edge: Edge, query: EdgeQuery | DriftQuery) -> bool:
+def _matches(edge: Edge, wanted: dict[str, str]) -> bool:
     return all(
         getattr(edge, column).startswith(name[:-1]) if name.endswith("*") else getattr(edge, column) == name
-        for column, name in _wanted(query).items()
+        for column, name in wanted.items()
     )
 
 

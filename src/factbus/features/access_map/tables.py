@@ -31,6 +31,7 @@ access_edges = Table(
     required("last_seq", Number),  # 0 once that event has expired
     optional("id", Bytes),  # a hash of the key, which differs between tenants
     Index("access_edges_by_id", "id"),
+    Index("access_edges_by_resource", "tenant_id", "basis", "resource"),
     sqlite_with_rowid=False,
 )
 

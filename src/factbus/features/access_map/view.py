@@ -184,7 +184,7 @@ def _expired(key: _Key) -> _Key:
 
 def _rename(tx: Transaction, tenant: Tenant, which: sa.ColumnElement[bool], rename: Callable[[_Key], _Key]) -> None:
     old, new, revisions = [], [], {}
-    for row in tx.rows(sa.select(access_edges).filter_by(tenant_id=tenant.id).where(which)):
+    for row in tx.execute(sa.select(access_edges).filter_by(tenant_id=tenant.id).where(which)):
         key, (revision, *sightings) = _Key(*row[1:-6]), row[-6:-1]
         if (renamed := rename(key)) != key:
             old.append(key._asdict())

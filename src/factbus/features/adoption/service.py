@@ -18,7 +18,8 @@ from factbus.events.payloads import MetricSample
 from factbus.events.record import Record
 from factbus.features.adoption import api
 from factbus.features.adoption.api import Metric, MetricQuery
-from factbus.features.adoption.tables import metric_samples
+from factbus.features.adoption.days import add_to_days, parts_between
+from factbus.features.adoption.tables import metric_days, metric_samples
 from factbus.ledger.change import Change
 from factbus.ledger.damage import damaged_ranges
 from factbus.ledger.tenants import Tenant
@@ -35,7 +36,7 @@ from factbus.ledger.view_series import Series, series
 from factbus.operations.handlers import serves
 from factbus.server.services import Services
 from factbus.store.columns import from_micros, to_micros
-from factbus.store.sums import halves, key_columns, wholes
+from factbus.store.sums import key_columns, wholes
 from factbus.store.transaction import Transaction
 
 PER_PERSON_PERMISSION = "adoption:developer:read"
@@ -87,13 +88,16 @@ class MetricsView:
         ids = _MEASURES.number(tx, tenant, last_met)
         rows = [(tenant.id, ids["", measure], time, *rest) for (measure, time), rest in latest.items()]
         tx.insert_rows(metric_samples, sorted(rows), on_conflict=_REPLACE)
+        if rows:
+            add_to_days(tx, tenant, rows)
         _MEASURES.expire(tx, tenant, expired_through)
 
     def reset(self, tx: Transaction, tenant: Tenant) -> None:
         """Folding a sample again replaces it, so the rows can stay where some could not be written again."""
         if not any_removed(tx, tenant, self.types):
             _MEASURES.reset(tx, tenant)
-            tx.execute(sa.delete(metric_samples).filter_by(tenant_id=tenant.id))
+            for table in (metric_samples, metric_days):
+                tx.execute(sa.delete(table).filter_by(tenant_id=tenant.id))
 
 
 def erase_from_metrics(change: Change, subject: str) -> None:
@@ -145,29 +149,28 @@ def _values(
     tx: Transaction, principal: Principal, query: MetricQuery
 ) -> Iterator[tuple[_Measure, str, bool, int, int, datetime]]:
     """Each series' sum of deltas from each source, and its latest snapshot, with their counts and last times."""
-    within = [_sample.tenant_id == principal.tenant.id]
-    if hidden := hidden_sources(tx, principal, api.READ, _TYPE, sa.select(_sample.source).where(*within)):
-        within.append(_sample.source.not_in(hidden))
-    # Naming the series lets the database go straight to each one's samples in the range. `_gather` matches exactly.
+    tenant = principal.tenant
+    sources = sa.select(metric_days.c.source).filter_by(tenant_id=tenant.id)
+    hidden = hidden_sources(tx, principal, api.READ, _TYPE, sources)
+    # Naming the series lets the database go straight to each one's rows in the range. `_gather` matches exactly.
     wanted = (msgspec.json.encode(name).decode()[:200] for name in (query.name, query.subject) if name)
     likely = (series.c.names.contains(name, autoescape=True) for name in wanted)
-    within.append(_sample.series.in_(sa.select(series.c.id).where(_MEASURES.of(principal.tenant), *likely)))
-    within += [_sample.time >= to_micros(query.since)] if query.since else []
-    within += [_sample.time < to_micros(query.until)] if query.until else []
-    counted = sa.select(_sample.series, sa.func.count().label("samples"), sa.func.max(_sample.time).label("last"))
-    counted = counted.where(*within).group_by(_sample.series)
-    names_of = partial(_MEASURES.look_up, principal.tenant, "names")
+    since, until = (to_micros(time) if time else None for time in (query.since, query.until))
+    part = parts_between(tenant, sa.select(series.c.id).where(_MEASURES.of(tenant), *likely), since, until, hidden).c
+    counted = sa.select(part.series, sa.func.sum(part.samples).label("samples"), sa.func.max(part.latest).label("last"))
+    counted = counted.group_by(part.series)
+    names_of = partial(_MEASURES.look_up, tenant, "names")
 
-    deltas = counted.where(_sample.additive).add_columns(_sample.source, *halves(_sample.value))
-    sums = deltas.group_by(_sample.source).subquery()
+    deltas = counted.where(part.additive).add_columns(part.source, sa.func.sum(part.high), sa.func.sum(part.low))
+    sums = deltas.group_by(part.source).subquery()
     for names, _, samples, last, source, *parts in tx.rows(sa.select(names_of(sums.c.series), sums)):
-        yield _MEASURES.decode(names), source, True, wholes(parts)[0], samples, from_micros(last)
+        yield _MEASURES.decode(names), source, True, wholes(parts)[0], int(samples), from_micros(last)
 
-    levels = counted.where(~_sample.additive).subquery()
+    levels = counted.where(~part.additive).subquery()
     latest = sa.select(names_of(levels.c.series), levels.c.samples, levels.c.last, _sample.source, _sample.value).where(
-        _sample.tenant_id == principal.tenant.id,
+        _sample.tenant_id == tenant.id,
         _sample.series == levels.c.series,
         _sample.time == levels.c.last,
     )
     for names, samples, last, source, value in tx.rows(latest):
-        yield _MEASURES.decode(names), source, False, value, samples, from_micros(last)
+        yield _MEASURES.decode(names), source, False, value, int(samples), from_micros(last)

@@ -1,4 +1,4 @@
-"""The metrics view's table."""
+"""The metrics view's tables."""
 
 from sqlalchemy import Table
 
@@ -13,5 +13,20 @@ metric_samples = Table(
     required("value", Number),
     required("additive", Flag),
     required("source", Text),
+    sqlite_with_rowid=False,
+)
+
+metric_days = Table(
+    "metric_days",
+    metadata,
+    key("tenant_id", Number),
+    key("series", Number),
+    key("day", Number),  # its start, in microseconds
+    key("additive", Flag),
+    key("source", Text),
+    required("samples", Number),
+    required("high", Number),  # the two halves of the values' sum
+    required("low", Number),
+    required("latest", Number),
     sqlite_with_rowid=False,
 )

@@ -1,6 +1,8 @@
 """Registering and reading a tenant's own event types."""
 
+import asyncio
 import re
+from typing import Any
 
 import sqlalchemy as sa
 
@@ -14,6 +16,7 @@ from factbus.events.submission import parse_version, version_text
 from factbus.features.schemas import api
 from factbus.features.schemas.api import RegisteredSchema
 from factbus.features.schemas.compatibility import breaking_changes
+from factbus.intake.schema_process import problem_in_child
 from factbus.intake.schemas import MAX_VERSIONS, Versions, compiled_schema, major_of, tenant_schemas
 from factbus.intake.tables import schemas
 from factbus.intake.tenant_schema import TenantSchema
@@ -37,7 +40,7 @@ async def register_schema(services: Services, principal: Principal, wanted: api.
             field="type",
             hint="Write, say, custom.invoice.sent.",
         )
-    version, schema = version_text(wanted.version, "version"), TenantSchema(wanted.schema)
+    version, schema = version_text(wanted.version, "version"), await _checked(principal, wanted.schema)
 
     def register(change: Change) -> RegisteredSchema:
         if _add_if_new(change, wanted.type, version, schema):
@@ -69,14 +72,24 @@ def get_schema(tx: Transaction, principal: Principal, type: str, query: api.Sche
     return _registered(max(rows, key=lambda row: parse_version(row.version, "version")))
 
 
+async def _checked(principal: Principal, document: Any) -> TenantSchema:
+    schema = await asyncio.to_thread(TenantSchema, document, lazily=True)
+    if not schema.is_slow_to_compile:
+        return await asyncio.to_thread(TenantSchema, document)
+    if problem := await asyncio.to_thread(problem_in_child, principal.tenant.name, document, None, "schema"):
+        raise problem
+    return schema
+
+
 def _add_if_new(change: Change, type: str, version: str, schema: TenantSchema) -> bool:
-    known = tenant_schemas(change.tx, change.tenant)
+    known = tenant_schemas(change.tx, change.tenant, type)
     if version in known.get(type, ()):
         if canonical(known[type][version]) != canonical(schema.document):
             hint = "Register the change under a higher version."
             raise ConflictError(f"{type} {version} exists, and differs.", code="version_exists", hint=hint)
         return False
-    if (count := sum(map(len, known.values()))) >= MAX_VERSIONS:
+    count = change.tx.scalar(sa.select(sa.func.count()).where(schemas.c.tenant_id == change.tenant.id))
+    if count >= MAX_VERSIONS:
         raise ConflictError(f"A tenant may register {MAX_VERSIONS:,} versions in all.", code="too_many_schemas")
     if type in known:
         _check_successor(Versions(known[type]), version, schema)

@@ -7,12 +7,14 @@ from msgspec import Meta, Struct, field
 
 from factbus.api.bodies import Body, Name
 from factbus.api.operation import Operation, PerEvent
-from factbus.api.queries import Limit, Names, PageRequest, Query, Seq
+from factbus.api.queries import Names, PageRequest, Query, Seq
 from factbus.api.views import ViewPage
 from factbus.events.canonical import MAX_INTEGER
 
 Provenance = Literal["estimated", "billed"]
 BudgetPeriod = Literal["day", "week", "month", "total"]
+
+MAX_GROUPS = 10_000
 
 
 class SpendQuery(Query, frozen=True):
@@ -29,7 +31,10 @@ class SpendQuery(Query, frozen=True):
     scope: Annotated[
         tuple[str, ...], Meta(description="Only this spend, as in `agent=triage` or `label:team=search`. Repeatable.")
     ] = ()
-    limit: Annotated[Limit | None, Meta(description="The most groups to return. Without it, all are returned.")] = None
+    limit: Annotated[
+        Annotated[int, Meta(ge=1, le=MAX_GROUPS)] | None,
+        Meta(description="The most groups to return. The default is all of them, or 1,000 when grouping by session."),
+    ] = None
     cursor: Annotated[str | None, Meta(description="The `cursor` of the page before.")] = None
 
     @classmethod

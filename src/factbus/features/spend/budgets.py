@@ -1,9 +1,7 @@
 """Budgets: a limit on some part of spend, and one finding in each period that goes over it."""
 
-from collections import defaultdict
-from collections.abc import Callable, Collection, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable
 from datetime import datetime
-from functools import cache
 from hashlib import sha256
 from zoneinfo import ZoneInfo
 
@@ -11,7 +9,7 @@ import sqlalchemy as sa
 from msgspec import structs
 from msgspec.structs import asdict
 
-from factbus.access.agents import bare_name, require_no_stopped_agent
+from factbus.access.agents import require_no_stopped_agent
 from factbus.access.principal import Principal
 from factbus.api.queries import PageRequest
 from factbus.api.views import ViewPage
@@ -20,13 +18,22 @@ from factbus.events.masking import scrub, without_addresses
 from factbus.events.payloads import FindingReport
 from factbus.features.spend import api
 from factbus.features.spend.api import Budget, NewBudget, StoredBudget
-from factbus.features.spend.charges import Charge, dimension
-from factbus.features.spend.periods import HOUR, period_at, period_name, read_zone
-from factbus.features.spend.ranges import EARLIEST, LATEST, Share, shares
+from factbus.features.spend.budget_totals import (
+    BudgetMeter,
+    Cost,
+    Period,
+    add_to_totals,
+    drop_totals,
+    period_around,
+    save_totals,
+)
+from factbus.features.spend.charges import dimension
+from factbus.features.spend.periods import period_name, read_zone
 from factbus.features.spend.service import hidden_cost_sources
-from factbus.features.spend.tables import AMOUNTS, budget_crossings, budgets
+from factbus.features.spend.tables import budget_crossings, budgets
 from factbus.ids import new_id
 from factbus.ledger.change import Change
+from factbus.ledger.cursors import read_cursor
 from factbus.ledger.tenants import Tenant
 from factbus.ledger.view_retention import (
     mentions_of,
@@ -38,42 +45,6 @@ from factbus.store.paging import from_row, read_page
 from factbus.store.transaction import Transaction
 
 MAX_BUDGETS = 1000
-
-_QUARTER_HOUR = HOUR // 4  # the day of every time zone starts on one
-_COST = AMOUNTS.index("cost_micro_usd")
-
-
-class BudgetMeter:
-    """Reads each period once, however many budgets ask about it."""
-
-    def __init__(self, tx: Transaction, tenant: Tenant, hidden: Collection[str] = ()) -> None:
-        @cache
-        def read(start: int, end: int, by_session: bool) -> list[Share]:
-            return [each for each in shares(tx, tenant, start, end, by_session=by_session) if each.source not in hidden]
-
-        self._read: Callable[[int, int, bool], list[Share]] = read
-        self._tx = tx
-        self._tenant = tenant
-
-    def spent(self, budget: StoredBudget, period: tuple[int, int]) -> int:
-        within = self._read(*period, "session" in budget.scope)
-        return sum(share.numbers[_COST] for share in within if _covers(budget, share.charge))
-
-    def agents(self, budget: StoredBudget, period: tuple[int, int]) -> set[str]:
-        """Those that have spent from it."""
-        charges = (share.charge for share in self._read(*period, "session" in budget.scope))
-        return {bare_name(charge.agent) for charge in charges if charge.agent and _covers(budget, charge)}
-
-    def is_newly_over(self, budget: StoredBudget, period: tuple[int, int]) -> bool:
-        known = sa.select(budget_crossings).filter_by(tenant_id=self._tenant.id, budget_id=budget.id, start=period[0])
-        return not self._tx.row(known) and self.spent(budget, period) > budget.limit_micro_usd
-
-    def standing(self, budget: StoredBudget) -> Budget:
-        period = period_around(budget, to_micros(self._tx.now))
-        spent, start = self.spent(budget, period), None if budget.period == "total" else from_micros(period[0])
-        return Budget(
-            **asdict(budget), period_start=start, spent_micro_usd=spent, crossed=spent > budget.limit_micro_usd
-        )
 
 
 @serves(api.CREATE_BUDGET)
@@ -89,7 +60,7 @@ async def create_budget(services: Services, principal: Principal, wanted: NewBud
         change.record_admin("budget.created", id, **_terms(wanted))
         return id
 
-    return await _save(services, principal, create)
+    return await _save(services, principal, wanted, create)
 
 
 @serves(api.REPLACE_BUDGET)
@@ -106,7 +77,7 @@ async def replace_budget(services: Services, principal: Principal, id: str, want
         change.record_admin("budget.updated", id, **_terms(wanted))
         return id
 
-    return await _save(services, principal, replace)
+    return await _save(services, principal, wanted, replace)
 
 
 @serves(api.DELETE_BUDGET)
@@ -125,7 +96,7 @@ async def delete_budget(services: Services, principal: Principal, id: str) -> No
 async def get_budget(services: Services, principal: Principal, id: str) -> Budget:
     """One budget, and how it stands in its present period."""
     await services.views.catch_up(principal.tenant, "spend")
-    return await services.store.read(lambda tx: _meter(tx, principal).standing(_find(tx, principal.tenant, id)))
+    return await services.store.read(lambda tx: _standing(tx, _meter(tx, principal), _find(tx, principal.tenant, id)))
 
 
 @serves(api.LIST_BUDGETS)
@@ -136,14 +107,23 @@ async def list_budgets(services: Services, principal: Principal, page: PageReque
     def read(tx: Transaction) -> ViewPage[Budget]:
         meter, query = _meter(tx, principal), sa.select(budgets).filter_by(tenant_id=principal.tenant.id)
         found = read_page(tx, query, page, by=budgets.c.id, build=lambda row: from_row(StoredBudget, row))
-        return ViewPage(list(map(meter.standing, found.items)), found.cursor, found.has_more, not is_current)
+        return ViewPage([_standing(tx, meter, it) for it in found.items], found.cursor, found.has_more, not is_current)
 
     return await services.store.read(read)
 
 
-async def _save(services: Services, principal: Principal, write: Callable[[Change], str]) -> Budget:
+async def _save(services: Services, principal: Principal, wanted: NewBudget, write: Callable[[Change], str]) -> Budget:
     """Run `write`, which returns a budget's id, and raise a finding if spend is over that budget already."""
-    await services.views.catch_up(principal.tenant, "spend")
+    tenant = principal.tenant
+    await services.views.catch_up(tenant, "spend")
+
+    def add_up(tx: Transaction) -> tuple[int, Period, int]:
+        budget = StoredBudget(id="", created_at=tx.now, **asdict(wanted))
+        period = period_around(budget, to_micros(tx.now))
+        return read_cursor(tx, tenant, "view/spend"), period, BudgetMeter(tx, tenant).add_up(budget, period)
+
+    # Beforehand, so that the writer has to add it up only if the view moves meanwhile.
+    folded, added_period, added = await services.store.read(add_up)
 
     def save(change: Change) -> Budget:
         if hidden_cost_sources(change.tx, principal):
@@ -151,30 +131,33 @@ async def _save(services: Services, principal: Principal, write: Callable[[Chang
                 "A budget counts all spend, and a policy hides some of it from you.",
                 hint="Ask someone who may read every source to set it.",
             )
-        budget, meter = _find(change.tx, change.tenant, write(change)), BudgetMeter(change.tx, change.tenant)
-        services.store.revise(change.tx, change.tenant.id)  # gates remember whether any budget is enforced
-        if meter.is_newly_over(budget, period := period_around(budget, to_micros(change.now))):
+        tx = change.tx
+        budget, meter = _find(tx, tenant, write(change)), BudgetMeter(tx, tenant)
+        services.store.revise(tx, tenant.id)  # gates remember whether any budget is enforced
+        period = period_around(budget, to_micros(change.now))
+        is_same = (folded, added_period) == (read_cursor(tx, tenant, "view/spend"), period)
+        spent = added if is_same else meter.add_up(budget, period)
+        drop_totals(tx, tenant, budget.id)
+        save_totals(tx, tenant, [(budget, period, spent)])
+        if spent > budget.limit_micro_usd and (budget.id, period[0]) not in _crossed(tx, tenant, period[:1]):
             report_crossing(change, budget, period)
-        return meter.standing(budget)
+        return _standing(tx, meter, budget)
 
     return await services.views.change(principal.tenant, save, by=principal.id)
 
 
-def new_crossings(
-    tx: Transaction, tenant: Tenant, touched: Iterable[tuple[Charge, int]], *, arrived_at: datetime
-) -> Iterator[tuple[StoredBudget, tuple[int, int]]]:
-    """Each budget and period that these charges, at their times, have put over its limit for the first time."""
-    # A budget does not judge what arrived before it was set, though a rebuild folds that again.
-    watching = [budget for budget in _all(tx, tenant) if budget.created_at <= arrived_at]
-    meter = BudgetMeter(tx, tenant)
-    quarters: defaultdict[Charge, set[int]] = defaultdict(set)
-    for charge, time in touched if watching else ():
-        quarters[charge].add(time - time % _QUARTER_HOUR)
-    for budget in watching:
-        times = set[int]().union(*(times for charge, times in quarters.items() if _covers(budget, charge)))
-        for period in sorted({period_around(budget, time) for time in times}):
-            if meter.is_newly_over(budget, period):
-                yield budget, period
+def count_against_budgets(
+    tx: Transaction, tenant: Tenant, costs: Iterable[Cost], *, arrived_at: datetime
+) -> list[tuple[StoredBudget, Period]]:
+    """Add the costs to the totals. Returns each budget and period that they put over its limit for the first time."""
+    over = [
+        (budget, period)
+        for budget, period, spent in add_to_totals(tx, tenant, _all(tx, tenant), costs)
+        # A budget does not judge what arrived before it was set, though a rebuild folds that again.
+        if spent > budget.limit_micro_usd and budget.created_at <= arrived_at
+    ]
+    known = _crossed(tx, tenant, [period[0] for _, period in over]) if over else set()
+    return [(budget, period) for budget, period in over if (budget.id, period[0]) not in known]
 
 
 def erase_from_budgets(change: Change, subject: str) -> None:
@@ -222,21 +205,17 @@ def _terms(wanted: NewBudget) -> dict[str, str | int | bool]:
     return {"limit_micro_usd": wanted.limit_micro_usd, "period": wanted.period, "enforce": wanted.enforce}
 
 
-def period_around(budget: StoredBudget, time: int) -> tuple[int, int]:
-    if budget.period == "total":
-        return EARLIEST, LATEST
-    return period_at(budget.period, time, ZoneInfo(budget.timezone))[:2]
+def _standing(tx: Transaction, meter: BudgetMeter, budget: StoredBudget) -> Budget:
+    period = period_around(budget, to_micros(tx.now))
+    spent, start = meter.spent(budget, period), None if budget.period == "total" else from_micros(period[0])
+    return Budget(**asdict(budget), period_start=start, spent_micro_usd=spent, crossed=spent > budget.limit_micro_usd)
 
 
-def _covers(budget: StoredBudget, charge: Charge) -> bool:
-    in_scope = all(_is_charged_to(charge, name, value) for name, value in budget.scope.items())
-    return in_scope and charge.provenance == budget.provenance
-
-
-def _is_charged_to(charge: Charge, name: str, value: str) -> bool:
-    if name == "agent" and charge.agent:
-        return bare_name(charge.agent) == bare_name(value)
-    return dimension(name, field="scope")(charge) == value
+def _crossed(tx: Transaction, tenant: Tenant, starts: Collection[int]) -> set[tuple[str, int]]:
+    """The budgets and periods, from the first of these starts to the last, that have had their finding."""
+    query = sa.select(*budget_crossings.c["budget_id", "start"]).filter_by(tenant_id=tenant.id)
+    rows = tx.rows(query.where(budget_crossings.c.start.between(min(starts), max(starts))))
+    return {(id, start) for id, start in rows}
 
 
 def _meter(tx: Transaction, principal: Principal) -> BudgetMeter:
@@ -259,4 +238,5 @@ def _delete(change: Change, id: str) -> None:
     _find(change.tx, change.tenant, id)
     change.tx.execute(sa.delete(budgets).filter_by(tenant_id=change.tenant.id, id=id))
     change.tx.execute(sa.delete(budget_crossings).filter_by(tenant_id=change.tenant.id, budget_id=id))
+    drop_totals(change.tx, change.tenant, id)
     change.record_admin("budget.deleted", id)

@@ -16,7 +16,7 @@ from factbus.access.tables import tokens
 from factbus.api.stops import AgentStop
 from factbus.events.masking import scrub
 from factbus.features.spend.api import StoredBudget
-from factbus.features.spend.budgets import BudgetMeter, period_around
+from factbus.features.spend.budget_totals import BudgetMeter, period_around
 from factbus.features.spend.tables import budget_crossings, budgets
 from factbus.ledger.tables import cursors, records
 from factbus.server.gates import before_gate

@@ -2,6 +2,7 @@
 
 import csv
 import io
+import sys
 from datetime import date
 from decimal import Decimal
 from typing import NamedTuple, get_args
@@ -67,7 +68,7 @@ async def download_spend(ctx: PageContext) -> Html:
     """Every group, not only a page of them."""
     choice = _choice(ctx)
     names = ("day", "model") if "chart" in ctx.query else (choice.group_by,)
-    report = await _report(ctx, choice, *names)
+    report = await _report(ctx, choice, *names, limit=sys.maxsize)
     if report.stale:  # a file has nowhere to say so
         raise UnavailableError("Spend is still catching up with the log.", hint="Download it again in a moment.")
     file = f"{report.provenance}-spend-{choice.days.first or 'start'}-to-{choice.days.last or 'end'}.csv"

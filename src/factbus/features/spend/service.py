@@ -33,6 +33,7 @@ from factbus.store.paging import from_row
 from factbus.store.transaction import Transaction
 
 MAX_LABELS = 100
+SESSIONS_PER_PAGE = 1000
 
 _CURSOR = re.compile(r"([0-9]{1,15})-([0-9]{1,15})")
 _PUBLISHING_ROLES = [role for role, permissions in ROLES.items() if "ingest:write" in permissions]
@@ -68,7 +69,7 @@ async def get_spend(services: Services, principal: Principal, query: SpendQuery)
         through = folded if earlier is None else earlier
         in_range = _shares(tx, tenant, replace(query, as_of_seq=earlier), zone, since, until)
         totals, groups, labels = _add_up(query, zone, _wanted(tx, principal, query, in_range))
-        end = skipped + (query.limit or len(groups))
+        end = skipped + (query.limit or (SESSIONS_PER_PAGE if "session" in query.group_by else len(groups)))
         # Telemetry gives only estimates, and holds nothing from after it arrived.
         sources = services.uncounted_usage if query.provenance == "estimated" else ()
         reasons = [reason for read_reasons in sources for reason in read_reasons(tx, tenant)]

@@ -54,6 +54,16 @@ budgets = Table(
     Column("enforce", Flag, nullable=False, server_default=false()),
 )
 
+budget_totals = Table(
+    "budget_totals",
+    metadata,
+    key("tenant_id", Number),
+    key("budget_id", Text),
+    key("start", Number),
+    required("spent", Number),
+    sqlite_with_rowid=False,
+)
+
 budget_crossings = Table(
     "budget_crossings",
     metadata,

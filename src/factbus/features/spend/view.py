@@ -9,7 +9,8 @@ from msgspec.structs import replace
 
 from factbus.events.payloads import CostSample
 from factbus.events.record import Record
-from factbus.features.spend.budgets import new_crossings, report_crossing
+from factbus.features.spend.budget_totals import COST, Cost, drop_totals
+from factbus.features.spend.budgets import count_against_budgets, report_crossing
 from factbus.features.spend.charges import CHARGES, Charge
 from factbus.features.spend.periods import DAY, HOUR
 from factbus.features.spend.ranges import EARLIEST
@@ -43,11 +44,14 @@ class SpendView:
 
     def apply(self, tx: Transaction, tenant: Tenant, records: list[Record]) -> None:
         samples, expired_through = split_expiry(records)
+        has_notices = len(samples) < len(records)
         if samples and samples[0].seq <= read_cursor(tx, tenant, f"view/{self.name}"):
             samples = _not_yet_counted(tx, tenant, samples)
         if samples:
             self._add(tx, tenant, samples)
         CHARGES.expire(tx, tenant, expired_through)
+        if has_notices:
+            drop_totals(tx, tenant)
 
     def _add(self, tx: Transaction, tenant: Tenant, records: list[Record]) -> None:
         by_hour: defaultdict[tuple[str, Charge, int], list[tuple[int, int, Numbers]]] = defaultdict(list)
@@ -74,8 +78,12 @@ class SpendView:
         _add_totals(tx, tenant, hours)
 
         # Budgets are checked after the whole batch, or a sample would cross one just before its reversal.
-        touched = ((charge, time) for (_, charge, _), samples in by_hour.items() for _, time, _ in samples)
-        for budget, period in new_crossings(tx, tenant, touched, arrived_at=records[-1].header.observed_at):
+        costs = (
+            Cost(charge, time, numbers[COST])
+            for (_, charge, _), samples in by_hour.items()
+            for _, time, numbers in samples
+        )
+        for budget, period in count_against_budgets(tx, tenant, costs, arrived_at=records[-1].header.observed_at):
             report_crossing(self._ledger.begin(tx, tenant), budget, period)
 
     def reset(self, tx: Transaction, tenant: Tenant) -> None:
@@ -89,10 +97,12 @@ class SpendView:
         in_totals = sa.select(totals.series).filter_by(tenant_id=tenant.id)
         CHARGES.reset(tx, tenant, keeping=[sa.select(calls.series).where(own), in_totals])
         _total_kept_calls(tx, tenant)
+        drop_totals(tx, tenant)
 
 
 def erase_from_spend(change: Change, subject: str) -> None:
     CHARGES.erase(change.tx, change.tenant, mentions_of(subject, change.tenant))
+    drop_totals(change.tx, change.tenant)
 
 
 def _not_yet_counted(tx: Transaction, tenant: Tenant, repaired: list[Record]) -> list[Record]:

@@ -1,6 +1,7 @@
 """`factbus spend`."""
 
 from datetime import datetime
+from functools import partial
 from typing import Annotated, Any
 from zoneinfo import ZoneInfo
 
@@ -60,7 +61,12 @@ def spend(
     zone = read_zone(timezone, field="--timezone")
     within = {"since": _moment(since, zone, "--since"), "until": _moment(until, zone, "--until"), "timezone": zone.key}
     query: dict[str, Any] = {**within, "provenance": provenance, "as_of_seq": as_of_seq}
-    report = call(api.GET_SPEND, group_by=",".join(names), **query)
+    read = partial(call, api.GET_SPEND, group_by=",".join(names), limit=api.MAX_GROUPS, **query)
+    report = read()
+    while report.has_more:
+        page = read(cursor=report.cursor)
+        report.groups += page.groups
+        report.cursor, report.has_more = page.cursor, page.has_more
     if json:
         print_json(report)
     elif csv:
