@@ -49,7 +49,6 @@ class _Purpose(Struct, omit_defaults=True):
 
 class _Trip(Struct):
     purpose: _Purpose
-    asks_consent: bool = False
     state: str = field(default_factory=secrets.token_urlsafe)
     nonce: str = field(default_factory=secrets.token_urlsafe)
     verifier: str = field(default_factory=secrets.token_urlsafe)
@@ -110,11 +109,7 @@ async def confirm_login(request: Request) -> Html:
 
 async def _send_to_provider(services: Services, trip: _Trip) -> Html:
     url = await single_sign_on(services).provider.authorization_url(
-        services.public_url + CALLBACK,
-        state=trip.state,
-        nonce=trip.nonce,
-        verifier=trip.verifier,
-        consent=trip.asks_consent,
+        services.public_url + CALLBACK, state=trip.state, nonce=trip.nonce, verifier=trip.verifier
     )
     answer = redirect(url)
     answer.set_cookie(
@@ -146,10 +141,6 @@ async def _finish(request: Request, trip: _Trip, query: dict[str, str]) -> Html:
     if len(tenants) > 1:
         choices = [(name, roles[name], replace(purpose, tenant=name).start_url) for name in tenants]
         return render("sso_tenants", 200, address=profile.address, choices=choices)
-    # The standard wants `prompt=consent` for a refresh token. Most providers do not, and some then demand an admin's.
-    if not (tokens.refresh_token or trip.asks_consent) and await provider.offers_refresh_tokens():
-        return await _send_to_provider(services, _Trip(purpose, asks_consent=True))
-
     [tenant] = tenants
     person_id = await services.store.write(lambda tx: people.admit(tx, profile, tokens.refresh_token))
     if code := purpose.login:

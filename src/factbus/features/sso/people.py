@@ -85,14 +85,12 @@ class People:
                 self._note_address(change, person)
                 self._update_tokens(change, person, roles)
             else:
-                self._revoke_all(change, person, "no_mapped_group")
+                self._revoke_all(change, id, "no_mapped_group")
 
     def end_access(self, tx: Transaction, id: str, reason: str) -> None:
-        changes = self._begin(tx, id)
-        ended = sa.update(people).filter_by(id=id).values(refresh_token=None, access_until=tx.now)
-        if person := tx.row(ended.returning(people)):
-            for change in changes:
-                self._revoke_all(change, person, reason)
+        for change in self._begin(tx, id):
+            self._revoke_all(change, id, reason)
+        tx.execute(sa.update(people).filter_by(id=id).values(refresh_token=None, access_until=tx.now))
 
     def pause_access(self, tx: Transaction, id: str, reason: str) -> None:
         """End the person's sign-ins, and have their other tokens wait for the next."""
@@ -101,6 +99,7 @@ class People:
             for token in _tokens_of(change, id):
                 if token.is_sign_in:
                     self._revoker.revoke(change, token.id, reason=reason)
+            _report_hand_made_tokens(change, id)
         self.update(tx, id, refresh_token=None, access_until=tx.now)
 
     def sign_in(self, tx: Transaction, id: str, tenant_name: str, *, to: str) -> tuple[str, SignedIn]:
@@ -154,18 +153,11 @@ class People:
             details = {"address_changed": "user" in changed, "groups_changed": "groups" in changed}
             change.record_admin("person.changed", person.id, role=" ".join(roles), **details)
 
-    def _revoke_all(self, change: Change, person: Row, reason: str) -> None:
-        change.record_admin("person.refused", person.id, reason=reason)
-        for token in _tokens_of(change, person.id):
+    def _revoke_all(self, change: Change, id: str, reason: str) -> None:
+        change.record_admin("person.refused", id, reason=reason)
+        for token in _tokens_of(change, id):
             self._revoker.revoke(change, token.id, reason=reason)
-        known_as = sa.select(person_names.c.pseudonym).filter_by(tenant_id=change.tenant.id, person_id=person.id)
-        names = change.tx.scalars(known_as)
-        by_hand = sa.select(tokens).filter_by(tenant_id=change.tenant.id, person_id=None, revoked_at=None)
-        for token in change.tx.rows(by_hand.where(tokens.c.user.is_not(None))):
-            has_expired = token.expires_at and token.expires_at <= change.now
-            if person_pseudonym(change.tenant, token.user) in names and not has_expired:
-                title = "A hand-made token still works for a person whose single sign-on has ended"
-                report(change, "token_outlives_access", "high", "token", token.id, title)
+        _report_hand_made_tokens(change, id)
 
     def _note_address(self, change: Change, person: Row) -> None:
         tx, tenant = change.tx, change.tenant
@@ -210,6 +202,18 @@ def report(
         occurred_at=change.now,
     )
     change.record("finding.reported", finding, source=SOURCE)
+
+
+def _report_hand_made_tokens(change: Change, id: str) -> None:
+    """They are left to an admin: a name may be another person's too, and a token may be kept for emergencies."""
+    known_as = sa.select(person_names.c.pseudonym).filter_by(tenant_id=change.tenant.id, person_id=id)
+    names = change.tx.scalars(known_as)
+    by_hand = sa.select(tokens).filter_by(tenant_id=change.tenant.id, person_id=None, revoked_at=None)
+    for token in change.tx.rows(by_hand.where(tokens.c.user.is_not(None))):
+        has_expired = token.expires_at and token.expires_at <= change.now
+        if person_pseudonym(change.tenant, token.user) in names and not has_expired:
+            title = "A hand-made token still works for a person whose single sign-on has ended"
+            report(change, "token_outlives_access", "high", "token", token.id, title)
 
 
 def _confirmed(tx: Transaction, profile: Profile) -> dict[str, object]:

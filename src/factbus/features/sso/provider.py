@@ -63,15 +63,14 @@ class Provider:
         self._clock = clock
         self._known: tuple[float, _Metadata] | None = None
 
-    async def offers_refresh_tokens(self) -> bool:
-        return "offline_access" in (await self._metadata()).scopes_supported
-
-    async def authorization_url(self, callback: str, *, state: str, nonce: str, verifier: str, consent: bool) -> str:
+    async def authorization_url(self, callback: str, *, state: str, nonce: str, verifier: str) -> str:
         metadata = await self._metadata()
         # A provider may refuse a scope that it does not know, and each puts groups under another.
         optional = dict.fromkeys(["profile", "groups", self._groups_claim, "offline_access"])
         scope = " ".join(["openid", "email", *(name for name in optional if name in metadata.scopes_supported)])
-        more: dict[str, Any] = {"prompt": "consent"} if consent else {}
+        # The standard wants this for a refresh token. Microsoft Entra does not, and may then demand an admin's consent.
+        asks_consent = "offline_access" in metadata.scopes_supported and "microsoftonline" not in self.issuer
+        more: dict[str, Any] = {"prompt": "consent"} if asks_consent else {}
         async with self._client(metadata) as client:
             url, _ = client.create_authorization_url(
                 metadata.authorization_endpoint,
