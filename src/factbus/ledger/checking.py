@@ -5,10 +5,11 @@
 - the columns that repeat the header for queries agree with it.
 """
 
-from collections.abc import Sequence
+from collections.abc import Generator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from threading import Lock
+from typing import Any
 from weakref import WeakKeyDictionary
 
 import msgspec
@@ -18,19 +19,12 @@ from factbus.events.payloads.built_in import LedgerRedacted
 from factbus.events.record import Record, decode_header, salted_hash
 from factbus.ledger.damage import report_damage
 from factbus.ledger.proven_tree import ProvenTree
+from factbus.ledger.rows import ROWS
 from factbus.ledger.tables import records
 from factbus.ledger.tenants import Tenant
 from factbus.proofs.ranges import Ranges
-from factbus.store.columns import Number, as_stored, to_micros
-from factbus.store.transaction import Row, Transaction
-
-ROWS = sa.select(
-    records.c.seq,
-    *(as_stored(column).label(column.name) for column in records.c["header", "salt", "payload", "extensions"]),
-    records.c.type,
-    records.c.source,
-    sa.type_coerce(records.c.event_time, Number),
-)
+from factbus.store.columns import to_micros
+from factbus.store.transaction import Transaction
 
 _REDACTED = "ledger.redacted"
 _SALT_BYTES = 16
@@ -49,7 +43,9 @@ class _Removals:
 _removals: WeakKeyDictionary[sa.Engine, dict[int, _Removals]] = WeakKeyDictionary()
 
 
-def sound_records(tx: Transaction, tenant: Tenant, tree: ProvenTree, rows: Sequence[Row]) -> dict[int, Record]:
+def sound_records(
+    tx: Transaction, tenant: Tenant, tree: ProvenTree, rows: Sequence[Sequence[Any]]
+) -> dict[int, Record]:
     """The records of those `ROWS` that are sound, in the same order. The others are reported."""
     headers = {row[0]: row[1] for row in rows if 1 <= row[0] <= tree.size}
     wrong = tree.wrong_headers(headers)
@@ -62,7 +58,7 @@ def sound_records(tx: Transaction, tenant: Tenant, tree: ProvenTree, rows: Seque
     return sound
 
 
-def _intact(row: Row) -> Record | None:
+def _intact(row: Sequence[Any]) -> Record | None:
     """The record, if the row agrees with its own header."""
     seq, header_bytes, salt, payload, extensions, type, source, micros = row
     try:
@@ -101,10 +97,16 @@ def _unexplained(tx: Transaction, tenant: Tenant, seqs: list[int]) -> list[int]:
 
 
 def _read_removals(tx: Transaction, tenant: Tenant, removals: _Removals) -> None:
-    later = records.c.tenant_id == tenant.id, records.c.type == _REDACTED, records.c.seq > removals.reached
+    for record, notice in redactions_after(tx, tenant, removals.reached):
+        for first, last in notice.ranges:
+            removals.ranges.add(first, min(last, record.seq - 1))
+        removals.reached = record.seq
+
+
+def redactions_after(tx: Transaction, tenant: Tenant, seq: int) -> Generator[tuple[Record, LedgerRedacted]]:
+    """The intact `ledger.redacted` records, whose rows stay in the database when they are archived."""
+    later = records.c.tenant_id == tenant.id, records.c.type == _REDACTED, records.c.seq > seq
     with tx.execute(ROWS.where(*later).order_by(records.c.seq)) as rows:
         for record in filter(None, map(_intact, rows)):
             with suppress(msgspec.DecodeError):
-                for first, last in msgspec.json.decode(record.payload or b"", type=LedgerRedacted).ranges:
-                    removals.ranges.add(first, min(last, record.seq - 1))
-            removals.reached = record.seq
+                yield record, msgspec.json.decode(record.payload or b"", type=LedgerRedacted)

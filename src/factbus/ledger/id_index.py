@@ -5,6 +5,7 @@ New entries therefore gather in a small, unsettled part of the index, and move t
 many of them share each page.
 """
 
+from collections import defaultdict
 from collections.abc import Collection, Iterable
 from hashlib import blake2b
 from typing import NamedTuple
@@ -12,6 +13,7 @@ from typing import NamedTuple
 import sqlalchemy as sa
 
 from factbus.events.record import decode_header
+from factbus.ledger.archived.summaries import find_fingerprints
 from factbus.ledger.tables import event_ids
 from factbus.ledger.tenants import Tenant
 from factbus.store.transaction import Transaction
@@ -23,14 +25,16 @@ _SLICE_WIDTH = 2**64 // SLICES
 
 # Written so as to probe by the whole key. Given `IN` or `ANY`, the planner may read the whole index for each id.
 _FIND_ON_POSTGRES = """
-    SELECT header, fingerprint FROM unnest(%(hashes)b::bigint[]) AS wanted(id_hash), (VALUES (true), (false)) AS part,
+    SELECT wanted.id_hash, entry.seq, header, fingerprint
+    FROM unnest(%(hashes)b::bigint[]) AS wanted(id_hash), (VALUES (true), (false)) AS part,
     LATERAL (SELECT seq FROM event_ids WHERE tenant_id = %(tenant)s AND settled = part.column1
-             AND id_hash = wanted.id_hash OFFSET 0) AS entry,
-    LATERAL (SELECT header, fingerprint FROM records WHERE tenant_id = %(tenant)s AND seq = entry.seq OFFSET 0) AS it"""
+             AND id_hash = wanted.id_hash OFFSET 0) AS entry
+    LEFT JOIN LATERAL (SELECT header, fingerprint FROM records WHERE tenant_id = %(tenant)s AND seq = entry.seq
+                       OFFSET 0) AS it ON true"""
 _FIND_ON_SQLITE = """
-    SELECT CAST(header AS BLOB), fingerprint FROM json_each(:hashes)
+    SELECT id_hash, event_ids.seq, CAST(header AS BLOB), fingerprint FROM json_each(:hashes)
     CROSS JOIN event_ids ON event_ids.tenant_id = :tenant AND settled IN (0, 1) AND id_hash = value
-    CROSS JOIN records ON records.tenant_id = :tenant AND records.seq = event_ids.seq"""
+    LEFT JOIN records ON records.tenant_id = :tenant AND records.seq = event_ids.seq"""
 
 
 class Sealed(NamedTuple):
@@ -61,14 +65,20 @@ def find_hashed(tx: Transaction, tenant: Tenant, hashes: dict[str, int]) -> dict
     else:
         rows = tx.connection.exec_driver_sql(_FIND_ON_SQLITE, {"tenant": tenant.id, "hashes": str(wanted)})
     # Hashes can collide, so the header says which event this really is.
-    found = {}
-    for stored, fingerprint in rows.all():
+    found, without_rows = {}, defaultdict(list)
+    for hash, seq, stored, fingerprint in rows.all():
+        if stored is None:
+            without_rows[hash].append(seq)
+            continue
         try:
             header = decode_header(stored)
         except ValueError:  # The row is damaged, so an event that is sent again is sealed again.
             continue
         if header.event_id in hashes:
             found[header.event_id] = Sealed(header.sequence, fingerprint)
+    if without_rows:
+        candidates = [(seq, id) for id, hash in hashes.items() for seq in without_rows.get(hash, ())]
+        found |= {id: Sealed(*entry) for id, entry in find_fingerprints(tx, tenant, candidates).items()}
     return found
 
 

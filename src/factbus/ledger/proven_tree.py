@@ -17,14 +17,13 @@ import sqlalchemy as sa
 
 from factbus.events.record import decode_header
 from factbus.ledger.damage import LedgerDamagedError, SeqRange, report_damage
-from factbus.ledger.tables import records, tree_nodes
+from factbus.ledger.rows import KEYS_PER_QUERY, stored_headers
+from factbus.ledger.tables import tree_nodes
 from factbus.ledger.tenants import Tenant
 from factbus.ledger.tree import LOWEST_STORED_LEVEL, read_head
 from factbus.proofs.merkle import leaf_hash, node_hash
 from factbus.store.columns import as_stored
 from factbus.store.transaction import Transaction
-
-KEYS_PER_QUERY = 10_000
 
 _MAX_GUESSES = 256
 _MAX_REMEMBERED = 32_768  # about 10 MB, and the nodes over half a million records
@@ -34,9 +33,6 @@ TreeNode = tuple[int, int]
 """A level and a position."""
 
 
-_HEADERS = sa.select(records.c.seq, as_stored(records.c.header)).where(
-    records.c.tenant_id == sa.bindparam("tenant"), records.c.seq.in_(sa.bindparam("keys", expanding=True))
-)
 _NODES = sa.select(tree_nodes.c.position, as_stored(tree_nodes.c.hash)).where(
     tree_nodes.c.tenant_id == sa.bindparam("tenant"),
     tree_nodes.c.level == sa.bindparam("level"),
@@ -189,18 +185,14 @@ class ProvenTree:
 
     def _read_headers(self, seqs: Iterable[int]) -> None:
         wanted = [seq for seq in seqs if seq not in self._headers]
-        self._headers |= dict.fromkeys(wanted) | self._read(_HEADERS, wanted)
+        self._headers |= dict.fromkeys(wanted) | stored_headers(self._tx, self._tenant, wanted)
 
     def _read_nodes(self, level: int, positions: Iterable[int]) -> dict[int, bytes]:
-        return self._read(_NODES, list(positions), level=level)
-
-    def _read(self, query: sa.Select[int, bytes], keys: list[int], **more: int) -> dict[int, bytes]:
+        keys, given = list(positions), {"tenant": self._tenant.id, "level": level}
         return {
-            key: value
+            position: hash
             for start in range(0, len(keys), KEYS_PER_QUERY)
-            for key, value in self._tx.rows(
-                query, {"tenant": self._tenant.id, "keys": keys[start : start + KEYS_PER_QUERY], **more}
-            )
+            for position, hash in self._tx.rows(_NODES, {**given, "keys": keys[start : start + KEYS_PER_QUERY]})
         }
 
 

@@ -1,17 +1,22 @@
-"""Reading records back from the database. Damaged ones are left out, and reported."""
+"""Reading records back from the database and the archive. Damaged ones are left out, and reported."""
 
 from collections.abc import Collection
 from datetime import datetime
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import sqlalchemy as sa
-from msgspec import Struct
 
 from factbus.events.record import Record
-from factbus.ledger.checking import ROWS, sound_records
+from factbus.ledger.archived.rows import select_archived
+from factbus.ledger.archived.segments import archived_through
+from factbus.ledger.archived.summaries import select_kinds
+from factbus.ledger.checking import sound_records
 from factbus.ledger.damage import report_damage
 from factbus.ledger.id_index import find_sealed
-from factbus.ledger.proven_tree import KEYS_PER_QUERY, ProvenTree
+from factbus.ledger.proven_tree import ProvenTree
+from factbus.ledger.rows import ROWS, stored_rows
+from factbus.ledger.selection import EVERYTHING, conditions_of
+from factbus.ledger.selection import Selection as Selection
 from factbus.ledger.tables import records
 from factbus.ledger.tenants import Tenant
 from factbus.ledger.tree import read_head
@@ -19,22 +24,6 @@ from factbus.store.transaction import Transaction
 
 MAX_BATCH_BYTES = 8 * 2**20
 MAX_SCAN = 100_000
-
-
-class Selection(Struct, frozen=True, kw_only=True):
-    """Which records are wanted. A type ending in `*` is a prefix, and `until` is exclusive."""
-
-    types: tuple[str, ...] = ()
-    sources: tuple[str, ...] = ()
-    since: datetime | None = None
-    until: datetime | None = None
-
-    @property
-    def is_one_type(self) -> bool:
-        return len(self.types) == 1 and self == Selection(types=(self.types[0].removesuffix("*"),))
-
-
-EVERYTHING = Selection()
 
 
 class Scan(NamedTuple):
@@ -56,7 +45,7 @@ def scan(
 ) -> Scan:
     """Read from `first` towards `last` (backwards if that is lower), for a bounded amount of work and memory.
 
-    `among` is for a caller that has already selected the positions, and replaces `selection`.
+    `among` is for a caller that has already selected the positions, from the index.
     """
     return scan_with_damage(tx, tenant, first, last, limit=limit, selection=selection, among=among)[0]
 
@@ -75,16 +64,16 @@ def scan_with_damage(
     backwards, tree = last < first, ProvenTree(tx, tenant)
     if not selection.is_one_type:  # which the index finds at any distance
         last = max(last, first - MAX_SCAN) if backwards else min(last, first + MAX_SCAN)
-    passed = range(max(min(first, last), 1), min(max(first, last), tree.size) + 1)
-    within = records.c.seq.between(passed.start, passed.stop - 1), *conditions_of(selection)
-    query = ROWS.where(records.c.tenant_id == tenant.id, *(within if among is None else [records.c.seq.in_(among)]))
-    rows, size = [], 0
-    with tx.execute(query.order_by(records.c.seq.desc() if backwards else records.c.seq).limit(limit)) as found:
-        for row in found:
-            rows.append(row)
-            size += _weight(row[1], row[3], row[4])
-            if len(rows) == limit or size >= MAX_BATCH_BYTES:
-                last = row[0]
+    low, high, archived = max(min(first, last), 1), min(max(first, last), tree.size), archived_through(tx, tenant)
+    parts = [(_old_rows, low, min(high, archived)), (_recent_rows, max(low, archived + 1), high)]
+    rows: list[Any] = []
+    for read, low, high in reversed(parts) if backwards else parts:
+        if low <= high:
+            start, end = (high, low) if backwards else (low, high)
+            found, reached = read(tx, tenant, start, end, limit - len(rows), selection, among)
+            rows += found
+            if reached != end or len(rows) == limit:
+                last = reached
                 break
     sound = sound_records(tx, tenant, tree, rows)
     passed = range(max(min(first, last), 1), min(max(first, last), tree.size) + 1)
@@ -95,9 +84,14 @@ def scan_with_damage(
 
 
 def count(tx: Transaction, tenant: Tenant, first: int, last: int, selection: Selection) -> tuple[int, int | None]:
-    """How many records of that range are selected, and where the first of them is."""
-    within = records.c.tenant_id == tenant.id, records.c.seq.between(first, last), *conditions_of(selection)
-    found, earliest = tx.rows(sa.select(sa.func.count(), sa.func.min(records.c.seq)).where(*within))[0]
+    """How many records of that range have the selected types and sources, and where the first of them is."""
+    archived, selection = archived_through(tx, tenant), Selection(types=selection.types, sources=selection.sources)
+    recent = records.c.tenant_id == tenant.id, records.c.seq.between(max(first, archived + 1), last)
+    query = sa.select(sa.func.count(), sa.func.min(records.c.seq)).where(*recent, *conditions_of(selection))
+    found, earliest = tx.rows(query)[0]
+    for kinds in select_kinds(tx, tenant, first, last, selection) if first <= min(archived, last) else ():
+        if seqs := [seq for kind in kinds for seq in kind.seqs() if first <= seq <= last]:
+            found, earliest = found + len(seqs), min(earliest or last, *seqs)
     return found, earliest
 
 
@@ -105,11 +99,8 @@ def records_at(tx: Transaction, tenant: Tenant, seqs: Collection[int]) -> dict[i
     """Those that are sound, so look them up with `get`."""
     if not seqs:
         return {}
-    tree, wanted = ProvenTree(tx, tenant), list(seqs)
-    sound: dict[int, Record] = {}
-    for start in range(0, len(wanted), KEYS_PER_QUERY):
-        part = records.c.seq.in_(wanted[start : start + KEYS_PER_QUERY])
-        sound |= sound_records(tx, tenant, tree, tx.rows(ROWS.where(records.c.tenant_id == tenant.id, part)))
+    tree, wanted = ProvenTree(tx, tenant), sorted(set(seqs))
+    sound = sound_records(tx, tenant, tree, stored_rows(tx, tenant, wanted))
     report_damage(tx, tenant, (seq for seq in wanted if seq not in sound and 1 <= seq <= tree.size))
     return sound
 
@@ -139,17 +130,48 @@ def _weight(header: bytes, payload: bytes | None, extensions: bytes | None) -> i
     return 3 * len(header) + len(payload or b"") + len(extensions or b"")
 
 
-def conditions_of(selection: Selection) -> list[sa.ColumnElement[bool]]:
-    conditions = []
-    if selection.types:
-        names = [name for name in selection.types if not name.endswith("*")]
-        prefixes = [name[:-1] for name in selection.types if name.endswith("*")]
-        matches = [records.c.type.startswith(prefix, autoescape=True) for prefix in prefixes]
-        conditions.append(sa.or_(records.c.type.in_(names), *matches))
-    if selection.sources:
-        conditions.append(records.c.source.in_(selection.sources))
-    if selection.since:
-        conditions.append(records.c.event_time >= selection.since)
-    if selection.until:
-        conditions.append(records.c.event_time < selection.until)
-    return conditions
+def _recent_rows(
+    tx: Transaction,
+    tenant: Tenant,
+    first: int,
+    last: int,
+    limit: int,
+    selection: Selection,
+    among: Collection[int] | None,
+) -> tuple[list[Any], int]:
+    """The selected rows from `first` towards `last`, and the last position that was looked at."""
+    low, high = sorted((first, last))
+    if among is None:
+        chosen = [records.c.seq.between(low, high), *conditions_of(selection)]
+    else:
+        chosen = [records.c.seq.in_([seq for seq in among if low <= seq <= high])]
+    query = ROWS.where(records.c.tenant_id == tenant.id, *chosen)
+    rows, size = [], 0
+    with tx.execute(query.order_by(records.c.seq.desc() if last < first else records.c.seq).limit(limit)) as found:
+        for row in found:
+            rows.append(row)
+            size += _weight(row[1], row[3], row[4])
+            if len(rows) == limit or size >= MAX_BATCH_BYTES:
+                return rows, row[0]
+    return rows, last
+
+
+def _old_rows(
+    tx: Transaction,
+    tenant: Tenant,
+    first: int,
+    last: int,
+    limit: int,
+    selection: Selection,
+    among: Collection[int] | None,
+) -> tuple[list[Any], int]:
+    """As `_recent_rows`, for a range that is archived."""
+    seqs, reached = select_archived(tx, tenant, first, last, limit=limit, selection=selection, among=among)
+    rows, size = [], 0
+    for row in stored_rows(tx, tenant, seqs):
+        if row.event_time is None or selection.has_time(row.event_time):
+            rows.append(row)
+            size += _weight(row.header, row.payload, row.extensions)
+            if len(rows) == limit or size >= MAX_BATCH_BYTES:
+                return rows, row.seq
+    return rows, reached

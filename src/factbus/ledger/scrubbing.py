@@ -15,15 +15,17 @@ import structlog
 from factbus.events.payloads import FindingReport
 from factbus.ledger.append import LogHaltedError
 from factbus.ledger.change import Change
-from factbus.ledger.checking import ROWS, sound_records
+from factbus.ledger.checking import sound_records
 from factbus.ledger.cursors import read_cursor, save_cursor
 from factbus.ledger.damage import DAMAGE_NOTICED, SECTION_SIZE, Damage, as_ranges, read_damage, section_of
 from factbus.ledger.log import Ledger
 from factbus.ledger.proven_tree import ProvenTree
+from factbus.ledger.rows import stored_rows
 from factbus.ledger.tables import ledger_damage, records
 from factbus.ledger.tenants import Tenant, tenant_names
 from factbus.ledger.tree import read_head
 from factbus.proofs.ranges import Ranges
+from factbus.store.fetching import ArchiveUnavailableError
 from factbus.store.leased_tasks import LeasedTask
 from factbus.store.transaction import Transaction
 
@@ -65,7 +67,8 @@ class Scrubber:
     async def check_in_background(self, task: LeasedTask) -> None:
         while True:
             for name in await self._store.read(tenant_names):
-                await self._take_turn(await self._ledger.tenant(name), task)
+                with suppress(ArchiveUnavailableError):  # Records that cannot be reached are not known to be damaged.
+                    await self._take_turn(await self._ledger.tenant(name), task)
             await self._store.clock.sleep(REST_SECONDS)
 
     async def check_what_readers_noticed(self) -> None:
@@ -75,7 +78,8 @@ class Scrubber:
             while self._noticed:
                 tenant_id, section = next(iter(self._noticed))
                 tenant = await self._ledger.tenant(tenant_id)
-                await self._check_section(tenant, section)
+                with suppress(ArchiveUnavailableError):
+                    await self._check_section(tenant, section)
                 del self._noticed[tenant_id, section]  # only now, since the check notices the damage again
                 await self._raise_finding(tenant, only_the_first=True)
             await self._store.clock.sleep(PAUSE_SECONDS)
@@ -149,8 +153,7 @@ def _examine(tx: Transaction, tenant: Tenant, section: int) -> Damage:
     unsound: list[int] = []
     for start in range(first, last + 1, 128):  # a few at a time, since payloads can be large
         seqs = range(start, min(start + 128, last + 1))
-        rows = tx.rows(ROWS.where(records.c.tenant_id == tenant.id, records.c.seq.between(seqs[0], seqs[-1])))
-        sound = sound_records(tx, tenant, tree, rows)
+        sound = sound_records(tx, tenant, tree, stored_rows(tx, tenant, seqs))
         unsound += (seq for seq in seqs if seq not in sound)
     return Damage(as_ranges(unsound), tree.damaged).within(first, last)
 

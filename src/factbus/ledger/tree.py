@@ -4,7 +4,8 @@ from dataclasses import dataclass
 
 import sqlalchemy as sa
 
-from factbus.ledger.tables import heads, records, tree_nodes
+from factbus.ledger.rows import stored_headers
+from factbus.ledger.tables import heads, tree_nodes
 from factbus.ledger.tenants import Tenant
 from factbus.proofs.merkle import Frontier, leaf_hash
 from factbus.store.columns import as_stored
@@ -45,9 +46,8 @@ def stored_subtree(tx: Transaction, tenant: Tenant, level: int, position: int) -
     if level >= LOWEST_STORED_LEVEL:
         node = sa.select(as_stored(tree_nodes.c.hash)).filter_by(tenant_id=tenant.id, level=level, position=position)
         return tx.scalar(node) or b""
-    span = records.c.seq.between((position << level) + 1, (position + 1) << level)
-    headers = sa.select(as_stored(records.c.header)).where(records.c.tenant_id == tenant.id, span)
+    headers = stored_headers(tx, tenant, range((position << level) + 1, ((position + 1) << level) + 1))
     subtree = Frontier(0, [])
-    for header in tx.scalars(headers.order_by(records.c.seq)):
+    for _, header in sorted(headers.items()):
         subtree.append(leaf_hash(header))
     return subtree.root()

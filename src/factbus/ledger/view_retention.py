@@ -13,6 +13,7 @@ from factbus.events.mentions import Mentions
 from factbus.events.payloads import LedgerRedacted
 from factbus.events.record import Record
 from factbus.ledger import tables
+from factbus.ledger.archived.summaries import any_archived_removed, has_archived_payload
 from factbus.ledger.tenants import Tenant
 from factbus.store.transaction import Transaction
 
@@ -59,11 +60,12 @@ def removed_by(records: list[Record]) -> Iterator[list[int]]:
             yield [seq for first, last in notice.ranges for seq in range(first, last + 1)]
 
 
-def has_payload(tenant: Tenant, seq: sa.ColumnElement[int]) -> sa.Exists:
-    return sa.exists().where(_record.tenant_id == tenant.id, _record.seq == seq, _record.payload.is_not(None))
+def has_payload(tenant: Tenant, seq: sa.ColumnElement[int]) -> sa.ColumnElement[bool]:
+    in_a_row = sa.exists().where(_record.tenant_id == tenant.id, _record.seq == seq, _record.payload.is_not(None))
+    return in_a_row | has_archived_payload(tenant, seq)
 
 
 def any_removed(tx: Transaction, tenant: Tenant, types: Collection[str]) -> bool:
     """Whether any event of these types has lost its payload."""
     removed = sa.select(_record.seq).filter_by(tenant_id=tenant.id, payload=None).where(_record.type.in_(types))
-    return tx.row(removed.limit(1)) is not None
+    return tx.row(removed.limit(1)) is not None or any_archived_removed(tx, tenant, types)

@@ -51,16 +51,17 @@ def write_private(path: Path, content: bytes, *, replace: bool = True) -> None:
                 path.hardlink_to(draft)
         finally:
             draft.unlink(missing_ok=True)
-    _sync(path.parent)
+    sync(path.parent)
 
 
 def move_durably(source: Path, target: Path) -> None:
-    _sync(source)
+    sync(source)
     source.replace(target)
-    _sync(target.parent)
+    sync(target.parent)
 
 
-def _sync(path: Path) -> None:
+def sync(path: Path) -> None:
+    """Put a file's contents, or a folder's list of names, on disk."""
     descriptor = os.open(path, os.O_RDONLY)
     try:
         os.fsync(descriptor)

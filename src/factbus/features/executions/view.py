@@ -14,8 +14,8 @@ from factbus.events.subjects import actor_id
 from factbus.features.executions.steps import StepRecord
 from factbus.features.executions.tables import execution_actors, execution_links, executions
 from factbus.ledger.cursors import read_cursor, save_cursor
-from factbus.ledger.tables import records as log
 from factbus.ledger.tenants import Tenant
+from factbus.ledger.view_retention import any_removed
 from factbus.store.transaction import Transaction
 
 # What kind of thing records are looked up by, and its names.
@@ -61,8 +61,7 @@ class ExecutionIndex:
 
     def reset(self, tx: Transaction, tenant: Tenant) -> None:
         """Keep the index once a step's payload is gone, or its run would no longer show that a step is missing."""
-        removed = sa.select(log.c.seq).filter_by(tenant_id=tenant.id, payload=None).where(log.c.type.in_(self.types))
-        if tx.row(removed.limit(1)):
+        if any_removed(tx, tenant, self.types):
             folded = max(read_cursor(tx, tenant, name) for name in (f"view/{self.name}", _KEPT_THROUGH))
             save_cursor(tx, tenant, _KEPT_THROUGH, folded)
             return

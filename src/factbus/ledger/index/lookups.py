@@ -8,6 +8,8 @@ import sqlalchemy as sa
 
 from factbus.events.record import Record
 from factbus.events.subjects import SubjectKind
+from factbus.ledger.archived.segments import archived_through
+from factbus.ledger.archived.summaries import describe, select_kinds
 from factbus.ledger.cursors import read_cursor
 from factbus.ledger.damage import SeqRange
 from factbus.ledger.index.tables import (
@@ -19,7 +21,8 @@ from factbus.ledger.index.tables import (
     subject_hash,
     subject_records,
 )
-from factbus.ledger.queries import MAX_BATCH_BYTES, Scan, Selection, conditions_of, scan, weight
+from factbus.ledger.queries import MAX_BATCH_BYTES, Scan, scan, weight
+from factbus.ledger.selection import Selection, conditions_of
 from factbus.ledger.tables import records
 from factbus.ledger.tenants import Tenant
 from factbus.ledger.tree import read_head
@@ -29,6 +32,7 @@ from factbus.store.transaction import Transaction
 
 SubjectIds = Collection[tuple[SubjectKind, str]]
 
+_ROWS_AT_ONCE = 10_000
 _MAX_RANGES = 64  # in one read, so that the caller can keep its deadline
 
 _row = subject_records.c
@@ -86,8 +90,17 @@ def latest_of_each_sort(tx: Transaction, tenant: Tenant, hashes: Iterable[int]) 
     rows = _rows_of(tenant, hashes, read_head(tx, tenant).size)
     sorts = rows.add_columns(_row.subject, sort.where(record.payload.is_not(None)).scalar_subquery().label("sort"))
     found = sorts.subquery().c
-    latest = sa.select(sa.func.max(found.seq)).where(found.sort.is_not(None)).group_by(found.subject, found.sort)
-    return set(tx.scalars(latest))
+    latest = sa.select(found.subject, found.sort, sa.func.max(found.seq)).where(found.sort.is_not(None))
+    seqs = {(subject, sort): seq for subject, sort, seq in tx.rows(latest.group_by(found.subject, found.sort))}
+    archived = archived_through(tx, tenant)
+    with tx.execute(rows.add_columns(_row.subject).where(_row.seq <= archived)) as old:
+        for part in old.partitions(_ROWS_AT_ONCE):
+            described = describe(tx, tenant, (seq for seq, _ in part))
+            for seq, subject in part:
+                if (each := described.get(seq)) and each.has_payload:
+                    key = subject, f"{each.type} {each.source}"
+                    seqs[key] = max(seq, seqs.get(key, 0))
+    return set(seqs.values())
 
 
 def _rows_of(tenant: Tenant, hashes: Iterable[int], through_seq: int) -> sa.Select[Any]:
@@ -141,13 +154,18 @@ def _cut_to_segments(ranges: list[SeqRange], segments: Collection[int]) -> Itera
 def _seqs_about(
     tx: Transaction, tenant: Tenant, hashes: list[int], start: int, end: int, selection: Selection, limit: int
 ) -> list[int]:
-    """From `start` towards `end`, which are in one segment."""
+    """From `start` towards `end`, which are in one segment. It leaves selecting among archived records to `scan`."""
     query = sa.select(_row.seq).filter_by(
         tenant_id=tenant.id, segment=start // SEGMENT_SIZE, subject=sa.bindparam("of")
     )
     query = query.where(_row.seq.between(min(start, end), max(start, end)))
+    archived: set[int] = set()
     if conditions := conditions_of(selection):
+        low, high, through = min(start, end), max(start, end), archived_through(tx, tenant)
+        if low <= through and any(select_kinds(tx, tenant, low, high, selection)):
+            archived = {seq for hash in hashes for seq in tx.scalars(query.where(_row.seq <= through), {"of": hash})}
         selected = sa.select(sa.and_(*conditions)).where(records.c.tenant_id == tenant.id, records.c.seq == _row.seq)
-        query = query.where(selected.scalar_subquery())
+        query = query.where(_row.seq > through, selected.scalar_subquery())
     query = query.order_by(_row.seq.desc() if end < start else _row.seq).limit(limit)
-    return sorted({seq for hash in hashes for seq in tx.scalars(query, {"of": hash})}, reverse=end < start)[:limit]
+    found = sorted({seq for hash in hashes for seq in tx.scalars(query, {"of": hash})}, reverse=end < start)[:limit]
+    return sorted(archived.union(found), reverse=end < start)

@@ -23,7 +23,7 @@ MARKER_FILE = "_factbus.json"
 SET_ASIDE_FOLDER = "_set-aside"
 FOOTER_KEY = "factbus"
 
-SEGMENT_PATH = re.compile(r"(?P<folder>[^_./][^/]*)/date=\d{4}-\d\d-\d\d/(?P<first_seq>\d{12,})\.parquet")
+SEGMENT_PATH = re.compile(r"(?P<folder>[^_./][^/]*)/date=\d{4}-\d\d-\d\d/(?P<first_seq>\d{12,})(-\w+)?\.parquet")
 
 
 class BadSegmentError(InvalidError):
@@ -35,6 +35,7 @@ class Marker(Struct):
 
     format_version: int
     installation: str
+    id: str = ""
 
 
 class SegmentProof(Struct, kw_only=True):
@@ -85,6 +86,9 @@ def tenant_folder(tenant: str) -> str:
     return re.sub("[A-Z]", r"+\g<0>", tenant)
 
 
-def segment_path(tenant: str, day: date, first_seq: int) -> str:
-    """The tenant is not written `tenant=`, since some engines refuse a partition that is also a column."""
-    return f"{tenant_folder(tenant)}/date={day.isoformat()}/{first_seq:012}.parquet"
+def segment_path(tenant: str, day: date, first_seq: int, tag: str = "") -> str:
+    """`tag` is random, so that a restored database never reuses a name.
+
+    The tenant is not written `tenant=`, since some engines refuse a partition that is also a column.
+    """
+    return f"{tenant_folder(tenant)}/date={day.isoformat()}/{first_seq:012}{tag and '-'}{tag}.parquet"

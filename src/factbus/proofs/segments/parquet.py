@@ -104,6 +104,11 @@ def sealed_rows(table: pa.Table) -> list[SealedRow]:
         return list(map(SealedRow, *(column.to_pylist() for column in columns)))
 
 
+def headers_in(table: pa.Table) -> list[bytes]:
+    headers: list[bytes] = table["header"].cast(pa.binary()).to_pylist()
+    return headers
+
+
 class SegmentFooter:
     """The end of a segment, which says where its row groups lie and holds its proof."""
 
