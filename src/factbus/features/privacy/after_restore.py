@@ -11,6 +11,7 @@ from msgspec import Struct
 from factbus.access.admin_acts import AdminAct
 from factbus.access.tokens import Revoker
 from factbus.features.inputs.rows import open_inputs
+from factbus.features.privacy.archived import ArchiveCleanup
 from factbus.features.privacy.erasure import repeat_erasure
 from factbus.features.privacy.fingerprints import NameFinder
 from factbus.features.privacy.holds import repeat_hold
@@ -24,7 +25,9 @@ from factbus.features.privacy.journal import (
     undone_acts,
 )
 from factbus.features.privacy.removal import clean_files
-from factbus.features.privacy.search import rows_of
+from factbus.features.privacy.search import BATCH_SIZE, as_json, rows_of
+from factbus.ledger.archived.segments import archived_through
+from factbus.ledger.rows import stored_rows
 from factbus.ledger.tenants import Tenant
 from factbus.server.services import Services
 from factbus.store.store import LONG_DEADLINE_SECONDS
@@ -48,6 +51,7 @@ async def repeat_undone(services: Services) -> RepeatedActs:
     repeated, journal = RepeatedActs(), writer.journal.read()
     ledger.appends_despite_halt = True  # A restored log is usually halted, and it is still read.
     try:
+        await services[ArchiveCleanup].record_removals()
         undone = await services.store.read(partial(undone_acts, journal=journal), seconds=LONG_DEADLINE_SECONDS)
         for name, acts in undone.items():
             tenant = await ledger.tenant(name)
@@ -92,6 +96,9 @@ async def _erase_again(services: Services, tenant: Tenant, acts: list[AdminAct])
                 finder.found_in(kept)
 
     await asyncio.to_thread(find_names)
+    for first in range(1, await services.store.read(partial(archived_through, tenant=tenant)) + 1, BATCH_SIZE):
+        rows = await services.store.read(partial(stored_rows, tenant=tenant, seqs=range(first, first + BATCH_SIZE)))
+        await asyncio.to_thread(finder.found_in, [list(map(as_json, row)) for row in rows])
     for act in acts:
         name, *stand_ins = map(finder.found.get, fingerprints_of(act) or [act.subject_id])
         await repeat_erasure(services, tenant, act, name, set(filter(None, stand_ins)))

@@ -16,7 +16,7 @@ import msgspec
 import sqlalchemy as sa
 
 from factbus.features.privacy.tables import clock_readings
-from factbus.ledger.tables import records
+from factbus.ledger.rows import stored_headers, stored_rows
 from factbus.ledger.tenants import Tenant
 from factbus.ledger.tree import read_head
 from factbus.store.columns import from_micros
@@ -27,7 +27,7 @@ PROBATION = timedelta(days=1)
 _MICROSECOND = timedelta(microseconds=1)
 _OUT_OF_ORDER = timedelta(seconds=10)  # a transaction may read the time before it gets the head's lock
 _PRODUCERS_ERROR = timedelta(days=1)  # such as a local time sent as UTC
-_BATCH_SIZE = 5000
+_BATCH_SIZE = 1000
 
 
 @dataclass(frozen=True)
@@ -85,20 +85,20 @@ class ArrivalScan:
 
     def advance(self, tx: Transaction, limits: ExpiryLimits) -> bool:
         """Look at the next records, and say whether to go on."""
-        query = sa.select(*records.c["seq", "event_time", "header"]).filter_by(tenant_id=self._tenant.id)
-        rows = tx.rows(query.where(records.c.seq > self._position).order_by(records.c.seq).limit(_BATCH_SIZE))
-        for seq, event_time, header in rows:
+        last = min(self._position + _BATCH_SIZE, size := read_head(tx, self._tenant).size)
+        for seq, header, *_, micros in stored_rows(tx, self._tenant, range(self._position + 1, last + 1)):
             arrival = _observed_at(header)
             if arrival and arrival <= limits.now:  # Times that are still to come are wrong, and prove nothing.
                 if arrival >= limits.cutoff:
                     return False
                 self._latest = max(self._latest, arrival)
-                if event_time <= limits.now + _PRODUCERS_ERROR:
+                if micros is not None and (event_time := from_micros(micros)) <= limits.now + _PRODUCERS_ERROR:
                     self._latest = max(self._latest, event_time - _PRODUCERS_ERROR)
                 if seq > self._after and arrival >= self._latest - _OUT_OF_ORDER:
                     self.old_enough = seq
             self._position = seq
-        return len(rows) == _BATCH_SIZE
+        self._position = max(self._position, last)
+        return last < size
 
 
 def is_old_enough(tx: Transaction, tenant: Tenant, seq: int, limits: ExpiryLimits) -> bool:
@@ -111,7 +111,7 @@ class _Stamped(msgspec.Struct):
 
 
 def _arrival(tx: Transaction, tenant: Tenant, seq: int) -> datetime | None:
-    return _observed_at(tx.scalar(sa.select(records.c.header).filter_by(tenant_id=tenant.id, seq=seq)) or b"")
+    return _observed_at(stored_headers(tx, tenant, [seq]).get(seq, b""))
 
 
 def _observed_at(header: bytes) -> datetime | None:

@@ -7,13 +7,14 @@ An erasure goes in this order:
 2. Search the log and the kept inputs.
 3. Delete the copies of the database, remove the payloads and inputs that no hold keeps, then remove every feature's
    own copies.
-4. Clean the database's files.
+4. Clean the database's files, and write again the archive's files that held those payloads.
 
 Each step can be repeated, so an erasure that was cut short is finished by asking again.
 """
 
 import asyncio
 from collections import Counter
+from collections.abc import Sequence
 from functools import partial
 
 import sqlalchemy as sa
@@ -29,6 +30,7 @@ from factbus.events.mentions import Mentions
 from factbus.events.protection import TOKEN, token_for
 from factbus.features.inputs.tables import kept_inputs
 from factbus.features.privacy import api, removal, search
+from factbus.features.privacy.archived import ArchiveCleanup
 from factbus.features.privacy.copies import DatabaseCopies
 from factbus.features.privacy.fingerprints import fingerprint
 from factbus.features.privacy.hold_matching import find_held, forget_identities, keep_pseudonyms
@@ -39,9 +41,11 @@ from factbus.features.privacy.search import PersonSearch, start_search
 from factbus.features.privacy.tables import held_pseudonyms, holds
 from factbus.features.tokens.api import REVOKE, RevokeQuery
 from factbus.ledger.change import Change
-from factbus.ledger.tables import identities, records
+from factbus.ledger.damage import LedgerDamagedError, as_ranges
+from factbus.ledger.tables import identities
 from factbus.ledger.tenants import Tenant
 from factbus.operations.handlers import changes, serves
+from factbus.proofs.ranges import ranges_text
 from factbus.server.services import Services
 from factbus.store.store import LONG_DEADLINE_SECONDS
 from factbus.store.transaction import Transaction
@@ -82,6 +86,7 @@ async def erase_person(services: Services, principal: Principal, wanted: api.Era
             for id in agents_by_token:
                 await services.call(REVOKE, principal, id, RevokeQuery())
             await settle_views(services.views, tenant)
+            await services[ArchiveCleanup].compare_files(tenant)
         await _search_log(services, found)
         in_quarantine = partial(services.intake.quarantine.naming, tenant=tenant, person=found.person)
         quarantined = await store.read(in_quarantine, seconds=LONG_DEADLINE_SECONDS)
@@ -102,6 +107,7 @@ async def erase_person(services: Services, principal: Principal, wanted: api.Era
             held = await _remove(services, found, pseudonym, by=principal.id, fingerprints=fingerprints)
             await services[JournalWriter].catch_up()
             vacuum_error = await try_cleaning_files(store, rewrite=wanted.vacuum)
+        set_aside = () if wanted.dry_run else await _clean_archive(services[ArchiveCleanup], found)
         return api.Erased(
             dry_run=wanted.dry_run,
             pseudonym=pseudonym,
@@ -114,7 +120,7 @@ async def erase_person(services: Services, principal: Principal, wanted: api.Era
             quarantined=len(quarantined),
             tokens_revoked=len(agents_by_token),
             agents=sorted(set(filter(None, agents_by_token.values()))),
-            copies=list(map(copies.name_of, stale_copies)),
+            copies=[*map(copies.name_of, stale_copies), *set_aside],
             headers=found.headers,
             policies=await store.read(lambda tx: policies_naming(tx, tenant, found.person)),
             vacuumed=wanted.vacuum and not (wanted.dry_run or vacuum_error),
@@ -152,6 +158,21 @@ async def _search_log(services: Services, found: PersonSearch) -> None:
         after = await services.store.read(partial(found.look_through_inputs, vault=services.store.vault, after=after))
 
 
+async def _clean_archive(archive: ArchiveCleanup, found: PersonSearch) -> Sequence[str]:
+    """Returns the files that were deleted whole."""
+    deleted = await archive.delete_set_aside(found.tenant, found.may_name)
+    try:
+        await archive.rewrite_files(found.tenant)
+        if found.unreadable:
+            raise LedgerDamagedError(f"The archive's files do not give {ranges_text(as_ranges(found.unreadable))}.")
+    except LedgerDamagedError as error:
+        raise LedgerDamagedError(
+            f"The person is erased everywhere else, but may still be in the archive. {error.message}",
+            hint="Put the file back from a copy, and erase them again.",
+        ) from None
+    return deleted
+
+
 def _batches(found: PersonSearch) -> list[list[int]]:
     seqs = sorted({*found.types, *found.inputs})
     return [seqs[start : start + removal.BATCH_SIZE] for start in range(0, len(seqs), removal.BATCH_SIZE)]
@@ -173,7 +194,7 @@ async def _remove(
     def remove_batch(change: Change, batch: list[int]) -> HoldsBySeq:
         tx, held = change.tx, find_held(change.tx, tenant, batch)
         free = set(batch) - held.keys()
-        remove_payloads(ledger, change, records.c.seq.in_([seq for seq in free if seq in found.types]), "erased")
+        remove_payloads(ledger, change, free & found.types.keys(), "erased")
         tx.execute(
             sa.update(kept_inputs)
             .filter_by(tenant_id=tenant.id)

@@ -28,9 +28,9 @@ from factbus.features.executions.tables import execution_actors, executions
 from factbus.features.privacy.removal import KEPT_FOR_EVER
 from factbus.features.privacy.tables import held_pseudonyms, holds
 from factbus.ledger.queries import records_at
-from factbus.ledger.tables import identities, records
+from factbus.ledger.rows import stored_rows, with_payloads
+from factbus.ledger.tables import identities
 from factbus.ledger.tenants import Tenant
-from factbus.store.columns import as_stored
 from factbus.store.transaction import Row, Transaction
 
 _KIND = re.compile(r"^(?:agent|user|human|service):")
@@ -49,8 +49,7 @@ def find_held(tx: Transaction, tenant: Tenant, seqs: Collection[int]) -> dict[in
     """Those of these records that have a payload and are held, each with the ids of its holds."""
     if not (in_force := tx.rows(sa.select(holds).filter_by(tenant_id=tenant.id))):
         return {}
-    removable = records.c.seq.in_(seqs), records.c.payload.is_not(None), records.c.type.not_in(KEPT_FOR_EVER)
-    candidates = tx.scalars(sa.select(records.c.seq).filter_by(tenant_id=tenant.id).where(*removable))
+    candidates = with_payloads(tx, tenant, seqs, but=KEPT_FOR_EVER)
     sound, matcher = records_at(tx, tenant, candidates), _HoldMatcher(tx, tenant)
     found = {seq: matcher.keeping(sound[seq], in_force) if seq in sound else in_force for seq in candidates}
     return {seq: [hold.id for hold in keeping] for seq, keeping in found.items() if keeping}
@@ -58,11 +57,10 @@ def find_held(tx: Transaction, tenant: Tenant, seqs: Collection[int]) -> dict[in
 
 def keep_pseudonyms(tx: Transaction, tenant: Tenant, seqs: Collection[int], *others: str) -> None:
     """Keep whom the pseudonyms in these held records stand for, and any `others`, while the records last."""
-    query = sa.select(records.c.seq, as_stored(records.c.header), as_stored(records.c.payload))
     rows = [
-        (tenant.id, token, seq)
-        for seq, *parts in tx.rows(query.filter_by(tenant_id=tenant.id).where(records.c.seq.in_(seqs)))
-        for token in {*TOKEN.findall(b" ".join(filter(None, parts)).decode(errors="replace")), *others}
+        (tenant.id, token, row.seq)
+        for row in stored_rows(tx, tenant, seqs)
+        for token in {*TOKEN.findall(b" ".join((row.header, row.payload or b"")).decode(errors="replace")), *others}
     ]
     tx.insert_rows(held_pseudonyms, rows, on_conflict="DO NOTHING")
 

@@ -1,7 +1,7 @@
 """Taking payloads out of the log and the database's files. Headers stay, so every hash and proof still holds."""
 
 import asyncio
-from collections.abc import Awaitable, Callable, Iterable
+from collections.abc import Awaitable, Callable, Collection, Iterable
 from functools import partial
 from typing import Literal
 
@@ -15,7 +15,7 @@ from factbus.features.privacy.tables import held_pseudonyms, overdue_records
 from factbus.ledger.change import Change
 from factbus.ledger.cursors import read_cursor
 from factbus.ledger.log import Ledger
-from factbus.ledger.tables import records
+from factbus.ledger.rows import clear_payloads
 from factbus.ledger.tenants import Tenant
 from factbus.ledger.views import Views
 from factbus.store.columns import metadata
@@ -43,20 +43,12 @@ _OLDER_SNAPSHOTS = sa.text(
 log = structlog.get_logger()
 
 
-def remove_payloads(
-    ledger: Ledger, change: Change, chosen: sa.ColumnElement[bool], reason: Literal["expired", "erased"]
-) -> int:
+def remove_payloads(ledger: Ledger, change: Change, seqs: Collection[int], reason: Literal["expired", "erased"]) -> int:
     """Remove at most `BATCH_SIZE` payloads with their kept inputs, and put that on the record, in one transaction.
 
     The caller leaves out what is held, having called `find_held` in this same change.
     """
-    removal = (
-        sa.update(records)
-        .filter_by(tenant_id=change.tenant.id)
-        .where(chosen, records.c.payload.is_not(None), records.c.type.not_in(KEPT_FOR_EVER))
-        .values(salt=None, payload=None, extensions=None)
-    )
-    if seqs := change.tx.scalars(removal.returning(records.c.seq)):
+    if seqs := clear_payloads(change.tx, change.tenant, seqs, but=KEPT_FOR_EVER):
         if any(read_cursor(change.tx, change.tenant, f"view/{name}") < max(seqs) for name in _VIEWS_OF_TOTALS):
             raise UnavailableError("A view is being rebuilt, and has yet to count these payloads.", hint="Try again.")
         for table in (kept_inputs, overdue_records, held_pseudonyms):

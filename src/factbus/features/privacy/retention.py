@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Sequence
+from contextlib import suppress
 from datetime import timedelta
 from functools import partial
 from hashlib import sha256
@@ -12,6 +13,7 @@ import structlog
 from factbus.events.payloads import FindingReport
 from factbus.events.record import Draft
 from factbus.features.privacy.ages import ArrivalScan, ExpiryLimits, is_old_enough, read_clocks
+from factbus.features.privacy.archived import ArchiveCleanup, arrived_before
 from factbus.features.privacy.copies import DatabaseCopies
 from factbus.features.privacy.hold_matching import find_held, forget_identities, keep_pseudonyms
 from factbus.features.privacy.removal import BATCH_SIZE, clean_files, remove_payloads, settle_views
@@ -19,11 +21,12 @@ from factbus.features.privacy.tables import overdue_records
 from factbus.ledger.append import LogHaltedError
 from factbus.ledger.change import Change
 from factbus.ledger.cursors import read_cursor, save_cursor
-from factbus.ledger.tables import heads, identities, records
+from factbus.ledger.tables import heads, identities
 from factbus.ledger.tenants import Tenant, tenant_names
 from factbus.ledger.tree import read_head
 from factbus.server.services import Services
 from factbus.store.failures import StoreUnavailableError
+from factbus.store.fetching import ArchiveUnavailableError
 from factbus.store.leased_tasks import LeasedTask
 from factbus.store.transaction import Transaction
 
@@ -44,6 +47,7 @@ class Retention:
         self._views = services.views
         self._quarantine = services.intake.quarantine
         self._copies = services[DatabaseCopies]
+        self._archive = services[ArchiveCleanup]
         self._age = age
         self._interval_seconds = min(max(age.total_seconds() / 10, 1), 3600)
         self._files_are_clean = True  # Outlives `run`, which starts again after a failure.
@@ -66,8 +70,8 @@ class Retention:
             for name in await self._store.read(tenant_names):
                 try:
                     await self._sweep(await self._ledger.tenant(name), task)
-                except LogHaltedError:  # It cannot record a removal, and must not hold up the other tenants.
-                    log.warning("retention_waiting", tenant=name, code=LogHaltedError.code)
+                except (LogHaltedError, ArchiveUnavailableError) as error:  # It must not hold up the other tenants.
+                    log.warning("retention_waiting", tenant=name, code=error.code)
             if not self._files_are_clean:
                 size = await self._store.read(lambda tx: tx.scalar(_ALL_RECORDS))
                 self._files_are_clean = await clean_files(self._store, rewrite=size <= MAX_RECORDS_TO_REWRITE)
@@ -97,6 +101,8 @@ class Retention:
         if cutoff := limits.cutoff_outside_log:
             await self._store.write(lambda tx: self._quarantine.expire(tx, tenant, cutoff))
             await asyncio.to_thread(self._copies.delete_older_than, cutoff)
+            with suppress(ArchiveUnavailableError):
+                await self._archive.delete_set_aside(tenant, arrived_before(cutoff))
         last = max(limits.by_uptime, await self._scan(tenant, limits))
         due = range(await self._store.read(lambda tx: read_cursor(tx, tenant, _EXPIRED)) + 1, last + 1)
         overdue = sa.select(overdue_records.c.seq).filter_by(tenant_id=tenant.id, look_again=True)
@@ -141,7 +147,7 @@ class Retention:
         tx.execute(sa.delete(overdue_records).filter_by(tenant_id=tenant.id).where(overdue_records.c.seq.in_(seqs)))
         tx.insert_rows(overdue_records, [(tenant.id, seq, False) for seq in held])
         keep_pseudonyms(tx, tenant, list(held))
-        free = records.c.seq.in_([seq for seq in seqs if seq not in held])
+        free = [seq for seq in seqs if seq not in held]
         removed = remove_payloads(self._ledger, change, free, "expired")
         forget_identities(tx, tenant, identities.c.last_seq <= read_cursor(tx, tenant, _EXPIRED))
         return removed

@@ -13,16 +13,17 @@ from factbus.events.protection import keyed_hash, token_for
 from factbus.features.inputs.rows import open_inputs
 from factbus.features.inputs.tables import kept_inputs
 from factbus.features.privacy.removal import KEPT_FOR_EVER
-from factbus.ledger.tables import identities, records
+from factbus.ledger.archived.rows import UNREADABLE
+from factbus.ledger.damage import SECTION_SIZE
+from factbus.ledger.rows import StoredRow, stored_rows
+from factbus.ledger.tables import identities
 from factbus.ledger.tenants import Tenant
-from factbus.store.columns import as_stored
-from factbus.store.transaction import Row, Transaction
+from factbus.store.transaction import Transaction
 from factbus.store.vault import Vault
 
-BATCH_SIZE = 1000
+BATCH_SIZE = SECTION_SIZE
 
 _INPUTS_AT_ONCE = 50
-_PARTS = ("header", "payload", "extensions")
 _HEADER_FIELDS_FROM_SENDER = (
     "event_id",
     "execution_id",
@@ -43,6 +44,7 @@ class PersonSearch:
     tokens: set[str]
     types: dict[int, str] = field(default_factory=dict)  # of the records that name them, by position
     inputs: set[int] = field(default_factory=set)  # the records whose kept inputs name them, or go with those above
+    unreadable: set[int] = field(default_factory=set)  # archived records whose files do not give them
     headers: int = 0
 
     def __post_init__(self) -> None:
@@ -54,12 +56,15 @@ class PersonSearch:
         self._stand_ins = Mentions(*stand_ins)
         self._needles = [msgspec.json.encode(needle).decode()[1:-1].casefold() for needle in (self.name, *stand_ins)]
 
+    def may_name(self, *parts: bytes | None) -> bool:
+        text = b"".join(filter(None, parts)).decode(errors="replace").casefold()
+        return any(needle in text for needle in self._needles)
+
     def look_through(self, tx: Transaction, first: int) -> None:
-        columns = *records.c["seq", "type"], *(as_stored(records.c[name]).label(name) for name in _PARTS)
-        batch = records.c.seq.between(first, first + BATCH_SIZE - 1), records.c.type.not_in(KEPT_FOR_EVER)
-        for row in tx.execute(sa.select(*columns).filter_by(tenant_id=self.tenant.id).where(*batch)):
-            text = b"".join(filter(None, (row.header, row.payload, row.extensions))).decode(errors="replace").casefold()
-            if any(needle in text for needle in self._needles):
+        for row in stored_rows(tx, self.tenant, range(first, first + BATCH_SIZE)):
+            if row.header == UNREADABLE and row.event_time is None:
+                self.unreadable.add(row.seq)
+            elif row.type not in KEPT_FOR_EVER and self.may_name(row.header, row.payload, row.extensions):
                 try:
                     self._examine(row)
                 except (ValueError, AttributeError):  # a damaged record, which holds the name somewhere
@@ -77,7 +82,7 @@ class PersonSearch:
                 self.inputs.add(position)
         return max(batch, default=None)
 
-    def _examine(self, row: Row) -> None:
+    def _examine(self, row: StoredRow) -> None:
         members = msgspec.json.decode(row.header)
         actor = members.get("actor", {})
         header = [actor.get("id"), actor.get("credential_id"), *map(members.get, _HEADER_FIELDS_FROM_SENDER)]
@@ -89,7 +94,7 @@ class PersonSearch:
         if body and (spellings or self._stand_ins.found_in([header, body])):
             self._add(row)
 
-    def _add(self, row: Row) -> None:
+    def _add(self, row: StoredRow) -> None:
         self.types[row.seq] = row.type
 
 
