@@ -16,6 +16,7 @@ FEATURES: dict[str, dict[str, tuple[str, str]]] = {
         "events": ("Read", "Query the log."),
         "tail": ("Read", "Follow the log as it grows."),
     },
+    "archive": {"archive": ("Administer", "Move old records to Parquet files, and see how far that has got.")},
     "auditing": {
         "export": ("Prove", "Write the ledger, or part of it, to a zip with its proofs."),
         "report": ("Prove", "Write a readable case file, with the export that proves it."),

@@ -17,6 +17,8 @@ from factbus.clock import parse_duration
 from factbus.errors import InvalidError
 from factbus.store.files import MASTER_KEY_FILE
 
+_URL = re.compile(r"(?i)[a-z][a-z0-9+]+:/")
+_BUCKET = re.compile(r"s3://[\w.-]+(/[^/?#]+)*/?")
 _PROXY = re.compile(r"https?://([^/@]+@)?([\w.-]+|\[[0-9A-Fa-f:]+\])(:\d{1,5})?/?")
 
 
@@ -38,6 +40,8 @@ class Settings:
         proxy_bypass: A domain, address or network to call without the proxy. Repeatable.
         retry_delays: The waits between attempts at a webhook.
         retain: How long payloads are kept, such as `90d`. By default, for ever.
+        archive: A folder or `s3://bucket/prefix`, to which old records move as Parquet. By default, they stay.
+        hot: How long records stay in the database when there is an archive.
         label_attribute: An OTLP attribute to copy into `Labels`. Repeatable.
         observe_text: Record scrubbed excerpts of the text in telemetry, for the guardrails to check.
         rate_limit: Requests a second for each token, on each server. By default, no limit.
@@ -67,6 +71,8 @@ class Settings:
     proxy_bypass: tuple[str, ...] = ()
     retry_delays: str = "30s,2m,10m,30m,1h,2h,4h,8h"
     retain: str | None = None
+    archive: str | None = None
+    hot: str = "30d"
     label_attribute: tuple[str, ...] = ()
     observe_text: bool = False
     rate_limit: float | None = None
@@ -125,12 +131,20 @@ class Settings:
     def egress(self, guard: AddressGuard) -> Egress:
         return Egress(guard, self.ca_file, self.proxy, self.bypassed_hosts)
 
+    @property
+    def hot_age(self) -> timedelta:
+        return parse_duration(self.hot, field="--hot")
+
     def check(self) -> None:
         """Refuse a wrong setting before anything is created."""
         _ = self.http_address, self.grpc_address, self.allowed_networks, self.retry_ladder, self.retention
         _ = self.bypassed_hosts
         if self.retention is not None and not self.retention:
             raise _wrong("retain", "must be above zero", "Leave it out to keep payloads for ever.")
+        if self.hot_age != timedelta(days=30) and not self.archive:
+            raise _wrong("hot", "needs --archive", "Name a folder or s3://bucket/prefix with --archive.")
+        if self.archive and _URL.match(self.archive) and not _BUCKET.fullmatch(self.archive):
+            raise _wrong("archive", "is not a folder or a bucket", "Write a folder's path, or s3://bucket/prefix.")
         if bool(self.tls_cert) != bool(self.tls_key) or (self.tls_client_ca and not self.tls_cert):
             raise _wrong("tls-cert", "and --tls-key go together", "Give both to turn on TLS.")
         for name in ("tls_cert", "tls_key", "tls_client_ca", "ca_file", "nats_credentials"):
