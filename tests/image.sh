@@ -41,7 +41,8 @@ check() {
     run+=("$@" "$container" --)
 
     [[ $("${run[@]}" id -u) == 10001 ]]
-    "${run[@]}" "${serve[@]}" &
+    # buildah turns a SIGTERM into a SIGKILL, so the signal goes to the server's own process.
+    "${run[@]}" sh -c 'echo $$ >/data/pid && exec "$@"' sh "${serve[@]}" &
     server=$!
     for _ in {1..60}; do
         "${run[@]}" "${health[@]}" 2>/dev/null && break
@@ -50,7 +51,7 @@ check() {
     done
     "${run[@]}" "${health[@]}"
     "${run[@]}" factbus ledger check
-    kill "$server"
+    "${run[@]}" sh -c 'kill "$(cat /data/pid)"'
     wait "$server"
     server=
     if "${run[@]}" "${health[@]}"; then
