@@ -131,6 +131,7 @@ class Archiver:
         self, tenant: Tenant, segment: Segment, pause: Pause, failures: dict[Segment, FactbusError]
     ) -> bool:
         """False if another server got in the way. What only an operator can cure is added to `failures`."""
+        log.info("archiving_started", path=segment.path)
         try:
             await self._writer.write(tenant, segment, pause)
         except FileChangedError:
@@ -144,6 +145,7 @@ class Archiver:
             failures[segment] = type(error)(problem, hint=_CURE if isinstance(error, LedgerDamagedError) else None)
         else:
             self._may_shrink = True
+            log.info("archiving_finished", path=segment.path)
         return True
 
 

@@ -18,6 +18,7 @@ from collections.abc import Sequence
 from functools import partial
 
 import sqlalchemy as sa
+import structlog
 from msgspec.structs import replace
 
 from factbus.access.admin_acts import AdminAct
@@ -52,6 +53,8 @@ from factbus.store.transaction import Transaction
 
 HoldsBySeq = dict[int, list[str]]
 
+log = structlog.get_logger()
+
 
 class ErasureLock(asyncio.Lock):
     """A server runs one erasure at a time."""
@@ -83,6 +86,7 @@ async def erase_person(services: Services, principal: Principal, wanted: api.Era
             hint = "Erase them with another admin's token."
             raise ConflictError("The subject is this token's own user.", code="erasing_oneself", hint=hint)
         if not wanted.dry_run:
+            log.info("erasure_started", tenant=tenant.name)
             for id in agents_by_token:
                 await services.call(REVOKE, principal, id, RevokeQuery())
             await settle_views(services.views, tenant)
@@ -98,6 +102,7 @@ async def erase_person(services: Services, principal: Principal, wanted: api.Era
         pseudonym = token_for(subject, tenant.key)
         held: HoldsBySeq = {}
         vacuum_error = None
+        set_aside: Sequence[str] = ()
         if wanted.dry_run:
             for batch in _batches(found):
                 held |= await store.read(partial(find_held, tenant=tenant, seqs=batch))
@@ -107,7 +112,8 @@ async def erase_person(services: Services, principal: Principal, wanted: api.Era
             held = await _remove(services, found, pseudonym, by=principal.id, fingerprints=fingerprints)
             await services[JournalWriter].catch_up()
             vacuum_error = await try_cleaning_files(store, rewrite=wanted.vacuum)
-        set_aside = () if wanted.dry_run else await _clean_archive(services[ArchiveCleanup], found)
+            set_aside = await _clean_archive(services[ArchiveCleanup], found)
+            log.info("erasure_finished", tenant=tenant.name)
         return api.Erased(
             dry_run=wanted.dry_run,
             pseudonym=pseudonym,

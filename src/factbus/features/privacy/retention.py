@@ -119,12 +119,14 @@ class Retention:
             # `--retain` may have been lengthened since these fell due.
             return self._expire(change, [seq for seq in batch if is_old_enough(tx, tenant, seq, limits)])
 
+        log.info("retention_started", tenant=tenant.name, records=len(due) + len(released))
         await settle_views(self._views, tenant)
         for seqs in (released, due):
             for start in range(0, len(seqs), BATCH_SIZE):
                 if await self._store.write(partial(expire, batch=seqs[start : start + BATCH_SIZE])):
                     self._files_are_clean = False
         await settle_views(self._views, tenant)
+        log.info("retention_finished", tenant=tenant.name)
 
     async def _scan(self, tenant: Tenant, limits: ExpiryLimits) -> int:
         """The last record that is old enough by the wall clock."""
