@@ -11,9 +11,8 @@ import subprocess
 import sys
 import tempfile
 import time
-import uuid
+from collections import defaultdict
 from contextlib import contextmanager
-from datetime import UTC, datetime, timedelta
 from pathlib import Path
 from statistics import median
 
@@ -22,6 +21,7 @@ import httpx
 import msgspec
 import uvloop
 
+from benchmarks.loads import cost_event
 from tests.support.servers import ServerProcess
 
 SCALE = float(os.environ.get("BENCH_SCALE", 1))
@@ -29,28 +29,9 @@ ROUNDS = int(os.environ.get("BENCH_ROUNDS", 3))
 BATCH = 500
 CLIENTS = 4
 
-_START = datetime(2026, 8, 1, tzinfo=UTC)
-
 
 def scaled(count):
     return max(int(count * SCALE) // BATCH, 1) * BATCH
-
-
-def cost_event(number):
-    """A `cost.sampled` with a random id: 20 agents and 3 models, which make ten calls a second between them."""
-    return {
-        "ID": str(uuid.uuid4()),
-        "Type": "cost.sampled",
-        "Payload": {
-            "ProviderRef": "anthropic",
-            "ModelRef": ("claude-sonnet-4-5", "claude-haiku-4-5", "claude-opus-4-1")[number % 3],
-            "AgentRef": f"agent-{number % 20}",
-            "InputTokens": 1000 + number % 977,
-            "OutputTokens": 100 + number % 389,
-            "CostMicroUSD": 4500 + number % 4999,
-            "OccurredAt": _START + timedelta(seconds=number / 10),
-        },
-    }
 
 
 @contextmanager
@@ -60,9 +41,13 @@ def scratch():
 
 
 @contextmanager
-def factbus(*options):
-    """`factbus serve` on an empty folder, with every feature on. Its `api` calls it as the owner."""
-    with scratch() as folder, ServerProcess(folder / "data", "--allow-endpoint", "127.0.0.1/32", *options) as server:
+def factbus(*options, source=None):
+    """`factbus serve` on an empty folder, with every feature on. Its `api` calls it as the owner.
+
+    `source` is the `src` folder of another version, to run that one.
+    """
+    options, prefix = ("--allow-endpoint", "127.0.0.1/32", *options), ("env", f"PYTHONPATH={source}") if source else ()
+    with scratch() as folder, ServerProcess(folder / "data", *options, prefix=prefix) as server:
         server.headers = {"Authorization": f"Bearer {server.owner_token}", "Content-Type": "application/json"}
         with httpx.Client(base_url=server.url, headers=server.headers, timeout=600, trust_env=False) as server.api:
             yield server
@@ -78,18 +63,19 @@ def encode_batches(count, make_event=cost_event, *, start=0, size=BATCH):
     return [msgspec.json.encode([*map(make_event, numbers[at : at + size])]) for at in range(0, count, size)]
 
 
-def send(server, bodies, *, clients=CLIENTS):
+def send(server, bodies, *, clients=CLIENTS, path="/v1/events", content_type="application/json"):
     """Post the bodies from several clients at once. Returns the seconds until the last was acknowledged."""
     waiting = iter(bodies)
 
     async def client(session):
         for body in waiting:
-            async with session.post("/v1/events", data=body) as answer:
+            async with session.post(path, data=body) as answer:
                 text = await answer.read()
                 assert answer.status == 200, text[:500]
 
     async def run():
-        async with aiohttp.ClientSession(server.url, headers=server.headers) as session:
+        headers = server.headers | {"Content-Type": content_type}
+        async with aiohttp.ClientSession(server.url, headers=headers) as session:
             began = time.perf_counter()
             await asyncio.gather(*(client(session) for _ in range(clients)))
             return time.perf_counter() - began
@@ -146,11 +132,23 @@ def peak_megabytes(pid):
 
 
 def medians(**contenders):
-    """Run each function in turn, several rounds over, so that a noisy minute hits them all alike."""
-    rounds = [{name: measure() for name, measure in contenders.items()} for _ in range(ROUNDS)]
-    for name in contenders if os.environ.get("BENCH_VERBOSE") else ():
-        print(f"  each round of {name}:", *(f"{results[name]:,.0f}" for results in rounds))
-    return {name: median(results[name] for results in rounds) for name in contenders}
+    """Run each function in turn, several rounds over, so that a noisy minute hits them all alike.
+
+    One that returns a dict of figures has a median for each, under "NAME KEY".
+    """
+    rounds = defaultdict(list)
+    for _ in range(ROUNDS):
+        for name, measure in contenders.items():
+            found = measure()
+            for key, figure in found.items() if isinstance(found, dict) else [("", found)]:
+                rounds[f"{name} {key}".strip()].append(figure)
+    for name, figures in rounds.items() if os.environ.get("BENCH_VERBOSE") else ():
+        print(f"  each round of {name}:", *map(_written, figures))
+    return {name: median(figures) for name, figures in rounds.items()}
+
+
+def _written(value):
+    return f"{value:,.0f}" if value >= 100 else f"{value:.2f}"
 
 
 def report(measure, value, *, unit="", at_least=None, at_most=None):
@@ -160,5 +158,4 @@ def report(measure, value, *, unit="", at_least=None, at_most=None):
         verdict = f"{'met' if value >= at_least else 'MISSED'} (at least {at_least:.3g})"
     if at_most is not None:
         verdict = f"{'met' if value <= at_most else 'MISSED'} (at most {at_most:g})"
-    figure = f"{value:,.0f}" if value >= 100 else f"{value:.2f}"
-    print(f"{measure:<68}{figure:>9} {unit:<9}{verdict}", flush=True)
+    print(f"{measure:<68}{_written(value):>9} {unit:<9}{verdict}", flush=True)

@@ -13,7 +13,8 @@ from statistics import median, quantiles
 import msgspec
 import uvloop
 
-from benchmarks.harness import cost_event, factbus, medians, receiver, report, scaled, scratch, subscribe
+from benchmarks.harness import factbus, medians, receiver, report, scaled, scratch, subscribe
+from benchmarks.loads import cost_event
 
 CLIENTS = 64
 HOOK_CALL = {
@@ -44,7 +45,8 @@ async def connect(server):
 
 
 def single_events(server, count):
-    return [raw_request(server, "POST", "/v1/events", msgspec.json.encode(cost_event(it))) for it in range(count)]
+    bodies = (msgspec.json.encode(cost_event(number, calls_per_session=20)) for number in range(count))
+    return [raw_request(server, "POST", "/v1/events", body) for body in bodies]
 
 
 def request_rate(server, requests):
@@ -63,10 +65,10 @@ def request_rate(server, requests):
     return uvloop.run(run())
 
 
-def latencies(count):
+def latencies(server, count):
     """The p99 of a publish, and of publish to receipt, in milliseconds, at 100 events a second."""
 
-    async def publish(server):
+    async def publish():
         call, times, began = await connect(server), [], time.time()
         for number, request in enumerate(single_events(server, count)):
             await asyncio.sleep(max(began + number / 100 - time.time(), 0))
@@ -75,9 +77,9 @@ def latencies(count):
             times.append((sent, time.time()))
         return times
 
-    with factbus() as server, receiver() as sink:
+    with receiver() as sink:
         subscribe(server, sink.url)
-        times = uvloop.run(publish(server))
+        times = uvloop.run(publish())
         arrivals = sink.wait_for(count)
     acknowledged = [end - sent for sent, end in times]
     received = [arrival - sent for (sent, _), arrival in zip(times, arrivals, strict=True)]
@@ -111,7 +113,8 @@ def main():
     report("/healthz from 64 clients", rates["health"], unit="calls/s")
     report("single events from 64 clients", rates["events"], unit="events/s")
     report("single events / healthz", rates["events"] / rates["health"], unit="times", at_least=1 / 3)
-    acknowledged, received = latencies(scaled(2000))
+    with factbus() as server:
+        acknowledged, received = latencies(server, scaled(2000))
     report("p99 of a publish at 100 events/s", acknowledged, unit="ms")
     report("p99 from publish to receipt", received, unit="ms")
     report("receipt / publish", received / acknowledged, unit="times", at_most=3)

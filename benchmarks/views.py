@@ -5,7 +5,8 @@ from datetime import UTC, datetime, timedelta
 from functools import partial
 from statistics import median
 
-from benchmarks.harness import cost_event, factbus, flood, medians, report, scaled
+from benchmarks.harness import factbus, flood, medians, report, scaled
+from benchmarks.loads import cost_event
 
 SMALL, LARGE = scaled(100_000), scaled(1_000_000)
 START, SPAN = datetime(2026, 8, 1, tzinfo=UTC), timedelta(days=30)
