@@ -24,6 +24,7 @@ if TYPE_CHECKING:
 
 MEDIA = ("audio", "image", "video")
 
+_MEDIA_OUTPUT = [(f"output_{medium}_tokens", f"output_{medium}_mtok") for medium in MEDIA]
 _ORDINARY_TIERS = {"auto", "default", "standard", "standard_only", "on_demand", "normal", "unspecified"}
 # These produce nothing else, so the table's plain output rate is the one for their audio or images.
 _MEDIA_ONLY_MODELS = ("tts", "gpt-image-1")
@@ -172,8 +173,8 @@ def _is_complete(price: _Price, sample: CostSample, media: Mapping[str, int]) ->
     # Google lists a rate for audio input only where it differs from that for text.
     if media.get("input_audio_tokens") and "input_audio_mtok" not in rates and price.provider.id != "google":
         return False
-    for medium in MEDIA:
-        produced, has_rate = media.get(f"output_{medium}_tokens"), f"output_{medium}_mtok" in rates
+    for unit, rate in _MEDIA_OUTPUT:
+        produced, has_rate = media.get(unit), rate in rates
         if has_rate and produced is None and sample.output_tokens:
             return False
         if produced and not has_rate and not any(name in price.model.id for name in _MEDIA_ONLY_MODELS):

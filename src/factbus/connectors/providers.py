@@ -40,6 +40,7 @@ _BEDROCK_MODEL = re.compile(
 _LOCAL_MODEL = re.compile(r"(?!ft:)[^:]+:")
 
 
+@lru_cache(maxsize=256)
 def provider_name(reported: str) -> str:
     """Libraries add the API after a dot, as in `openai.responses` or `gcp.gemini`. Other names stay as they are."""
     name = reported.lower()

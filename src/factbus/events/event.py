@@ -1,6 +1,5 @@
 """The event as producers and consumers hold it, and as it travels in a webhook's body."""
 
-from contextlib import suppress
 from datetime import datetime
 from functools import cache
 from typing import Any, Self
@@ -85,8 +84,10 @@ def decode_event(body: bytes | str | Raw) -> Event:
 def decode_payload(type: str, payload: bytes | Raw) -> Any:
     """The payload as its type's class, or as plain JSON if it fits none that this version knows."""
     for decoder in _decoders(type) if type in CATALOG else ():
-        with suppress(msgspec.ValidationError):
+        try:
             return decoder.decode(payload)
+        except msgspec.ValidationError:
+            continue
     return msgspec.json.decode(payload)
 
 

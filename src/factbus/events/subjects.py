@@ -7,7 +7,6 @@
 
 import re
 from collections.abc import Callable, Iterator
-from contextlib import suppress
 from typing import Literal
 
 import msgspec
@@ -91,8 +90,10 @@ def subjects_of(record: Record) -> list[EventSubject]:
     if run := header.execution_id:
         found.append(EventSubject("run", run, (run,) if header.event_type in EVIDENCE_TYPES else ()))
     if record.payload and (read := _READERS.get(header.event_type)):
-        with suppress(msgspec.ValidationError):  # An admin may publish work events, with any further fields.
+        try:
             found += read(record, record.payload)
+        except msgspec.ValidationError:  # An admin may publish work events, with any further fields.
+            return found
     return found
 
 

@@ -37,7 +37,7 @@ class StepRecord:
         )
         self.seq, self.type, self.time = record.seq, record.type, header.event_time
         self.parent_event_id = header.parent_event_id
-        self._payload = _read_payload(record.type, payload)
+        self._payload = read_payload(record.type, payload)
         self.is_readable = isinstance(self._payload, Struct)
         self.operation_id: str | None = self.get("operation_id")
         self.attempt: int | None = self.get("attempt")
@@ -78,7 +78,7 @@ class StepRecord:
         return self.step.observed_at - self.time > LATE_AFTER
 
 
-def _read_payload(type: str, payload: bytes) -> Any:
+def read_payload(type: str, payload: bytes) -> Any:
     """Older records can hold a field that masking made longer than its limit, and are read with it shortened."""
     decoded = decode_payload(type, payload)
     if isinstance(decoded, dict) and type in CATALOG:

@@ -6,6 +6,7 @@ only if another record gives it.
 
 from collections import defaultdict
 from collections.abc import Iterator
+from datetime import datetime
 from functools import cache, partial
 from itertools import groupby
 
@@ -62,27 +63,30 @@ class SearchIndex:
 def _add_subjects(tx: Transaction, tenant: Tenant, records: list[Record]) -> None:
     seqs_of: defaultdict[tuple[EventSubject, str], list[int]] = defaultdict(list)
     for record in records:
-        seq, permission = record.seq, read_permission(record.type)
+        seq, permission = record.header.sequence, read_permission(record.header.event_type)
         for subject in subjects_of(record):
             seqs_of[subject, permission].append(seq)
     hash_of = cache(partial(subject_hash, tenant))
-    rows, names = [], []
+    by_hash: defaultdict[int, set[int]] = defaultdict(set)
+    names = []
     for (subject, permission), seqs in seqs_of.items():
         hash = hash_of(subject.kind, subject.id)
-        rows += [(tenant.id, seq // SEGMENT_SIZE, hash, seq) for seq in seqs]
+        by_hash[hash].update(seqs)
         for term in filter(None, map(search_term, subject.names)):
             names.append((tenant.id, term[:MAX_TERM_LENGTH], hash, permission, seqs[-1]))
+    # In the order of the table's key, in which a database inserts fastest.
+    rows = [(tenant.id, seq // SEGMENT_SIZE, hash, seq) for hash in sorted(by_hash) for seq in sorted(by_hash[hash])]
     tx.insert_rows(subject_records, rows, on_conflict="DO NOTHING")
     # A known name is left alone, so that meeting it again writes nothing.
     tx.insert_rows(subject_names, names, on_conflict="DO NOTHING")
 
 
 def _block_rows(tenant: Tenant, records: list[Record]) -> Iterator[tuple[int, ...]]:
-    for block, own in groupby(records, lambda record: record.seq // BLOCK_SIZE):
-        times = sorted(to_micros(record.header.event_time) for record in own)
-        for day, same_day in groupby(times, lambda time: time // DAY_MICROS):
-            of_day = list(same_day)
-            yield tenant.id, day, block, of_day[0], of_day[-1]
+    for block, own in groupby(records, lambda record: record.header.sequence // BLOCK_SIZE):
+        for _, same_day in groupby(sorted([record.header.event_time for record in own]), datetime.toordinal):
+            times = list(same_day)
+            earliest, latest = to_micros(times[0]), to_micros(times[-1])
+            yield tenant.id, earliest // DAY_MICROS, block, earliest, latest
 
 
 def _remove(tx: Transaction, tenant: Tenant, seqs: list[int]) -> None:

@@ -7,7 +7,6 @@
 
 from collections.abc import Collection, Iterable, Mapping
 from datetime import timedelta
-from functools import cached_property
 
 import msgspec
 import sqlalchemy as sa
@@ -42,7 +41,6 @@ class AgentNames:
     ) -> None:
         """`parents` are the spans that arriving log records belong to."""
         self._tx, self._tenant, self._token = tx, tenant, token
-        self._arriving = arriving
         self._links = {link.key: link for link in arriving}
         wanted = {*parents, *(link.parent for link in arriving if not link.agent)}
         for _ in range(MAX_DEPTH):
@@ -50,6 +48,7 @@ class AgentNames:
             self._links |= {link.key: link for link in found}
             if not (wanted := {link.parent for link in found if not link.agent}):
                 break
+        self.newly_known = self._known_through(arriving)  # before they are stored, or it would read them all back
         until = to_micros(tx.now + KEPT_FOR)
         rows = [(tenant.id, link.key, token, link.parent, link.agent, until) for link in arriving]
         tx.insert_rows(span_links, rows, on_conflict="DO NOTHING")
@@ -62,10 +61,15 @@ class AgentNames:
         """Whether no span that is yet to arrive could name this one's agent."""
         return self._deciding_link(key) is not None
 
-    @cached_property
-    def newly_known(self) -> dict[str, str | None]:
+    def renamed_reports(self) -> list[CallReport]:
+        """The stored reports that had no agent's name and whose span's agent has become known, with that name."""
+        names = {key: agent for key, agent in self.newly_known.items() if agent}
+        reports = (row.twin for row in rows_with(self._tx, self._tenant, call_reports.c.parent, names))
+        return [named(it, names[it.parent]) for it in reports if it.token == self._token and not it.names_agent]
+
+    def _known_through(self, arriving: Iterable[SpanLink]) -> dict[str, str | None]:
         """The agents of the arriving spans that are known, and of the stored spans that were waiting below those."""
-        names = {link.key: found.agent for link in self._arriving if (found := self._deciding_link(link.key))}
+        names = {link.key: found.agent for link in arriving if (found := self._deciding_link(link.key))}
         level = set(names)
         for _ in range(MAX_DEPTH):
             below = [link for link in self._stored("parent", level) if not link.agent and link.key not in names]
@@ -73,12 +77,6 @@ class AgentNames:
             if not (level := {link.key for link in below}):
                 break
         return names
-
-    def renamed_reports(self) -> list[CallReport]:
-        """The stored reports that had no agent's name and whose span's agent has become known, with that name."""
-        names = {key: agent for key, agent in self.newly_known.items() if agent}
-        reports = (row.twin for row in rows_with(self._tx, self._tenant, call_reports.c.parent, names))
-        return [named(it, names[it.parent]) for it in reports if it.token == self._token and not it.names_agent]
 
     def _deciding_link(self, key: str | None) -> SpanLink | None:
         """The nearest span from this one upwards that names an agent, or else the root. None if one is missing."""

@@ -81,10 +81,11 @@ class ExportBatch:
         self._readings: list[tuple[CounterReading, CostEntry | None]] = []
         self._fallbacks: list[tuple[str, Draft]] = []
         self._unnumbered: list[tuple[UnnumberedCall, list[Draft]]] = []
-        self.size = 0
-        for item in items:
-            self._take(item, options)
-            self.size += 1
+        # All are mapped before any is admitted, which keeps each step's code in the processor's cache.
+        mapped = [self._facts_of(item, options) for item in items]
+        self.size = len(mapped)
+        for facts in mapped:
+            self._take(facts)
 
     def record(self, change: Change) -> None:
         tx, tenant = change.tx, change.tenant
@@ -110,12 +111,14 @@ class ExportBatch:
             change.append(drafts)
         count_skipped(tx, tenant, self._skipped)
 
-    def _take(self, item: Item, options: MappingOptions) -> None:
+    def _facts_of(self, item: Item, options: MappingOptions) -> list[Fact]:
         try:
-            facts = list(facts_of(item, options))
+            return list(facts_of(item, options))
         except UnusableItemError as error:
             self._reject(SkipReason.MALFORMED, str(error))
-            return
+            return []
+
+    def _take(self, facts: list[Fact]) -> None:
         # A span that names its agent has given its own events that name already.
         span = next((fact.key for fact in facts if isinstance(fact, SpanLink) and not fact.agent), None)
         refusal = None

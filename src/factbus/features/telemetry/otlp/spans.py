@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator
+from functools import lru_cache
 
 from msgspec.structs import replace
 
@@ -45,7 +46,7 @@ from factbus.features.telemetry.otlp.sources.strands import StrandsSpan
 from factbus.features.telemetry.otlp.sources.vercel_ai import VercelAiSpan
 from factbus.features.telemetry.otlp.usage import TokenUsage, names_usage
 
-# The first that claims a span reads it. All but the last depart from the `gen_ai` conventions.
+# The first that claims a span reads it. Each departs from the `gen_ai` conventions.
 _LIBRARIES = (
     LiteLlmSpan,
     VercelAiSpan,
@@ -55,17 +56,16 @@ _LIBRARIES = (
     LangChainSpan,
     OpenAiAgentsSpan,
     OpenInferenceSpan,
-    GenAiSpan,
 )
 _TRUST = {"com.anthropic.sdk": Trust.FIRST_HAND, "opentelemetry.instrumentation.anthropic": Trust.MISCOUNTS}
 _IDS = re.compile(r"(?!0{32})[0-9a-f]{32} (?!0{16})[0-9a-f]{16}")
 
 
 def map_span(span: OtlpSpan, options: MappingOptions) -> Iterator[Fact]:
-    reading = next(library for library in _LIBRARIES if library.claims(span))(span)
+    reading = _reading_of(span)
     role, agent = reading.role(), reading.agent()
-    if _has_ids(span):
-        yield SpanLink(key=span_key(span), parent=_parent_key(span), agent=agent)
+    if key := _key(span.trace_id, span.span_id):
+        yield SpanLink(key=key, parent=_parent_key(span), agent=agent)
     match role:
         case SpanRole.MODEL:
             yield from _model_call(reading, agent, options)
@@ -82,9 +82,16 @@ def map_span(span: OtlpSpan, options: MappingOptions) -> Iterator[Fact]:
 
 
 def span_key(span: OtlpSpan) -> str:
-    if not _has_ids(span):
+    if (key := _key(span.trace_id, span.span_id)) is None:
         raise UnusableItemError("a trace id is not 16 bytes, or a span id is not 8 (in JSON, both are hex)")
-    return key_of(span.trace_id, span.span_id)
+    return key
+
+
+def _reading_of(span: OtlpSpan) -> GenAiSpan:
+    for library in _LIBRARIES:
+        if library.claims(span):
+            return library(span)
+    return GenAiSpan(span)
 
 
 def _model_call(reading: GenAiSpan, agent: str | None, options: MappingOptions) -> Iterator[Fact]:
@@ -205,12 +212,20 @@ def _match_key(reading: GenAiSpan, sample: CostSample) -> MatchKey | None:
     return MatchKey(key, kind, span.end_ns // (MATCH_PERIOD_SECONDS * 10**9)) if sample.input_tokens else None
 
 
-def _has_ids(span: OtlpSpan) -> bool:
-    return _IDS.fullmatch(f"{span.trace_id} {span.span_id}") is not None
+def _key(trace_id: str, span_id: str) -> str | None:
+    """None if either id is malformed."""
+    return _key_of_ids(trace_id, span_id) if len(trace_id) == 32 and len(span_id) == 16 else None
+
+
+@lru_cache(maxsize=1024)  # A span's key is needed for each of its facts, and for each span below it.
+def _key_of_ids(trace_id: str, span_id: str) -> str | None:
+    return key_of(trace_id, span_id) if _IDS.fullmatch(f"{trace_id} {span_id}") else None
 
 
 def _parent_key(span: OtlpSpan) -> str | None:
-    return key_of(span.trace_id, span.parent_id) if span.parent_id else None
+    if not span.parent_id:
+        return None
+    return _key(span.trace_id, span.parent_id) or key_of(span.trace_id, span.parent_id)
 
 
 def _process(span: OtlpSpan) -> str | None:

@@ -44,10 +44,11 @@ _BY_MEDIUM = {
     "cache_{}_read_tokens": "gen_ai.usage.{}.cache_read.input_tokens",
 }
 _MEDIA = [
-    (unit.format(medium), name.format(medium), name.format("text"))
+    (unit.format(medium), name.format(medium), f"gen_ai.usage.details.{unit.format(medium)}", name.format("text"))
     for unit, name in _BY_MEDIUM.items()
     for medium in MEDIA
 ]
+_MEDIA_NAMES = frozenset(name for _, *names in _MEDIA for name in names)
 _CACHE_WRITE_FOR = "anthropic.usage.cache_creation.ephemeral_{}_input_tokens"
 _FLAT_TOOL_NAME = re.compile(
     r"(llm\.output_messages\.\d+\.message\.tool_calls\.\d+\.tool_call\.)function\.name"
@@ -116,6 +117,8 @@ class GenAiSpan:
 
     def role(self) -> SpanRole:
         role = _ROLES.get((self.attributes.text(*_KIND) or "").lower())
+        if role in (SpanRole.MODEL, SpanRole.TOOL):
+            return role
         has_usage = self.attributes.text(*self.INPUT, *self.OUTPUT) is not None
         if role is SpanRole.AGENT and has_usage and self.span.kind == CLIENT and not self.IS_FRAMEWORK:
             return SpanRole.OTHER  # a remote agent, whose own model calls may or may not be sent here
@@ -175,7 +178,7 @@ class GenAiSpan:
                 if member(part, "type") == "tool_call":
                     yield member(part, "name"), member(part, "id")
         for name, value in self.attributes.own.items():
-            if flat := _FLAT_TOOL_NAME.fullmatch(name):
+            if name.endswith(".name") and (flat := _FLAT_TOOL_NAME.fullmatch(name)):
                 yield value, self.attributes.get(f"{flat[1] or flat[2]}id")
 
     def tool(self) -> str:
@@ -207,9 +210,11 @@ class GenAiSpan:
 
     def _media(self) -> dict[str, int]:
         """Where the tokens of text are given, a medium that is not mentioned had none."""
-        media = {}
-        for unit, name, name_for_text in _MEDIA:
-            if (tokens := self.attributes.count(name, f"gen_ai.usage.details.{unit}")) is not None:
+        media: dict[str, int] = {}
+        if _MEDIA_NAMES.isdisjoint(self.attributes.own) and _MEDIA_NAMES.isdisjoint(self.attributes.resource):
+            return media
+        for unit, name, other_name, name_for_text in _MEDIA:
+            if (tokens := self.attributes.count(name, other_name)) is not None:
                 media[unit] = tokens
             elif self.attributes.get(name_for_text) is not None:
                 media[unit] = 0
