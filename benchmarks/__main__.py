@@ -4,6 +4,8 @@ import subprocess
 import sys
 
 for name in sys.argv[1:] or (
+    "floors",
+    "phoenix",
     "throughput",
     "responsiveness",
     "growth",
