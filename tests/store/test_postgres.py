@@ -32,6 +32,11 @@ def setting(name):
     return lambda tx: tx.scalar(sa.select(sa.func.current_setting(name)))
 
 
+async def until_replicated(pair):
+    caught_up = "SELECT 1 FROM pg_stat_replication WHERE flush_lsn = pg_current_wal_lsn()"
+    await eventually(lambda: pair.primary.execute(caught_up))
+
+
 @pytest.fixture(params=["session", "transaction"])
 def pooler(request, postgres):
     if not pgbouncer.find_pgbouncer():
@@ -73,13 +78,24 @@ async def test_servers_ask_for_a_retry_during_a_switchover_and_then_follow_the_p
     await eventually(lambda: any(b'"after"' in request.body for request in receiver.requests))
 
 
+async def test_a_server_follows_a_switchover_between_hosts_that_each_have_a_pooler(pair, start_server):
+    if not pgbouncer.find_pgbouncer():
+        unavailable(pgbouncer.HOW_TO_GET)
+    with pgbouncer.PgBouncer(pair.standby, "transaction") as a, pgbouncer.PgBouncer(pair.primary, "transaction") as b:
+        hosts = f"127.0.0.1:{a.port},127.0.0.1:{b.port}"
+        server = await start_server(database=f"postgresql://factbus@{hosts}/postgres?target_session_attrs=read-write")
+        await server.owner.publish(an_event())
+        await asyncio.to_thread(pair.switch_over)
+        await until_it_accepts(server)
+        assert len(await server.owner.events("cost.sampled")) == 2
+        await server.stop()
+
+
 async def test_connections_leave_an_old_primary_that_was_only_made_read_only(pair, start_server):
     server = await start_server(database=pair.url())
     producer = await server.caller("producer")
     await producer.publish(an_event())
-    await eventually(
-        lambda: pair.primary.execute("SELECT 1 FROM pg_stat_replication WHERE flush_lsn = pg_current_wal_lsn()")
-    )
+    await until_replicated(pair)
     pair.primary.execute("ALTER SYSTEM SET default_transaction_read_only = on")
     pair.primary.execute("SELECT pg_reload_conf()")
     await asyncio.to_thread(pair.standby.promote)
@@ -88,6 +104,24 @@ async def test_connections_leave_an_old_primary_that_was_only_made_read_only(pai
     assert (await producer.post("/v1/events", json=an_event())).status_code == 401
     await server.owner.publish(an_event())
     assert len(await server.owner.events("cost.sampled")) == 2
+
+
+async def test_a_server_stops_when_a_failover_has_lost_what_it_accepted(pair, start_server):
+    server = await start_server(database=pair.url())
+    await server.owner.publish(an_event(id="kept"))
+    await until_replicated(pair)
+    await asyncio.to_thread(pair.standby.stop)
+    await server.owner.publish(an_event(id="lost"))
+    pair.primary.crash()
+    await asyncio.to_thread(pair.standby.start)
+    await asyncio.to_thread(pair.promote)
+
+    refused = await server.owner.post("/v1/events", json=an_event(id="next"))
+    assert refused.status_code == 503
+    await eventually(lambda: server.services.ledger.has_gone_back)
+    assert (await server.owner.get("/readyz")).status_code == 503
+    await server.restart()
+    assert [event["ID"] for event in await server.owner.events("cost.sampled")] == ["kept"]
 
 
 async def test_a_primary_that_is_read_only_can_be_read_even_after_a_restart(postgres, database, start_server):
@@ -178,7 +212,7 @@ async def test_a_store_closes_although_the_driver_loses_its_cancellation(databas
 @pytest.mark.parametrize(
     ("url", "password", "parameters"),
     [
-        ("postgres://a:1,[::1]:2/db", None, {"host": "a,::1", "port": "1,2", "target_session_attrs": "read-write"}),
+        ("postgres://a:1,[::1]:2/db", None, {"host": "a,::1", "port": "1,2"}),
         ("postgresql://a,b/db?target_session_attrs=primary", None, {"host": "a,b", "target_session_attrs": "primary"}),
         ("postgresql+psycopg://me:a/b+c=%40@db/x\n", "a/b+c=@", {"user": "me", "host": "db", "dbname": "x"}),
         ("postgresql:///db?host=/run/postgresql&password=p", "p", {"host": "/run/postgresql"}),

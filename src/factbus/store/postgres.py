@@ -10,6 +10,7 @@
 
 import time
 from contextlib import suppress
+from functools import partial
 from threading import Event, Thread
 from typing import Any, Self
 
@@ -18,12 +19,13 @@ import sqlalchemy as sa
 from psycopg import pq
 from sqlalchemy.pool import ConnectionPoolEntry
 
-from factbus.store.postgres_urls import conninfo_of
+from factbus.store.postgres_urls import conninfos_of
 
 IDLE_SECONDS: float = 5
 MAX_KEEP_ALIVE_SECONDS = 3600
 
 _ROLE = "pg_is_in_recovery(), current_setting('transaction_read_only')::boolean"
+_TAKES_WRITES = "SELECT NOT current_setting('transaction_read_only')::boolean"
 _BEGIN = """BEGIN ISOLATION LEVEL {isolation};
     SET LOCAL idle_in_transaction_session_timeout = {idle_ms:.0f};
     SET LOCAL lock_timeout = {lock_ms:.0f};
@@ -38,18 +40,38 @@ class StandbyError(psycopg.OperationalError):
         super().__init__("it is a standby, not the primary")
 
 
+class NoPrimaryError(psycopg.OperationalError):
+    def __init__(self, failures: list[psycopg.OperationalError]) -> None:
+        super().__init__("; ".join(["no host takes writes", *(str(each).partition("\n")[0] for each in failures)]))
+
+
 class Connection(psycopg.Connection[Any]):
     is_new = True
     began_at = 0.0
 
     @classmethod
     def to(cls, url: sa.URL) -> Self:
-        connection = cls.connect(conninfo_of(url), autocommit=True)
+        connection = cls._to_primary(conninfos_of(url))
         # A pooler makes up the process id that it announces.
         if connection.execute("SELECT pg_backend_pid()").fetchall() != [(connection.info.backend_pid,)]:
             connection.prepare_threshold = None
         connection.autocommit = False
         return connection
+
+    @classmethod
+    def _to_primary(cls, hosts: list[str]) -> Self:
+        if len(hosts) == 1:
+            return cls.connect(hosts[0], autocommit=True)
+        failures = []
+        for host in hosts:
+            try:
+                connection = cls.connect(host, autocommit=True)
+                if connection.execute(_TAKES_WRITES).fetchall() == [(True,)]:
+                    return connection
+                connection.close()
+            except psycopg.OperationalError as error:
+                failures.append(error)
+        raise NoPrimaryError(failures)
 
     def begin(self, statements: bytes) -> tuple[bool, bool]:
         """Begin in one round trip. Returns whether the database is a standby, and whether it is read-only."""
@@ -159,7 +181,19 @@ class LoopConnection:
 
 
 async def connect_on_loop(url: sa.URL) -> psycopg.AsyncConnection:
-    return await psycopg.AsyncConnection.connect(conninfo_of(url), autocommit=True, prepare_threshold=None)
+    connect = partial(psycopg.AsyncConnection.connect, autocommit=True, prepare_threshold=None)
+    if len(hosts := conninfos_of(url)) == 1:
+        return await connect(hosts[0])
+    failures = []
+    for host in hosts:
+        try:
+            connection = await connect(host)
+            if await (await connection.execute(_TAKES_WRITES)).fetchall() == [(True,)]:
+                return connection
+            await connection.close()
+        except psycopg.OperationalError as error:
+            failures.append(error)
+    raise NoPrimaryError(failures)
 
 
 async def is_pooled(connection: psycopg.AsyncConnection) -> bool:

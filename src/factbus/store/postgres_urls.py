@@ -12,6 +12,7 @@ from factbus.errors import InvalidError
 _URL = re.compile(
     r"postgres(?:ql)?(?:\+\w+)?://(?:(?P<user>[^:/]*)(?::(?P<password>[^@]*))?@)?(?P<place>[^?@]*)(?:\?(?P<query>.*))?"
 )
+_PER_HOST = "host", "hostaddr", "port"
 # Without these, a thread that awaits a host which has vanished waits for hours.
 _TIMEOUTS = {"connect_timeout": "5", "tcp_user_timeout": "15000", "keepalives_idle": "5", "keepalives_interval": "2"}
 
@@ -34,13 +35,22 @@ def parse_url(text: str, option: str = "database") -> sa.URL:
         make_conninfo("", **parameters)  # which checks their names
     except psycopg.ProgrammingError:  # whose text may quote the password
         raise wrong from None
-    if not re.fullmatch(r"[\d,]*", parameters.get("port", "")):
+    commas = {parameters.get(name, "").count(",") for name in _PER_HOST}
+    if len(commas - {0}) > 1 or not re.fullmatch(r"[\d,]*", parameters.get("port", "")):
         raise wrong
-    if "," in parameters.get("host", "") + parameters.get("hostaddr", ""):
-        parameters.setdefault("target_session_attrs", "read-write")  # or libpq takes the first that answers
     password = parameters.pop("password", None) or unquote(parts["password"] or "")
     return sa.URL.create("postgresql+psycopg", password=password or None, query=parameters)
 
 
-def conninfo_of(url: sa.URL) -> str:
-    return make_conninfo("", password=url.password, **{name: str(value) for name, value in url.query.items()})
+def conninfos_of(url: sa.URL) -> list[str]:
+    """One for each host, if the caller is to find the primary among them.
+
+    libpq would believe what a host announces, and PgBouncer goes on announcing a standby after its promotion.
+    """
+    parameters = {name: str(value) for name, value in url.query.items()}
+    lists = {name: parameters[name].split(",") for name in _PER_HOST if "," in parameters.get(name, "")}
+    if not lists or parameters.get("target_session_attrs", "primary") not in {"primary", "read-write"}:
+        return [make_conninfo("", password=url.password, **parameters)]
+    hosts = [dict(zip(lists, values, strict=True)) for values in zip(*lists.values(), strict=True)]
+    parameters["target_session_attrs"] = "any"
+    return [make_conninfo("", password=url.password, **parameters | host) for host in hosts]

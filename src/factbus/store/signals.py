@@ -82,7 +82,7 @@ class Signals:
 
         from factbus.store.postgres import connect_on_loop, is_pooled, listen
 
-        # psycopg waits with asyncio.wait_for, which before Python 3.12 loses a cancellation that comes with an answer.
+        # Tested each round, so that a cancellation which the driver has lost or replaced cannot hold up a shutdown.
         while not _is_cancelled():
             try:
                 async with await connect_on_loop(url) as connection:

@@ -25,7 +25,7 @@ MIN_FREE_BYTES = 2**20
 async def can_store_events(services: Services) -> bool:
     """On a full disk a trial write may still fit in SQLite's WAL where an event does not."""
     has_room = services.store.is_shared or shutil.disk_usage(services.settings.folder).free >= MIN_FREE_BYTES
-    return has_room and await services.store.is_writable()
+    return has_room and not services.ledger.has_gone_back and await services.store.is_writable()
 
 
 @serves(api.HEALTH)
