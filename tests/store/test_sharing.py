@@ -1,11 +1,13 @@
 import asyncio
 import threading
+import time
 
 import pytest
 import sqlalchemy as sa
 
 from factbus.store.engines import READERS
 from factbus.store.failures import StoreUnavailableError
+from factbus.store.giving_way import giving_way, small_write
 from factbus.store.opening import open_store
 from factbus.store.sharing import FairQueue, working_for
 from factbus.store.tables import duties
@@ -102,3 +104,15 @@ async def test_an_edit_moves_only_its_own_tenants_revision(store):
     before = await revisions()
     await store.write(lambda tx: store.revise(tx, 1))
     assert [now != then for now, then in zip(await revisions(), before, strict=True)] == [True, False, True]
+
+
+@pytest.mark.one_database
+@pytest.mark.parametrize(
+    ("side", "writer", "pauses"), [("read", "quiet", True), ("read", "noisy", False), ("write", "quiet", False)]
+)
+async def test_a_long_read_gives_way_to_another_tenants_write_and_still_ends(store, monkeypatch, side, writer, pauses):
+    slept, sleep = [], time.sleep
+    monkeypatch.setattr(time, "sleep", lambda seconds: slept.append(sleep(seconds)))
+    with small_write(writer), working_for("noisy"):
+        assert await getattr(store, side)(lambda tx: sum(giving_way(range(1000)))) == 499_500
+    assert bool(slept) == pauses

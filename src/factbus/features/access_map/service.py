@@ -26,6 +26,7 @@ from factbus.ledger.view_retention import (
 )
 from factbus.operations.handlers import serves
 from factbus.server.services import Services
+from factbus.store.giving_way import giving_way
 from factbus.store.paging import read_page
 from factbus.store.transaction import Transaction
 
@@ -170,7 +171,7 @@ def _drift(tx: Transaction, principal: Principal, query: DriftQuery) -> Iterator
 
     permitted = [_edge_from(row) for row in tx.rows(select(in_force, "permitted"))]
     with tx.execute(select(rows, "observed", *_conditions(rows, names))) as observed:
-        yield from drift_from_grants(map(_edge_from, observed), permitted)
+        yield from drift_from_grants(map(_edge_from, giving_way(observed)), permitted)
 
     claims = select(in_force, "declared", in_force.c.mode == "read", *_conditions(in_force, names))
     if read_only := [_edge_from(row) for row in tx.rows(claims)]:

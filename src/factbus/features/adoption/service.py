@@ -36,6 +36,7 @@ from factbus.ledger.view_series import Series, series
 from factbus.operations.handlers import serves
 from factbus.server.services import Services
 from factbus.store.columns import from_micros, to_micros
+from factbus.store.giving_way import giving_way
 from factbus.store.sums import key_columns, wholes
 from factbus.store.transaction import Transaction
 
@@ -123,7 +124,7 @@ async def list_metrics(services: Services, principal: Principal, query: MetricQu
 
 def _gather(tx: Transaction, principal: Principal, query: MetricQuery) -> list[Metric]:
     merged: dict[tuple[_Measure, bool], Metric] = {}
-    for measure, source, additive, value, samples, last in _values(tx, principal, query):
+    for measure, source, additive, value, samples, last in giving_way(_values(tx, principal, query)):
         is_named = measure.subject_kind in IMPERSONAL_KINDS or principal.may(PER_PERSON_PERMISSION, _TYPE, source)
         shown = measure if is_named else replace(measure, subject="")
         if (query.name or shown.name) != shown.name or (query.subject or shown.subject) != shown.subject:

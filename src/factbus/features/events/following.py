@@ -13,7 +13,7 @@ from factbus.ledger.tenants import Tenant
 from factbus.store.sharing import OverloadedError
 
 MAX_STREAMS = 250  # of one tenant on one server
-STREAM_PAGE_BYTES = 256 * 2**10  # a stream that is not being read holds about two pages
+STREAM_PAGE_BYTES = 128 * 2**10  # a stream that is not being read holds about two pages
 FEW_READERS = 4
 LOOKS_PER_SECOND = 250  # by all of a tenant's readers that have filters, once they are more than a few
 

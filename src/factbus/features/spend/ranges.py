@@ -11,6 +11,7 @@ from factbus.features.spend.charges import CHARGES, Charge
 from factbus.features.spend.periods import DAY, HOUR, CalendarUnit, period_at
 from factbus.features.spend.tables import AMOUNTS, spend_calls, spend_totals
 from factbus.ledger.tenants import Tenant
+from factbus.store.giving_way import giving_way
 from factbus.store.sums import halves, wholes
 from factbus.store.transaction import Transaction
 
@@ -52,7 +53,7 @@ def shares(
             within += [] if as_of_seq is None else [table.c.seq <= as_of_seq]
         summed = _summed(table, by_day).where(table.c.tenant_id == tenant.id, table.c.start < end, *within).subquery()
         named = sa.select(*(CHARGES.look_up(tenant, it, summed.c.series) for it in ("source", "names")), summed)
-        for source, names, _, day, *parts in tx.rows(named):
+        for source, names, _, day, *parts in giving_way(tx.rows(named)):
             yield Share(source, decode(names), EARLIEST + day * DAY, wholes(parts))
 
 

@@ -29,6 +29,7 @@ from factbus.ledger.tenants import Tenant
 from factbus.operations.handlers import serves
 from factbus.server.services import Services
 from factbus.store.columns import to_micros
+from factbus.store.giving_way import giving_way
 from factbus.store.paging import from_row
 from factbus.store.transaction import Transaction
 
@@ -131,11 +132,11 @@ def _add_up(
     for share in wanted:
         parts[tuple(read(share) for read in readers)].append(share.numbers)
         labels.update(name for name, _ in share.charge.labels)
-    sums = {key: _sum(many) for key, many in parts.items()}
+    sums = {key: _sum(many) for key, many in giving_way(parts.items())}
     # A correction that moved a call elsewhere leaves a group of zeros behind.
     groups = [
         SpendGroup(**dict(zip(AMOUNTS, total, strict=True)), key=dict(zip(names, key, strict=True)))
-        for key, total in sums.items()
+        for key, total in giving_way(sums.items())
         if names and any(total)
     ]
     groups.sort(

@@ -3,6 +3,7 @@
 import resource
 from collections import Counter
 from collections.abc import Awaitable, Callable
+from contextlib import nullcontext
 from functools import cache
 from typing import Any
 
@@ -13,11 +14,13 @@ from factbus.server.feature import load_features
 from factbus.server.http.errors import explain, headers_of, status_of
 from factbus.server.http.request import Request
 from factbus.server.services import Services
+from factbus.store.giving_way import small_write
 from factbus.store.sharing import SERVER, OverloadedError, current_tenant
 
 AsgiSend = Callable[[Any], Awaitable[None]]
 
 MAX_OPEN_REQUESTS = 4000  # of one tenant
+SMALL_WRITE_BYTES = 16 * 2**10
 
 
 def needs_token(path: str) -> bool:
@@ -71,8 +74,11 @@ class TokenMiddleware:
         if not direct or scope["method"] != "POST" or scope["query_string"]:
             await self._app(scope, receive, send)
             return
+        request = Request(scope, receive)
+        is_small = 0 < int(request.raw_header(b"content-length", b"0")) <= SMALL_WRITE_BYTES
         try:
-            await _answer(send, *await direct(Request(scope, receive)))
+            with small_write(current_tenant.get()) if is_small else nullcontext():
+                await _answer(send, *await direct(request))
         except Exception as failure:
             await _refuse(send, failure)
 

@@ -1,6 +1,7 @@
 """Reading a large request body within its limits."""
 
 import asyncio
+import io
 import zlib
 from collections.abc import AsyncIterator, Callable, Iterator
 from contextlib import asynccontextmanager, suppress
@@ -17,7 +18,7 @@ MAX_MEMBERS = 32
 DEADLINE_SECONDS = 60
 
 _STEP_BYTES = 512  # the most that zstd can make of so many is 16 MiB, so a limit is never passed by more
-_BYTES_BETWEEN_YIELDS = 2**20
+_BYTES_BETWEEN_YIELDS = 2**18
 _MAX_ZSTD_WINDOW_BYTES = 64 * 2**20
 _DECOMPRESSORS: dict[bytes, Callable[[], Any]] = {
     b"gzip": lambda: zlib.decompressobj(wbits=31),
@@ -49,32 +50,31 @@ async def large_body(request: Request, max_bytes: int, budget: BodyLimiter) -> A
 
 
 async def _receive(receive: Receive, max_bytes: int, borrow: Callable[[int], None]) -> bytes:
-    chunks, size = [], 0
+    body = io.BytesIO()  # whose value is taken without a copy
     try:
         async with asyncio.timeout(DEADLINE_SECONDS):
             while (message := await receive())["type"] == "http.request":
-                chunks.append(chunk := message["body"])
-                borrow(len(chunk))
-                if (size := size + len(chunk)) > max_bytes:
+                borrow(body.write(message["body"]))
+                if body.tell() > max_bytes:
                     raise BodyTooLargeError(max_bytes)
                 if not message.get("more_body"):
-                    return b"".join(chunks)
+                    return body.getvalue()
     except TimeoutError:
         pass
     raise InvalidError(f"The body did not arrive whole within {DEADLINE_SECONDS} seconds.", hint="Send it again.")
 
 
 async def _decompress(packed: bytes, encoding: bytes, max_bytes: int, borrow: Callable[[int], None]) -> bytes:
-    parts, size, work = [], 0, 0
+    body, work = io.BytesIO(), 0
     for part in _decompressed_parts(packed, encoding):
-        if (size := size + len(part)) > max_bytes:
+        if body.tell() + len(part) > max_bytes:
             raise BodyTooLargeError(max_bytes)
         borrow(len(part))
-        parts.append(part)
+        body.write(part)
         if (work := work + _STEP_BYTES + len(part)) > _BYTES_BETWEEN_YIELDS:
             work = 0
             await asyncio.sleep(0)
-    return b"".join(parts)
+    return body.getvalue()
 
 
 def _decompressed_parts(packed: bytes, encoding: bytes) -> Iterator[bytes]:
