@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Collection, Iterator
+from functools import cache, partial
 from hashlib import blake2b
 from typing import Any
 
@@ -11,7 +12,7 @@ import sqlalchemy as sa
 from factbus.events.catalog import EVIDENCE_TYPES
 from factbus.events.record import Header, Record
 from factbus.events.subjects import actor_id
-from factbus.features.executions.steps import StepRecord
+from factbus.features.executions.steps import read_payload
 from factbus.features.executions.tables import execution_actors, execution_links, executions
 from factbus.ledger.cursors import read_cursor, save_cursor
 from factbus.ledger.tenants import Tenant
@@ -48,8 +49,9 @@ class ExecutionIndex:
     types = EVIDENCE_TYPES | {"approval.resolved"}
 
     def apply(self, tx: Transaction, tenant: Tenant, records: list[Record]) -> None:
-        links = [(tenant.id, link(tenant, key), record.seq) for record in records for key in _index_keys(record)]
-        tx.insert_rows(execution_links, links, on_conflict="DO NOTHING")
+        link_of = cache(partial(link, tenant))
+        links = [(tenant.id, link_of(key), record.seq) for record in records for key in _index_keys(record)]
+        tx.insert_rows(execution_links, sorted(links), on_conflict="DO NOTHING")
         counted_through = read_cursor(tx, tenant, _KEPT_THROUGH)
         runs: dict[str, list[Header]] = defaultdict(list)
         for record in records:
@@ -70,17 +72,18 @@ class ExecutionIndex:
 
 
 def _index_keys(record: Record) -> Iterator[IndexKey]:
-    step, execution_id = StepRecord(record), record.header.execution_id
-    if execution_id and step.type in EVIDENCE_TYPES:
+    type, execution_id = record.header.event_type, record.header.execution_id
+    payload = read_payload(type, record.payload or b"null")
+    if execution_id and type in EVIDENCE_TYPES:
         yield "execution", execution_id
-    if step.operation_id:
-        yield "operation", execution_id, step.operation_id
-    if step.approval_id and step.type.startswith("approval."):
-        yield "approval", step.approval_id
-    if step.reference:
-        yield "reference", step.reference.system, step.reference.id
-    if step.reference and step.idempotency_key:
-        yield "idempotency_key", step.idempotency_key
+    if operation_id := getattr(payload, "operation_id", None):
+        yield "operation", execution_id, operation_id
+    if type.startswith("approval.") and (approval_id := getattr(payload, "approval_id", None)):
+        yield "approval", approval_id
+    if reference := getattr(payload, "external_reference", None):
+        yield "reference", reference.system, reference.id
+        if idempotency_key := getattr(payload, "idempotency_key", None):
+            yield "idempotency_key", idempotency_key
 
 
 def _add_actors(tx: Transaction, tenant: Tenant, steps: list[Header]) -> None:
