@@ -1,6 +1,7 @@
 """Restoring a backup, halting the logs that it takes backwards, and repeating later revocations and erasures."""
 
 import asyncio
+import dataclasses
 from collections.abc import Sequence
 from contextlib import AsyncExitStack, suppress
 from pathlib import Path
@@ -12,6 +13,7 @@ import sqlalchemy as sa
 from factbus.bus.memory import MemoryBus
 from factbus.clock import Clock
 from factbus.errors import ConflictError, InvalidError
+from factbus.features.archive.places import open_place
 from factbus.features.backups.saving import Advance, Backup, transaction, unpack
 from factbus.features.privacy.after_restore import RepeatedActs, repeat_undone
 from factbus.features.privacy.copies import SET_ASIDE_PREFIX, STAGING_PREFIX
@@ -73,7 +75,7 @@ def restore(
             raise InvalidError(f"{foreign[0]} is not a log of this backup's installation.", field="checkpoint")
         kept = CheckpointFiles(data, backup.installation)
         known = [*filter(None, map(kept.read, backup.sizes)), *checkpoints]
-        restored = asyncio.run(_compare(staged, key, backup, known, accept=accept))
+        restored = asyncio.run(_compare(staged, key, backup, known, settings.archive or backup.archive, accept=accept))
 
         aside = data / f"{SET_ASIDE_PREFIX}{Clock().now():%Y%m%dT%H%M%S%fZ}"
         if database:
@@ -114,17 +116,25 @@ async def repeat_revocations(settings: Settings, backup: Backup) -> tuple[Repeat
                 contents.known_since = store.clock.now()
         contents, repeated = journal.read(), RepeatedActs()
         if await store.read(lambda tx: undone_acts(tx, contents)):
-            services = Services(settings, store, MemoryBus(), exits)
+            services = Services(
+                dataclasses.replace(settings, archive=settings.archive or backup.archive), store, MemoryBus(), exits
+            )
             await services.ledger.load_sizes()
             await start_features(services)
             repeated = await repeat_undone(services)
     return repeated, contents.known_since is None or contents.known_since < backup.created_at
 
 
-async def _compare(staged: Path, key_file: Path, backup: Backup, known: list[Checkpoint], *, accept: bool) -> Restored:
+async def _compare(
+    staged: Path, key_file: Path, backup: Backup, known: list[Checkpoint], archive: str | None, *, accept: bool
+) -> Restored:
     """Logs are halted in the database itself, so that a server which lacks these checkpoints refuses them too."""
     halted, unchecked = {}, sorted(backup.sizes.keys() - {checkpoint.origin.tenant for checkpoint in known})
     async with open_store(staged, key_file=key_file) as store:
+        if archive:  # A checkpoint that is older than the backup may end among archived records.
+            from factbus.features.archive.reading import SegmentReader
+
+            store.fetch = SegmentReader(store, open_place(archive)).fetch
         ledger = Ledger(store)
         checkpoints = Checkpoints(ledger, CheckpointFiles(staged, store.installation_id))
         for checkpoint in known:

@@ -17,6 +17,7 @@ from factbus.cli.evidence_files import replacing
 from factbus.clock import Clock
 from factbus.errors import FactbusError, InvalidError, NotFoundError
 from factbus.features.privacy.copies import scratch_folder
+from factbus.ledger.archived.segments import place_in_use
 from factbus.ledger.tables import heads, tenants
 from factbus.server.settings import Settings
 from factbus.store.copying import copy_tables
@@ -33,13 +34,14 @@ Advance = Callable[[int], None]
 
 
 class Backup(Struct):
-    """`sizes` is how many records each tenant's log has."""
+    """`sizes` is how many records each tenant's log has. The oldest are not in the backup if there is an `archive`."""
 
     format_version: int
     created_at: datetime
     installation: str
     sizes: dict[str, int]
     has_master_key: bool
+    archive: str | None = None
 
 
 def back_up(out: Path, settings: Settings, *, include_key: bool, advance: Advance) -> Backup:
@@ -58,7 +60,8 @@ def back_up(out: Path, settings: Settings, *, include_key: bool, advance: Advanc
             with transaction(sqlite_engines(copy)) as tx:
                 logs = sa.select(tenants.c.name, heads.c.size).join(heads, heads.c.tenant_id == tenants.c.id)
                 id, sizes = tx.scalar(sa.select(installation.c.id)), {row.name: row.size for row in tx.rows(logs)}
-        backup = Backup(FORMAT_VERSION, now, id, sizes, has_master_key=include_key)
+                archive = place_in_use(tx) if sa.inspect(tx.connection).has_table("archive_places") else None
+        backup = Backup(FORMAT_VERSION, now, id, sizes, has_master_key=include_key, archive=archive)
         with ZipFile(file, "w", ZIP_DEFLATED, compresslevel=1, strict_timestamps=False) as zipped:
             zipped.writestr(DESCRIPTION_FILE, msgspec.json.format(msgspec.json.encode(backup)))
             if include_key:

@@ -6,7 +6,6 @@ from functools import partial
 from factbus.access.tokens import Revoker
 from factbus.features.privacy import erasure, holds
 from factbus.features.privacy.after_restore import repeat_undone
-from factbus.features.privacy.archived import ArchiveCleanup
 from factbus.features.privacy.copies import DatabaseCopies
 from factbus.features.privacy.journal import JournalWriter
 from factbus.features.privacy.retention import Retention
@@ -22,7 +21,6 @@ async def start(services: Services) -> None:
 
     copies = services.provide(DatabaseCopies(services.settings.folder, services.store))
     copies.delete_abandoned()
-    services.provide(ArchiveCleanup())
     services.provide(erasure.ErasureLock())
     writer = services.provide(JournalWriter(services.ledger, services.settings.folder, copies))
     services[Revoker].after_revoke.append(writer.catch_up)

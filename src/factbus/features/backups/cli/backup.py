@@ -35,5 +35,10 @@ def backup(
         "It holds the master key: guard it as you do the server."
         if include_key
         else f"It cannot be restored without {settings.master_key_file}. Keep a copy of that somewhere else.",
+        *(
+            [f"Older records are not in it: they are in the archive at {made.archive}. Copy that next."]
+            if made.archive
+            else []
+        ),
         json=json,
     )

@@ -29,5 +29,10 @@ def copy_database(to: str, *, data: Path | None = None, json: Json = False) -> N
         {"rows": rows},
         f"Copied {records} of {tenants}, and all that goes with them.",
         f"Now serve with --database and the same --data ({folder}). Other servers also need its master key.",
+        *(
+            ["Keep the same --archive: the records there were not copied, and need not be."]
+            if rows["archive_segments"]
+            else []
+        ),
         json=json,
     )

@@ -1,7 +1,11 @@
 """`factbus restore`."""
 
 import asyncio
+import dataclasses
 from pathlib import Path
+from typing import Annotated
+
+from cyclopts import Parameter
 
 from factbus.cli.evidence_files import read_checkpoint
 from factbus.cli.installation import DEFAULT_INSTALLATION, InstallationOptions
@@ -23,6 +27,7 @@ def restore(
     replace: bool = False,
     accept: bool = False,
     checkpoint: list[Path] | None = None,
+    archive: Annotated[str | None, Parameter(env_var="FACTBUS_ARCHIVE")] = None,
     installation: InstallationOptions = DEFAULT_INSTALLATION,
     json: Json = False,
 ) -> None:
@@ -33,9 +38,13 @@ def restore(
         replace: Replace the database that is there. SQLite's files are set aside; PostgreSQL's rows are deleted.
         accept: Give up what was lost: start a new epoch for each log that contradicts its checkpoint, not halt it.
         checkpoint: A log's latest checkpoint, such as a watcher's, if the data folder's own were lost. Repeatable.
+        archive: Where the archive is, if it has moved since the backup. Restoring only reads it.
     """
     configure_logs("critical")  # a halted log is reported below, in words
-    settings, checkpoints = installation.settings(), [read_checkpoint(file) for file in checkpoint or ()]
+    settings, checkpoints = (
+        dataclasses.replace(installation.settings(), archive=archive),
+        [read_checkpoint(file) for file in checkpoint or ()],
+    )
     with progress("Restoring") as advance:
         backup, halted, unchecked, accepted, set_aside = restoring.restore(
             path, settings, checkpoints, replace=replace, accept=accept, advance=advance
@@ -71,4 +80,6 @@ def restore(
     if accepted:
         say(f"A new epoch begins for: {', '.join(accepted)}. Tell whoever watches or audits them.")
     say("Start `factbus serve` with the same --data, --database and --key-file.")
+    if place := archive or backup.archive:
+        say(f"It also needs --archive {place}, where no other copy of this database may be serving.")
     say("Tokens made since the backup are gone. For a new owner's token, run `factbus tokens recover`.")
