@@ -1,6 +1,6 @@
 """Reading records back from the database and the archive. Damaged ones are left out, and reported."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from datetime import datetime
 from typing import Any, NamedTuple
 
@@ -119,6 +119,13 @@ def arrival_time(tx: Transaction, tenant: Tenant, seq: int) -> datetime | None:
             return found[0].header.observed_at
         seq, limit = reached + 1, min(2 * limit, 1000)
     return None
+
+
+def archived_before(tx: Transaction, tenant: Tenant, times: Sequence[datetime]) -> list[int]:
+    """For each time, a position up to which records arrived before it. A search that starts there needs no archive."""
+    last = archived_through(tx, tenant)
+    arrived = last and arrival_time(tx, tenant, last)  # whose row stays in the database
+    return [last if arrived and arrived < time else 0 for time in times]
 
 
 def weight(record: Record) -> int:

@@ -17,7 +17,7 @@ T = TypeVar("T")
 READ_SECONDS = 10
 TRANSFER_SECONDS = 120  # for a whole file, or a listing
 
-_THREADS = 6
+_THREADS = 8
 
 
 class FileChangedError(Exception):

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 
 import structlog
 
+from factbus.errors import TooLargeError
 from factbus.features.archive.marker import confirm_place
 from factbus.features.archive.places import FileChangedError, Place, PlaceError
 from factbus.ledger.archived.rows import RowKey
@@ -22,7 +23,8 @@ from factbus.store.store import Store
 
 FETCH_SECONDS = 25
 
-_GROUPS_AT_ONCE = 4
+_GROUPS_AT_ONCE = 6
+_MAX_FETCHED_ROWS = 300_000  # for one transaction, which holds them all in memory
 _USUAL_FOOTER_BYTES = 64 * 1024
 _MAX_FOOTERS = 128
 _MAX_SPARE_ROWS = 16_384  # kept beyond those asked for, since work tends to ask next for their neighbours
@@ -56,6 +58,10 @@ class SegmentReader:
                 fetched.update({RowKey(path, seq): None for seq in seqs})
                 rows = await self._read_rows(path, seqs, with_spare=len(fetched) < _MAX_SPARE_ROWS)
                 fetched.update({(path, row.seq): row for row in rows})
+                if len(fetched) > _MAX_FETCHED_ROWS:
+                    raise TooLargeError(
+                        "This needs too many archived records at once.", hint="Ask for a shorter period."
+                    )
 
         try:
             async with asyncio.timeout(FETCH_SECONDS), asyncio.TaskGroup() as tasks:

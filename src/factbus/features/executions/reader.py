@@ -12,8 +12,10 @@ from factbus.features.executions.reading import COST, EDGE, RunRecords, run_of
 from factbus.features.executions.steps import StepRecord
 from factbus.features.executions.tables import execution_links
 from factbus.features.executions.view import IndexKey, link
+from factbus.ledger.archived.rows import fetch_ahead
+from factbus.ledger.archived.segments import archived_through
 from factbus.ledger.id_index import find_sealed
-from factbus.ledger.index.lookups import SubjectIds, scan_indexed
+from factbus.ledger.index.lookups import SubjectIds, fetch_about, scan_indexed
 from factbus.ledger.queries import Selection, records_at
 from factbus.ledger.tables import identities
 from factbus.ledger.tree import read_head
@@ -39,6 +41,11 @@ class StepReader:
     def records(self, seqs: Iterable[int]) -> dict[int, Record]:
         """Those that are not damaged."""
         return {seq: self._as_shown(record) for seq, record in records_at(self._tx, self._tenant, list(seqs)).items()}
+
+    def fetch_steps(self, *keys: IndexKey, limit: int) -> None:
+        """Call before reading many runs one by one, so that those that are archived are fetched together."""
+        if archived_through(self._tx, self._tenant):
+            fetch_ahead(self._tx, self._tenant, self._seqs(keys, limit))
 
     def may_read(self, record: Record) -> bool:
         return self._principal.may_read(record.type, record.source)
@@ -83,6 +90,7 @@ class StepReader:
 
     def about(self, subjects: SubjectIds, selection: Selection) -> Iterator[Record]:
         """Whole records, also those that the caller may not read, and perhaps some about other subjects."""
+        fetch_about(self._tx, self._tenant, subjects, selection)
         first, last = 1, read_head(self._tx, self._tenant).size
         while subjects and first <= last:
             found, reached = scan_indexed(

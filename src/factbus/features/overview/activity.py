@@ -5,8 +5,10 @@ from datetime import datetime
 from itertools import pairwise
 
 from factbus.access.principal import Principal
+from factbus.ledger.archived.segments import archived_through
 from factbus.ledger.log import Ledger
-from factbus.ledger.queries import arrival_time, records_at, scan
+from factbus.ledger.queries import archived_before, arrival_time, records_at, scan
+from factbus.store.fetching import ArchiveUnavailableError
 from factbus.store.transaction import Transaction
 
 PERMISSION = "audit:read"  # which shows every record's header, and so all that is counted here
@@ -18,9 +20,13 @@ _MOST_HOUSEKEEPING = 200
 async def first_arrival(ledger: Ledger, principal: Principal) -> datetime | None:
     """When the first event arrived, not counting those that only set the tenant up."""
     principal.require(PERMISSION)
-    records, _ = await ledger.store.read(
-        lambda tx: scan(tx, principal.tenant, 1, _MOST_HOUSEKEEPING, limit=_MOST_HOUSEKEEPING)
-    )
+    tenant = principal.tenant
+    try:
+        records, _ = await ledger.store.read(
+            lambda tx: scan(tx, tenant, 1, _MOST_HOUSEKEEPING, limit=_MOST_HOUSEKEEPING)
+        )
+    except ArchiveUnavailableError:  # It was no later than this, and the page is about what is recent.
+        return await ledger.store.read(lambda tx: arrival_time(tx, tenant, archived_through(tx, tenant)))
     counted = (each for each in records if each.type not in _HOUSEKEEPING or each.seq == _MOST_HOUSEKEEPING)
     return next((record.header.observed_at for record in counted), None)
 
@@ -32,7 +38,7 @@ async def count_arrivals(ledger: Ledger, principal: Principal, times: Sequence[d
 
     def sizes_then(tx: Transaction) -> list[int]:
         # All the searches take each step together: a billion records need thirty steps.
-        sizes = [0] * len(times)
+        sizes = archived_before(tx, principal.tenant, times)
         for bit in reversed(range(size.bit_length())):
             tried = [min(each + 2**bit, size) for each in sizes]
             found = records_at(tx, principal.tenant, set(tried))

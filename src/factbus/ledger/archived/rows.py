@@ -37,6 +37,11 @@ class _Timed(msgspec.Struct, gc=False):
 _decode_time = msgspec.json.Decoder(_Timed).decode
 
 
+def fetch_ahead(tx: Transaction, tenant: Tenant, seqs: Collection[int]) -> None:
+    """For work that will read these a few at a time. It is then run again once, and not once for each."""
+    _fetched(tx, tenant, seqs)
+
+
 def archived_headers(tx: Transaction, tenant: Tenant, seqs: Collection[int]) -> dict[int, bytes]:
     return {seq: row[1] for seq, row in _fetched(tx, tenant, seqs).items() if row}
 

@@ -8,6 +8,7 @@ import sqlalchemy as sa
 
 from factbus.events.record import Record
 from factbus.events.subjects import SubjectKind
+from factbus.ledger.archived.rows import fetch_ahead, select_archived
 from factbus.ledger.archived.segments import archived_through
 from factbus.ledger.archived.summaries import describe, select_kinds
 from factbus.ledger.cursors import read_cursor
@@ -32,6 +33,7 @@ from factbus.store.transaction import Transaction
 
 SubjectIds = Collection[tuple[SubjectKind, str]]
 
+_MAX_FETCHED_AHEAD = 100_000
 _ROWS_AT_ONCE = 10_000
 _MAX_RANGES = 64  # in one read, so that the caller can keep its deadline
 
@@ -76,6 +78,24 @@ def scan_indexed(
         ):
             return Scan(found, part.reached)
     return Scan(found, last)
+
+
+def fetch_about(tx: Transaction, tenant: Tenant, about: SubjectIds, selection: Selection) -> None:
+    """Call before a loop of `scan_indexed` in one transaction, so that its archived records are fetched together."""
+    if not (about and (last := archived_through(tx, tenant))):
+        return
+    wanted: list[int] = []
+    present = _subjects_by_segment(tx, tenant, about, 1, last)
+    for start, end in _cut_to_segments(_ranges_in_period(tx, tenant, selection, 1, last), present):
+        seqs = _seqs_about(tx, tenant, present[start // SEGMENT_SIZE], start, end, selection, SEGMENT_SIZE)
+        while start <= end and len(wanted) < _MAX_FETCHED_AHEAD:
+            found, reached = select_archived(
+                tx, tenant, start, end, limit=SEGMENT_SIZE, selection=selection, among=seqs
+            )
+            wanted, start = wanted + found, reached + 1
+        if start <= end:
+            break
+    fetch_ahead(tx, tenant, wanted)
 
 
 def rows_about(tenant: Tenant, about: SubjectIds, through_seq: int) -> sa.Select[Any]:

@@ -179,6 +179,7 @@ class _CaseSelector:
         while new := [id for id in dict.fromkeys(ids) if id not in self.run_ids]:
             if len(self.run_ids) + len(new) > MAX_RUNS:
                 raise ReportTooLargeError
+            self._reader.fetch_steps(*(("execution", id) for id in new), limit=MAX_RECORDS + 1)
             for id in new:
                 found = self._reader.steps_under(("execution", id), limit=MAX_RECORDS + 1)
                 if is_asked_for and not any(map(self._reader.may_read, found.own)):
