@@ -17,7 +17,7 @@ from factbus.events.event import event_of
 from factbus.events.record import Record
 from factbus.ledger.cursors import read_cursor, save_cursor
 from factbus.ledger.log import Ledger, growth_topic
-from factbus.ledger.queries import arrival_time
+from factbus.ledger.queries import archived_before, arrival_time
 from factbus.ledger.tenants import Tenant
 from factbus.store.leased_tasks import LeasedTask
 from factbus.store.sharing import current_tenant
@@ -116,4 +116,7 @@ class BusFeed:
         if not stream.keeps:
             return 0
         fed = range(1, self._saved + 1)
-        return bisect_left(fed, tx.now - stream.keeps, key=lambda seq: arrival_time(tx, self._tenant, seq) or tx.now)
+        [old] = archived_before(tx, self._tenant, [since := tx.now - stream.keeps])
+        return bisect_left(
+            fed, since, min(old, len(fed)), key=lambda seq: arrival_time(tx, self._tenant, seq) or tx.now
+        )
