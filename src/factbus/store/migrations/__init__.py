@@ -35,9 +35,14 @@ def migrate(tx: Transaction, *, to: str = "head") -> None:
         return
     if current and current not in known:
         raise SchemaTooNewError(f"The database has schema {current}, and this factbus knows only up to {known[0]}.")
-    if current and not tx.is_postgres:
+    if not current:
+        command.upgrade(config, to)
+        return
+    log.info("migration_started", schema=current)
+    if not tx.is_postgres:
         _back_up_sqlite(tx, current)
     command.upgrade(config, to)
+    log.info("migration_finished")
 
 
 def _back_up_sqlite(tx: Transaction, revision: str) -> None:
