@@ -42,14 +42,16 @@ def wait_until_it_answers(url, process, log):
 class PostgresServer:
     """Runs within `with PostgresServer() as server`. Unless `durable`, it does not wait for the disk.
 
-    With `standby_of` it starts as a copy of that server, and streams from it. `inside` is where to keep its files.
+    With `standby_of` it starts as a copy of that server, and streams from it. `inside` is where to keep its files, and
+    `prefix` is a command to run it under.
     """
 
-    def __init__(self, *, durable=False, standby_of=None, inside=None):
+    def __init__(self, *, durable=False, standby_of=None, inside=None, prefix=()):
         self.folder = Path(tempfile.mkdtemp(prefix="factbus-postgres-", dir=inside))
         self.port = spare_port()
         self._durable = durable
         self._standby_of = standby_of
+        self._prefix = prefix
         self._numbers = itertools.count(1)
         self._process = None
         self._paused = []
@@ -88,7 +90,7 @@ class PostgresServer:
     def start(self):
         options = ["-p", str(self.port), "-h", "127.0.0.1", "-k", "", *([] if self._durable else ["-F"])]
         with (self.folder / "log").open("ab") as log:
-            command = [find_postgres() / "postgres", "-D", "data", *options]
+            command = [*self._prefix, find_postgres() / "postgres", "-D", "data", *options]
             self._process = subprocess.Popen(command, cwd=self.folder, user=USER, stdout=log, stderr=log)
         wait_until_it_answers(self.url(), self._process, self.folder / "log")
 
@@ -135,15 +137,15 @@ class PostgresServer:
 class PostgresPair:
     """A `primary` and its streaming `standby`, within a `with` block. `url` names both."""
 
-    def __init__(self, *, durable=False):
-        self._durable = durable
+    def __init__(self, **options):
+        self._options = options
 
     def __enter__(self):
         with ExitStack() as stack:
-            self.primary = stack.enter_context(PostgresServer(durable=self._durable))
+            self.primary = stack.enter_context(PostgresServer(**self._options))
             self.primary.execute("ALTER SYSTEM SET wal_keep_size = '256MB'")  # for whichever has to catch up
             self.primary.execute("SELECT pg_reload_conf()")
-            self.standby = stack.enter_context(PostgresServer(durable=self._durable, standby_of=self.primary))
+            self.standby = stack.enter_context(PostgresServer(standby_of=self.primary, **self._options))
             self._hosts = ",".join(f"127.0.0.1:{each.port}" for each in (self.primary, self.standby))
             self._servers = stack.pop_all()
         return self
