@@ -8,6 +8,7 @@ from typing import Generic, NamedTuple, TypeVar
 
 from factbus.errors import UnavailableError
 from factbus.ledger.tenants import Tenant
+from factbus.store.fetching import ArchiveUnavailableError
 
 Item = TypeVar("Item")
 Answer = TypeVar("Answer")
@@ -49,8 +50,9 @@ class GroupCommit(Generic[Item, Answer]):
         try:
             outcomes = await self._commit(tenant, [draft for request in group for draft in request.drafts])
         except Exception as error:
+            is_everyones = isinstance(error, UnavailableError) and not isinstance(error, ArchiveUnavailableError)
             for request in group:
-                if len(group) > 1 and not isinstance(error, UnavailableError):
+                if len(group) > 1 and not is_everyones:
                     await self._answer(tenant, [request])  # so that one bad request fails alone
                 elif not request.answer.cancelled():
                     request.answer.set_exception(error)
