@@ -184,7 +184,8 @@ def _expired(key: _Key) -> _Key:
 
 def _rename(tx: Transaction, tenant: Tenant, which: sa.ColumnElement[bool], rename: Callable[[_Key], _Key]) -> None:
     old, new, revisions = [], [], {}
-    for row in tx.execute(sa.select(access_edges).filter_by(tenant_id=tenant.id).where(which)):
+    chosen = sa.select(access_edges).filter_by(tenant_id=tenant.id).where(which)
+    for row in tx.execute(chosen.execution_options(yield_per=5000)):  # an erasure reads them all
         key, (revision, *sightings) = _Key(*row[1:-6]), row[-6:-1]
         if (renamed := rename(key)) != key:
             old.append(key._asdict())
