@@ -63,7 +63,7 @@ OVERFULL = {
     "json spans, under the limit on values": ("traces", lambda: json_spans(b"{}", 1_900_000)),
     "json events": ("traces", lambda: json_spans(b'{"name":"\\\\","events":[%s{}]}' % (b"{}," * MANY))),
     "resource": ("traces", lambda: inside(1, content=inside(1, 1, 1, content=b"x" * 2**21) + empties(2, 1))),
-    "one item": ("traces", lambda: inside(1, 2, 2, 5, content=b"x" * 33 * 2**20)),
+    "one item": ("traces", lambda: inside(1, 2, 2, 5, content=b"x" * 17 * 2**20)),
     "json numbers": ("logs", lambda: b'{"unknown":[%s0]}' % (b"0.5," * 10_000_000)),
 }
 

@@ -1,5 +1,7 @@
 """OTLP over HTTP, and the counts of what was skipped."""
 
+from traceback import clear_frames
+
 import msgspec
 from litestar import Response
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTracePartialSuccess
@@ -58,6 +60,7 @@ async def _export(request: Request, principal: Principal, signal: Signal) -> Res
         async with large_body(request, MAX_EXPORT_BYTES, receiver.body_limiter) as body:
             answer = await receiver.export(principal, signal, body, is_json=media_type == JSON)
     except FactbusError as error:
+        clear_frames(error.__traceback__)  # They hold the body, in a cycle that would wait for the garbage collector.
         await receiver.refused.count(principal.tenant.id, error)
         status = 415 if isinstance(error, UnknownEncodingError) else status_of(error)
         return _refusal(error, PROTOBUF if media_type == PROTOBUF else JSON, status)

@@ -131,30 +131,34 @@ class _Export(_Message, frozen=True):
 
 def split(body: bytes, signal: str) -> Iterator[ItemGroup]:
     limits.check_json(body)
-    body, hidden = body.removeprefix(BOM_UTF8), {}
+    body = body.removeprefix(BOM_UTF8)
     try:
         export = msgspec.json.decode(body, type=_Export)
     except msgspec.DecodeError:
         # It would refuse a whole export for one lone surrogate, in a prompt that we do not even read.
-        body, hidden = _NOT_FINITE.sub(rb'\1"\2"', body), _HIDDEN
-        for escape, stand_in in hidden.items():
+        body = _NOT_FINITE.sub(rb'\1"\2"', body)
+        for escape, stand_in in _HIDDEN.items():
             body = body.replace(escape, stand_in)
         export = msgspec.json.decode(body, type=_Export)
-
-    def checked(raw: Raw) -> bytes:
-        limits.check_item_size(message := bytes(raw))
-        limits.check_json(message, limits.MAX_ITEM_VALUES)
-        for escape, stand_in in hidden.items():
-            message = message.replace(stand_in, escape)
-        return message
-
     (groups, scopes, members), items_seen = _LISTS[signal], 0
-    for group in getattr(export, groups) or ():
-        resource = checked(group.resource)
-        for scoped in getattr(group, scopes) or ():
-            items = getattr(scoped, members) or ()
-            limits.check_item_count(items_seen := items_seen + len(items))
-            yield ItemGroup(resource, checked(scoped.scope), list(map(checked, items)))
+    for group in _listed(export, groups):
+        resource = bytes(_checked(group.resource))
+        for scoped in _listed(group, scopes):
+            if items := _listed(scoped, members):
+                limits.check_item_count(items_seen := items_seen + len(items))
+                yield ItemGroup(resource, bytes(_checked(scoped.scope)), list(map(_checked, items)))
+
+
+def _listed(message: _Message, name: str) -> Sequence[Any]:
+    limits.check_item_count(len(members := getattr(message, name) or ()))
+    return members
+
+
+def _checked(message: Raw) -> Raw:
+    limits.check_item_size(message)
+    if len(message) > limits.MAX_ITEM_VALUES:
+        limits.check_json(bytes(message), limits.MAX_ITEM_VALUES)
+    return message
 
 
 def read_resource(resource: bytes) -> dict[str, Value]:
@@ -165,7 +169,7 @@ def read_scope(scope: bytes) -> str:
     return _parse(_Scope, scope).name
 
 
-def read_span(item: bytes, scope: str, resource: dict[str, Value]) -> Iterator[Item]:
+def read_span(item: bytes | Raw, scope: str, resource: dict[str, Value]) -> Iterator[Item]:
     span = _parse(_Span, item)
     yield OtlpSpan(
         scope=scope,
@@ -181,7 +185,7 @@ def read_span(item: bytes, scope: str, resource: dict[str, Value]) -> Iterator[I
     )
 
 
-def read_log_record(item: bytes, scope: str, resource: dict[str, Value]) -> Iterator[Item]:
+def read_log_record(item: bytes | Raw, scope: str, resource: dict[str, Value]) -> Iterator[Item]:
     record = _parse(_LogRecord, item)
     yield LogRecord(
         scope=scope,
@@ -193,7 +197,7 @@ def read_log_record(item: bytes, scope: str, resource: dict[str, Value]) -> Iter
     )
 
 
-def read_metric(item: bytes, scope: str, resource: dict[str, Value]) -> Iterator[Item]:
+def read_metric(item: bytes | Raw, scope: str, resource: dict[str, Value]) -> Iterator[Item]:
     metric = _parse(_Metric, item)
     data = metric.sum or metric.gauge or metric.histogram or metric.exponential_histogram or metric.summary or _Data()
     for point in data.data_points:
@@ -209,10 +213,13 @@ def read_metric(item: bytes, scope: str, resource: dict[str, Value]) -> Iterator
         )
 
 
-def _parse(kind: type[Parsed], message: bytes) -> Parsed:
+def _parse(kind: type[Parsed], message: bytes | Raw) -> Parsed:
     with suppress(msgspec.DecodeError, UnicodeError):
         return msgspec.json.decode(message or b"{}", type=kind, strict=False)
     # Slower, and takes nulls and lone surrogates.
+    message = bytes(message)
+    for escape, stand_in in _HIDDEN.items():
+        message = message.replace(stand_in, escape)
     document = json.loads(message.decode(errors="surrogatepass"), object_hook=_without_nulls)
     return msgspec.convert(_EMPTY if document is None else document, kind, strict=False)
 

@@ -5,6 +5,7 @@ from itertools import count
 from typing import TypeVar
 
 from google.protobuf.message import Message
+from msgspec import Raw
 from opentelemetry.proto.common.v1.common_pb2 import AnyValue, InstrumentationScope, KeyValue
 from opentelemetry.proto.logs.v1 import logs_pb2
 from opentelemetry.proto.metrics.v1.metrics_pb2 import AGGREGATION_TEMPORALITY_CUMULATIVE, Metric
@@ -54,7 +55,7 @@ def split(body: bytes, signal: str) -> Iterator[ItemGroup]:
         checked(resource, Resource)
         for scope, places in (head_and_members(*place) for place in scopes):
             limits.check_item_count(items_seen := items_seen + len(places))
-            items = [checked(body[first:last], _ITEM_MESSAGES[signal]) for first, last in places]
+            items: list[bytes | Raw] = [checked(body[first:last], _ITEM_MESSAGES[signal]) for first, last in places]
             yield ItemGroup(resource, checked(scope, InstrumentationScope), items)
 
 
@@ -66,8 +67,8 @@ def read_scope(scope: bytes) -> str:
     return InstrumentationScope.FromString(scope).name
 
 
-def read_span(item: bytes, scope: str, resource: dict[str, Value]) -> Iterator[Item]:
-    span = Span.FromString(item)
+def read_span(item: bytes | Raw, scope: str, resource: dict[str, Value]) -> Iterator[Item]:
+    span = Span.FromString(bytes(item))
     yield OtlpSpan(
         scope=scope,
         name=span.name,
@@ -82,8 +83,8 @@ def read_span(item: bytes, scope: str, resource: dict[str, Value]) -> Iterator[I
     )
 
 
-def read_log_record(item: bytes, scope: str, resource: dict[str, Value]) -> Iterator[Item]:
-    record = logs_pb2.LogRecord.FromString(item)
+def read_log_record(item: bytes | Raw, scope: str, resource: dict[str, Value]) -> Iterator[Item]:
+    record = logs_pb2.LogRecord.FromString(bytes(item))
     yield LogRecord(
         scope=scope,
         name=record.event_name,
@@ -94,8 +95,8 @@ def read_log_record(item: bytes, scope: str, resource: dict[str, Value]) -> Iter
     )
 
 
-def read_metric(item: bytes, scope: str, resource: dict[str, Value]) -> Iterator[Item]:
-    metric = Metric.FromString(item)
+def read_metric(item: bytes | Raw, scope: str, resource: dict[str, Value]) -> Iterator[Item]:
+    metric = Metric.FromString(bytes(item))
     kind = metric.WhichOneof("data")
     for point in getattr(metric, kind).data_points if kind else ():
         number = point.WhichOneof("value") if kind == "sum" else None

@@ -4,7 +4,7 @@ A limit on bytes is not enough: an empty message takes two bytes on the wire and
 millions of them compress to a few kilobytes. An attribute is two messages and two scalars in either encoding.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sized
 from functools import cache
 
 from google.protobuf.descriptor import Descriptor, FieldDescriptor
@@ -15,7 +15,7 @@ from factbus.errors import TooLargeError
 MAX_EXPORT_BYTES = 64 * 2**20  # after decompression, as the specification recommends
 MAX_ITEMS = 250_000
 MAX_VALUES = 2_000_000  # of nested messages, and of scalars
-MAX_ITEM_BYTES = 32 * 2**20
+MAX_ITEM_BYTES = 16 * 2**20
 MAX_ITEM_VALUES = 250_000  # of either kind, in one span, log record, metric, resource or scope
 MAX_RESOURCE_BYTES = 2**20
 
@@ -39,7 +39,7 @@ def check_value_count(values: int, limit: int) -> None:
         raise TooLargeError(f"{what} has over {limit:,} values, such as attributes and events.", hint=_HINT)
 
 
-def check_item_size(item: bytes) -> None:
+def check_item_size(item: Sized) -> None:
     if len(item) > MAX_ITEM_BYTES:
         raise TooLargeError(f"One item takes over {MAX_ITEM_BYTES >> 20} MiB.", hint=_HINT)
 

@@ -3,6 +3,8 @@
 from collections.abc import Iterable
 from typing import NamedTuple
 
+from msgspec import Raw
+
 from factbus.errors import TooLargeError
 from factbus.features.telemetry.otlp.limits import MAX_RESOURCE_BYTES
 
@@ -16,7 +18,7 @@ class ItemGroup(NamedTuple):
 
     resource: bytes
     scope: bytes
-    items: list[bytes]
+    items: list[bytes | Raw]
 
 
 class ExportPart(NamedTuple):
@@ -36,7 +38,7 @@ def cut_into_parts(groups: Iterable[ItemGroup], *, max_bytes: int, is_json: bool
     for resource, scope, items in groups:
         if max(len(resource), len(scope)) > MAX_RESOURCE_BYTES:  # Each part parses them again.
             raise TooLargeError(f"A resource or a scope may take {MAX_RESOURCE_BYTES >> 20} MiB.")
-        taken: list[bytes] | None = None
+        taken: list[bytes | Raw] | None = None
         for item in items:
             if count >= ITEMS_PER_COMMIT or size >= max_bytes:
                 parts.append(ExportPart([], is_json))

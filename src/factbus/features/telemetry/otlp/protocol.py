@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cache
+from traceback import clear_frames
 
 import msgspec
 from google.protobuf.json_format import MessageToJson
@@ -14,12 +15,12 @@ from opentelemetry.proto.collector.logs.v1.logs_service_pb2 import ExportLogsSer
 from opentelemetry.proto.collector.metrics.v1.metrics_service_pb2 import ExportMetricsServiceResponse
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceResponse
 
-from factbus.errors import InvalidError
+from factbus.errors import InvalidError, TooLargeError
 from factbus.features.telemetry.otlp import from_json, from_protobuf
 from factbus.features.telemetry.otlp.items import Item, Value
 from factbus.features.telemetry.otlp.parts import ExportPart, cut_into_parts
 
-ItemReader = Callable[[bytes, str, dict[str, Value]], Iterator[Item]]
+ItemReader = Callable[[bytes | msgspec.Raw, str, dict[str, Value]], Iterator[Item]]
 
 
 @dataclass(frozen=True)
@@ -55,7 +56,11 @@ class Signal:
     def _refusing_unreadable(self, is_json: bool) -> Iterator[None]:
         try:
             yield
+        except TooLargeError as error:
+            clear_frames(error.__traceback__)  # or what was parsed stays in memory for as long as the error does
+            raise
         except (DecodeError, ValueError, RecursionError) as error:
+            clear_frames(error.__traceback__)
             raise InvalidError(
                 f"The body is not an OTLP {self.name} export in {'JSON' if is_json else 'protobuf'}{_where(error)}.",
                 hint="Check that Content-Type and Content-Encoding match what is sent.",
