@@ -81,7 +81,7 @@ class NoisyTenant:
 
     async def run(self, habits):
         tasks = [asyncio.create_task(getattr(self, habit)()) for habit in habits]
-        await asyncio.sleep(2)
+        await asyncio.sleep(4)  # until the sockets of the stalled streams are full
         print("ready", flush=True)
         await asyncio.to_thread(sys.stdin.read)
         for task in tasks:
