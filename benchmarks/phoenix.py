@@ -25,7 +25,8 @@ from benchmarks.processes import pss_megabytes
 
 PACKAGES = ("arize-phoenix==20.26.1", "opentelemetry-sdk<1.46")
 ENVIRONMENT = Path(".venv/phoenix").absolute()
-EXPORTS = max(int(6 * SCALE), 1)
+EXPORTS = max(int(12 * SCALE), 1)
+EXPORTS_TO_PHOENIX = max(int(3 * SCALE), 1)  # fewer, since it takes much longer over each
 SPANS_PER_EXPORT = loads.RUNS_PER_EXPORT * loads.SPANS_PER_RUN
 
 _URL = "http://127.0.0.1:6006"
@@ -101,7 +102,8 @@ def compare() -> None:
         into_factbus()
         into_phoenix(theirs, loads.span_exports(1))
         found = medians(
-            factbus=into_factbus, phoenix=lambda: into_phoenix(theirs, loads.span_exports(EXPORTS, start=next(starts)))
+            factbus=into_factbus,
+            phoenix=lambda: into_phoenix(theirs, loads.span_exports(EXPORTS_TO_PHOENIX, start=next(starts))),
         )
         memory = pss_megabytes(ours.process.pid), pss_megabytes(theirs.pid)
     print("Phoenix answers before it stores. It keeps whole spans, messages included, which factbus does not.")

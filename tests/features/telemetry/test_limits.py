@@ -140,7 +140,7 @@ async def test_a_part_can_be_read_in_another_process(server):
 
 
 def test_text_is_not_counted_whatever_it_holds():
-    prompt = '{"a":["\\\\",{}]},\\' * 700_000
+    prompt = '{["\\\\",{[,,\\' * 700_000
     _, export = traces(chat(5, 5, more={"prompt": prompt}))
     [span] = read(json.dumps(export).encode(), is_json=True)
     assert span.attributes.get("prompt") == prompt
