@@ -41,6 +41,7 @@ from factbus.features.telemetry.otlp.tool_calls import numbered, shared_ids
 from factbus.intake.publishing import Admission
 from factbus.ledger.change import Change
 from factbus.ledger.id_index import find_sealed
+from factbus.store.giving_way import giving_way
 
 _MAX_AGENT_CHARS = 200
 
@@ -82,7 +83,7 @@ class ExportBatch:
         self._fallbacks: list[tuple[str, Draft]] = []
         self._unnumbered: list[tuple[UnnumberedCall, list[Draft]]] = []
         # All are mapped before any is admitted, which keeps each step's code in the processor's cache.
-        mapped = [self._facts_of(item, options) for item in items]
+        mapped = [self._facts_of(item, options) for item in giving_way(items)]
         self.size = len(mapped)
         for facts in mapped:
             self._take(facts)

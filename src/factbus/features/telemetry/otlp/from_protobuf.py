@@ -15,6 +15,7 @@ from opentelemetry.proto.trace.v1.trace_pb2 import Span, Status
 from factbus.features.telemetry.otlp import limits
 from factbus.features.telemetry.otlp.items import Attributes, Item, LogRecord, OtlpSpan, Point, Value
 from factbus.features.telemetry.otlp.parts import ItemGroup
+from factbus.store.giving_way import giving_way
 
 Parsed = TypeVar("Parsed", bound=Message)
 
@@ -31,7 +32,7 @@ def split(body: bytes, signal: str) -> Iterator[ItemGroup]:
     fields_seen, items_seen = count(1), 0
 
     def fields(start: int, end: int) -> Iterator[tuple[int, int, int]]:
-        for field in limits.message_fields(body, start, end):
+        for field in giving_way(limits.message_fields(body, start, end)):
             limits.check_value_count(next(fields_seen), limits.MAX_VALUES)
             yield field
 
