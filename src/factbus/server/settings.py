@@ -19,6 +19,8 @@ from factbus.store.files import MASTER_KEY_FILE
 
 _URL = re.compile(r"(?i)[a-z][a-z0-9+]+:/")
 _BUCKET = re.compile(r"s3://[\w.-]+(/[^/?#]+)*/?")
+MAX_WORKERS = 64
+
 _PROXY = re.compile(r"https?://([^/@]+@)?([\w.-]+|\[[0-9A-Fa-f:]+\])(:\d{1,5})?/?")
 
 
@@ -45,6 +47,7 @@ class Settings:
         label_attribute: An OTLP attribute to copy into `Labels`. Repeatable.
         observe_text: Record scrubbed excerpts of the text in telemetry, for the guardrails to check.
         rate_limit: Requests a second for each token, on each server. By default, no limit.
+        workers: How many processes to use, the main one included. By default, one for each usable core, up to 4.
         oidc_issuer: The URL of an OpenID Connect provider, which turns on single sign-on.
         oidc_client_id: This server's client id there.
         oidc_client_secret: Its secret. Give it as FACTBUS_OIDC_CLIENT_SECRET or in the file, where `ps` cannot see it.
@@ -76,6 +79,7 @@ class Settings:
     label_attribute: tuple[str, ...] = ()
     observe_text: bool = False
     rate_limit: float | None = None
+    workers: int | None = None
     oidc_issuer: str | None = None
     oidc_client_id: str | None = None
     oidc_client_secret: str | None = field(default=None, repr=False)
@@ -160,6 +164,8 @@ class Settings:
             raise _wrong("database-direct", "needs --database", "Give the pooler's URL in --database.")
         if self.rate_limit is not None and not self.rate_limit > 0:
             raise _wrong("rate-limit", "must be above zero", "Leave it out for no limit.")
+        if self.workers is not None and not 1 <= self.workers <= MAX_WORKERS:
+            raise _wrong("workers", f"must be from 1 to {MAX_WORKERS}", "Leave it out to follow the cores.")
         self._check_single_sign_on()
 
     def _check_single_sign_on(self) -> None:
