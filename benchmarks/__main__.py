@@ -10,6 +10,7 @@ for name in sys.argv[1:] or (
     "responsiveness",
     "growth",
     "isolation",
+    "neighbours",
     "views",
     "search",
     "evidence",
