@@ -223,7 +223,7 @@ async def _remove(
             for erase in services.erasers:
                 erase(change, spelling)
         _remove_from_tokens(change, found.person)
-        services.store.revise(change.tx)  # which also has the other servers note the erasure
+        services.store.revise(change.tx, change.tenant.id)  # which also has the other servers note the erasure
         forget_identities(change.tx, tenant, identities.c.token.in_(found.tokens))
         if held and found.name != pseudonym:  # so that the erasure can be repeated by the pseudonym alone
             identity = tenant.id, pseudonym, found.name, max(held)

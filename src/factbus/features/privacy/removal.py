@@ -53,7 +53,7 @@ def remove_payloads(ledger: Ledger, change: Change, seqs: Collection[int], reaso
             raise UnavailableError("A view is being rebuilt, and has yet to count these payloads.", hint="Try again.")
         for table in (kept_inputs, overdue_records, held_pseudonyms):
             change.tx.execute(sa.delete(table).filter_by(tenant_id=change.tenant.id).where(table.c.seq.in_(seqs)))
-        ledger.note_redaction(change.tx)
+        ledger.note_redaction(change.tx, change.tenant.id)
         change.record(
             "ledger.redacted", LedgerRedacted(reason=reason, ranges=as_ranges(seqs)), source="factbus.privacy"
         )
