@@ -115,8 +115,8 @@ class SegmentFooter:
     def __init__(self, tail: bytes) -> None:
         """`tail` is the whole file, or at least its last `length_of` bytes."""
         with _decoding():
-            self._metadata = pq.read_metadata(pa.BufferReader(tail))
-            self._positions = [self._metadata.schema.names.index(name) for name in _SEALED_COLUMNS]
+            self.metadata = pq.read_metadata(pa.BufferReader(tail))
+            self._positions = [self.metadata.schema.names.index(name) for name in _SEALED_COLUMNS]
 
     @staticmethod
     def length_of(tail: bytes) -> int:
@@ -127,11 +127,11 @@ class SegmentFooter:
 
     @property
     def group_count(self) -> int:
-        return int(self._metadata.num_row_groups)
+        return int(self.metadata.num_row_groups)
 
     def proof(self) -> SegmentProof:
         try:
-            proof = msgspec.json.decode((self._metadata.metadata or {})[FOOTER_KEY.encode()], type=SegmentProof)
+            proof = msgspec.json.decode((self.metadata.metadata or {})[FOOTER_KEY.encode()], type=SegmentProof)
         except (KeyError, ValueError):
             raise BadSegmentError("Its footer holds no proof, so factbus did not archive it.") from None
         if proof.format_version != FORMAT_VERSION:
@@ -140,13 +140,13 @@ class SegmentFooter:
 
     def seqs_in(self, group: int) -> range:
         with _decoding():
-            bounds = self._metadata.row_group(group).column(self._positions[0]).statistics
+            bounds = self.metadata.row_group(group).column(self._positions[0]).statistics
             return range(bounds.min, bounds.max + 1)
 
     def bytes_of(self, group: int) -> range:
         """The part of the file that `read_sealed` needs."""
         with _decoding():
-            chunks = [self._metadata.row_group(group).column(position) for position in self._positions]
+            chunks = [self.metadata.row_group(group).column(position) for position in self._positions]
             starts = [chunk.dictionary_page_offset or chunk.data_page_offset for chunk in chunks]
             ends = (start + chunk.total_compressed_size for start, chunk in zip(starts, chunks, strict=True))
             return range(min(starts), max(ends))
@@ -161,7 +161,7 @@ class SegmentFooter:
 
     def _read(self, source: pa.NativeFile, group: int, columns: list[str] | None) -> pa.Table:
         with _decoding():
-            file = pq.ParquetFile(source, metadata=self._metadata, pre_buffer=False, page_checksum_verification=True)
+            file = pq.ParquetFile(source, metadata=self.metadata, pre_buffer=False, page_checksum_verification=True)
             return file.read_row_group(group, columns, use_threads=False)
 
 
