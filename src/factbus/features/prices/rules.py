@@ -10,7 +10,9 @@ from collections.abc import Sequence
 from datetime import UTC, date, datetime, time
 from decimal import ROUND_HALF_UP, Decimal
 from fnmatch import translate
+from functools import lru_cache
 
+import msgspec
 from msgspec import Struct
 from msgspec.structs import replace
 
@@ -52,6 +54,11 @@ class PriceList:
     def __init__(self, prices: Sequence[TenantPrice]) -> None:
         in_order = sorted(prices, key=lambda it: (_specificity(it.model), _specificity(it.provider), _start(it)))
         self._rules = [_PriceRule(_glob(it.provider), _glob(it.model), _start(it), it) for it in reversed(in_order)]
+        self._encoded = msgspec.json.encode(prices)
+
+    def __reduce__(self) -> tuple[object, ...]:
+        """A worker is sent the list with each request, and compiles its patterns only the first time."""
+        return _decoded_list, (self._encoded,)
 
     def __len__(self) -> int:
         return len(self._rules)
@@ -116,6 +123,11 @@ def _start(price: TenantPrice, place: str = "A price") -> datetime:
         field=place,
         hint="Write, say, 2026-08-23 or 2026-08-23T10:00:00Z.",
     )
+
+
+@lru_cache(maxsize=32)
+def _decoded_list(encoded: bytes) -> PriceList:
+    return PriceList(msgspec.json.decode(encoded, type=list[TenantPrice]))
 
 
 def _glob(text: str) -> re.Pattern[str]:
