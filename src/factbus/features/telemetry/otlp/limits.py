@@ -22,7 +22,7 @@ MAX_RESOURCE_BYTES = 2**20
 _VARINT, _LENGTH_DELIMITED = 0, 2  # protobuf's wire types
 _WIDTHS = {1: 8, 5: 4}  # of the fixed wire types
 _MAX_DEPTH = 100  # as in protobuf's own parser
-_JSON_STEP_BYTES = 2**20
+_JSON_STEP_BYTES = 2**18
 
 _Fields = dict[int, tuple[Descriptor | None, bool]]
 _HINT = "Lower the exporter's batch size, or its limits on attributes and events."
@@ -46,9 +46,13 @@ def check_item_size(item: Sized) -> None:
 
 def check_json(body: bytes, limit: int = MAX_VALUES) -> None:
     """Outside strings, each opening bracket starts an object or an array, and each comma one more value."""
-    if len(body) <= limit or max(body.count(b"{") + body.count(b"["), body.count(b",")) <= limit:
+
+    def count(mark: bytes) -> int:  # in steps, since each holds up every other thread
+        return sum(body.count(mark, at, at + _JSON_STEP_BYTES) for at in range(0, len(body), _JSON_STEP_BYTES))
+
+    if len(body) <= limit or max(count(b"{") + count(b"["), count(b",")) <= limit:
         return
-    unescaped = body.replace(b"\\\\", b"").replace(b'\\"', b"")
+    unescaped = body.replace(b"\\\\", b"").replace(b'\\"', b"") if b"\\" in body else body
     messages = scalars = quotes = 0
     for start in range(0, len(unescaped), _JSON_STEP_BYTES):
         parts = unescaped[start : start + _JSON_STEP_BYTES].split(b'"')
