@@ -57,7 +57,8 @@ def some_event(pick):
         return {"ID": "e1", "Type": type, "Payload": payload} | some_of(optional | {"Context": some_of(context)})
     optional = {"source": {"service": "app", "version": "2"}, "event_id": "e1", "payload_version": "1.0.0"}
     envelope = {"schema_version": "1.0.0", "event_type": type, "event_time": AT, "payload": payload}
-    return envelope | some_of(optional | context)
+    claims = {"sequence": 7, "observed_at": AT, "integrity": some_of({"payload_hash": DIGEST, "hash_algorithm": "x"})}
+    return envelope | some_of(optional | context | pick.choice([{}, claims]))
 
 
 def objects_in(value):
@@ -97,6 +98,12 @@ def test_a_key_that_is_given_twice_is_refused_at_any_depth(key):
     event = evidence() | {"actor": {"type": "agent", "id": "a"}, "source": {"service": "app"}}
     item = json.dumps(event).replace(f'"{key}":', f'"{key}": "tool.completed", "{key}":').encode()
     assert "given twice" in outcome(admit_plain, item, PRODUCER)["message"]
+
+
+def test_the_published_example_takes_the_fast_path(shared):
+    text = next((shared / "spec").glob("002_*")).read_text()
+    example = text[text.index("{") : text.rindex("}") + 1]
+    assert admit_plain(example.encode(), PRODUCER) == admit_json(json.loads(example), PRODUCER)
 
 
 def test_ordinary_events_take_the_fast_path_as_json_and_as_values():

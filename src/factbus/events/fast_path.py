@@ -6,96 +6,41 @@ Any other is left to `admit_json`. For the events that it does take, both give t
 
 import re
 from collections.abc import Callable
-from datetime import UTC, datetime
+from datetime import UTC
 from functools import cache, lru_cache, reduce
 from operator import attrgetter, or_
-from typing import Any, ClassVar, Literal, NamedTuple
+from typing import Any, NamedTuple
 
 import msgspec
-from msgspec import Raw, Struct, defstruct
+from msgspec import Raw, defstruct
 from msgspec.structs import asdict, astuple
 
-from factbus.events import payloads
 from factbus.events.catalog import CATALOG, EVIDENCE_TYPES
 from factbus.events.field_rules import FIELD_RULES, KIND_OF_REFERENCE, FieldRule
 from factbus.events.fingerprints import envelope_rest, event_fingerprint, id_of
 from factbus.events.limits import MAX_PAYLOAD_BYTES, read_json
 from factbus.events.masking import holds_no_secret, is_clean, without_addresses
-from factbus.events.normalising import fold
+from factbus.events.normalising import fold, parse_time
 from factbus.events.payloads import CostSample, Payload
 from factbus.events.protection import Protector
 from factbus.events.record import Actor, Context, Draft, Redaction, Source
 from factbus.events.schemas import schema_of
 from factbus.events.sender import Sender, has_excess_cache, is_reserved
+from factbus.events.strict_forms import (
+    StrictContext,
+    StrictForm,
+    StrictLongForm,
+    StrictShortForm,
+    StrictSource,
+    parts_of,
+    strict_payload,
+)
 from factbus.events.submission import (
     DEFAULT_SOURCE,
     EVENT_YEARS,
     ID_PATTERN,
-    LONG_NAMES,
     MAX_LINE,
-    SHORT_NAMES,
-    FieldNames,
 )
-
-
-class _Strict(Struct, frozen=True, kw_only=True, omit_defaults=True, forbid_unknown_fields=True, gc=False):
-    """A part of an envelope."""
-
-
-class _Actor(_Strict, frozen=True, kw_only=True):
-    type: str
-    id: str
-    credential_id: str | None = None
-
-
-class _Source(_Strict, frozen=True, kw_only=True):
-    service: str
-    version: str | None = None
-
-
-class _Context(_Strict, frozen=True, kw_only=True):
-    actor: _Actor | None = None
-    environment: str | None = None
-    execution_id: str | None = None
-    parent_event_id: str | None = None
-    parent_execution_id: str | None = None
-    region: str | None = None
-
-
-_SHORT_FIELDS = {name: getattr(SHORT_NAMES, name) for name in SHORT_NAMES._fields} | {"context": "Context"}
-
-
-class _ShortForm(_Strict, frozen=True, kw_only=True, tag_field="Type", rename=_SHORT_FIELDS):
-    names: ClassVar[FieldNames] = SHORT_NAMES
-
-    id: str | None = None
-    tenant: str | None = None
-    source: str | None = None
-    time: datetime | None = None
-    payload_version: Literal["1.0.0"] | None = None
-    context: _Context | None = None
-
-
-class _LongForm(_Context, frozen=True, kw_only=True, tag_field="event_type"):
-    names: ClassVar[FieldNames] = LONG_NAMES
-
-    schema_version: Literal["1", "1.0", "1.0.0"]
-    id: str | None = msgspec.field(default=None, name="event_id")
-    tenant: str | None = msgspec.field(default=None, name="tenant_id")
-    source: _Source | None = None
-    time: datetime | None = msgspec.field(default=None, name="event_time")
-    payload_version: Literal["1.0.0"] | None = None
-
-    @property
-    def context(self) -> _Context:
-        return _Context(
-            actor=self.actor,
-            environment=self.environment,
-            execution_id=self.execution_id,
-            parent_event_id=self.parent_event_id,
-            parent_execution_id=self.parent_execution_id,
-            region=self.region,
-        )
 
 
 class _Plan(NamedTuple):
@@ -112,35 +57,19 @@ class _Plan(NamedTuple):
 class _Origin(NamedTuple):
     """What follows from the part of an envelope that a run's events share."""
 
-    sent_source: str | None
-    source: Source
+    sent_source: Source | None
+    sent_context: Context
     context: Context
     rest: bytes
     redaction: Redaction | None
     identities: dict[str, str]
 
 
-def _parts_of(shape: type[Payload]) -> dict[str, type[Payload]]:
-    fields = zip(shape.__struct_fields__, schema_of(shape)["properties"].values(), strict=True)
-    return {name: getattr(payloads, field["title"]) for name, field in fields if "properties" in field}
-
-
-@cache
-def _strict(shape: type[Payload]) -> type:
-    """The same payload, refusing unknown fields at any depth."""
-    required = schema_of(shape)["required"]
-    parts: list[Any] = [
-        (name, _strict(part)) if name in required else (name, _strict(part) | None, None)
-        for name, part in _parts_of(shape).items()
-    ]
-    return defstruct(shape.__name__, parts, bases=(shape,), kw_only=True, forbid_unknown_fields=True, gc=False)
-
-
 def _plan(shape: type[Payload]) -> _Plan:
     fields = dict(zip(shape.__struct_fields__, schema_of(shape)["properties"].values(), strict=True))
     free_text = [name for name, f in fields.items() if f["type"] == "string" and not f.keys() & {"enum", "format"}]
     attributes = dict(zip(shape.__struct_encode_fields__, shape.__struct_fields__, strict=True))
-    parts = _parts_of(shape)
+    parts = parts_of(shape)
     return _Plan(
         texts=attrgetter(*free_text),
         collections=tuple(name for name, f in fields.items() if f["type"] in ("object", "array") and name not in parts),
@@ -166,10 +95,13 @@ _is_id = re.compile(ID_PATTERN).fullmatch
 
 
 @cache
-def _reader(form: type[_Strict]) -> tuple[Callable[[bytes], Any], dict[type, tuple[str, _Plan]]]:
+def _reader(form: type[StrictForm]) -> tuple[Callable[[bytes], Any], dict[type, tuple[str, _Plan]]]:
     """A decoder of the form, and the type and plan of each class that it gives. Made when first needed."""
     plans: dict[type, tuple[str, _Plan]] = {
-        defstruct(name, [("payload", _strict(shape))], bases=(form,), kw_only=True, tag=name): (name, _plan(shape))
+        defstruct(name, [("payload", strict_payload(shape))], bases=(form,), kw_only=True, tag=name): (
+            name,
+            _plan(shape),
+        )
         for name, shape in _SHAPES.items()
     }
     return msgspec.json.Decoder(reduce(or_, plans)).decode, plans
@@ -180,7 +112,7 @@ def admit_plain(item: bytes | Raw, sender: Sender, *, keys_are_distinct: bool = 
     if len(item) > MAX_PAYLOAD_BYTES:
         return None
     item = bytes(item)
-    decode, plans = _reader(_LongForm if item.find(b'"event_type"') >= 0 else _ShortForm)
+    decode, plans = _reader(StrictLongForm if item.find(b'"event_type"') >= 0 else StrictShortForm)
     try:
         event = decode(item)
     except (msgspec.DecodeError, RecursionError, UnicodeError):
@@ -206,17 +138,23 @@ def admit_plain(item: bytes | Raw, sender: Sender, *, keys_are_distinct: bool = 
         return None
     if not keys_are_distinct and _may_repeat_a_key(item, event):
         read_json(item)  # which refuses it, if so
-    digest = event_fingerprint(sender.key, given_id, name, origin.sent_source, event.time, encoded + origin.rest)
+    rest, sent = origin.rest, origin.sent_source
+    if claims := event.claims:
+        if not _are_plain_claims(claims):
+            return None
+        rest = envelope_rest(sent, origin.sent_context, event.payload_version, producer=claims)
+    digest = event_fingerprint(sender.key, given_id, name, sent.service if sent else None, event.time, encoded + rest)
     return Draft(
         id=id_of(given_id, time, digest, sender.key, event.names.id),
         type=name,
-        source=origin.source,
+        source=sent or DEFAULT_SOURCE,
         time=time or sender.now.astimezone(UTC),
         payload=encoded,
         fingerprint=digest,
         submitted_by=sender.token_id,
         context=origin.context,
         payload_version=event.payload_version,
+        producer=_encode_sorted(claims) if claims else None,
         redaction=origin.redaction,
         identities=origin.identities or None,
     )
@@ -244,19 +182,21 @@ def _is_plain(payload: Any, plan: _Plan) -> bool:
 
 
 @lru_cache(maxsize=1024)
-def _origin(sent: str | _Source | None, where: _Context | None, version: str | None, key: bytes) -> _Origin | None:
-    source = Source(*astuple(sent)) if isinstance(sent, _Source) else Source(sent) if sent else None
+def _origin(
+    sent: str | StrictSource | None, where: StrictContext | None, version: str | None, key: bytes
+) -> _Origin | None:
+    source = Source(*astuple(sent)) if isinstance(sent, StrictSource) else Source(sent) if sent else None
     members = asdict(where) if where else {}
     actor = members.pop("actor", None)
     lines = (*(astuple(source) if source else ()), *(astuple(actor) if actor else ()), *members.values())
-    if not all(it is None or (0 < len(it) <= MAX_LINE and it.isprintable() and holds_no_secret(it)) for it in lines):
+    if not all(map(_is_plain_line, lines)):
         return None
     if source and is_reserved(source.service):
         return None
     context, protector = Context(actor=actor and Actor(**asdict(actor)), **members), Protector(key)
     return _Origin(
-        sent_source=source.service if source else None,
-        source=source or DEFAULT_SOURCE,
+        sent_source=source,
+        sent_context=context,
         rest=envelope_rest(source, context, version),
         context=protector.context(context),
         redaction=protector.redaction(),
@@ -264,7 +204,19 @@ def _origin(sent: str | _Source | None, where: _Context | None, version: str | N
     )
 
 
-def _may_repeat_a_key(item: bytes, event: _Strict) -> bool:
+def _are_plain_claims(claims: dict[str, Any]) -> bool:
+    if not all(map(_is_plain_line, (claims.get("observed_at"), *claims.get("integrity", {}).values()))):
+        return False
+    if "observed_at" in claims:
+        parse_time(claims["observed_at"], "observed_at")  # which refuses it, if it is no time
+    return True
+
+
+def _is_plain_line(text: str | None) -> bool:
+    return text is None or (0 < len(text) <= MAX_LINE and text.isprintable() and holds_no_secret(text))
+
+
+def _may_repeat_a_key(item: bytes, event: StrictForm) -> bool:
     """The decoder keeps the last of two, and what it dropped shows as quotes that are unaccounted for."""
     return item.count(b'"') != _encode(event).count(b'"') or item.find(b"\\u0022") >= 0
 
