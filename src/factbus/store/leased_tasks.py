@@ -57,6 +57,11 @@ def assigned_server(name: str, live_servers: Sequence[str]) -> str:
     return max(live_servers, key=lambda server: blake2b(f"{server}/{name}".encode(), digest_size=8).digest())
 
 
+def is_live(tx: Transaction) -> sa.ColumnElement[bool]:
+    """A heartbeat from the future was stamped before the clock was set back, and a live server soon replaces it."""
+    return servers.c.expires_at.between(tx.now, tx.now + timedelta(seconds=3 * LEASE_SECONDS))
+
+
 class LeasedTasks:
     def __init__(self, store: Store) -> None:
         self._store = store
@@ -115,9 +120,9 @@ class LeasedTasks:
         if not tx.execute(sa.update(servers).where(servers.c.id == me).values(expires_at=expires_at)).rowcount:
             tx.execute(sa.insert(servers).values(id=me, expires_at=expires_at))
             tx.signal(TASKS_CHANGED)
-        lapsed = sa.select(servers.c.id).where(servers.c.expires_at < tx.now).with_for_update(skip_locked=True)
+        lapsed = sa.select(servers.c.id).where(~is_live(tx)).with_for_update(skip_locked=True)
         tx.execute(sa.delete(servers).where(servers.c.id.in_(lapsed)))
-        return tx.scalars(sa.select(servers.c.id).where(servers.c.expires_at >= tx.now))
+        return tx.scalars(sa.select(servers.c.id).where(is_live(tx)))
 
     def _settle_leases(self, tx: Transaction, mine: set[str]) -> dict[str, int]:
         """Release the leases that are not in `mine`, and take those that are. Returns the fences of those held."""
@@ -128,7 +133,7 @@ class LeasedTasks:
             tx.signal(TASKS_CHANGED)
         if missing := sorted(mine - held.keys()):
             tx.insert_rows(duties, [(name, None, 0) for name in missing], on_conflict="DO NOTHING")
-            live_holder = sa.exists().where(servers.c.id == duties.c.holder, servers.c.expires_at >= tx.now)
+            live_holder = sa.exists().where(servers.c.id == duties.c.holder, is_live(tx))
             free = sa.select(duties.c.name).where(duties.c.name.in_(missing), ~live_holder)
             take = sa.update(duties).where(duties.c.name.in_(free.with_for_update(skip_locked=True)))
             taken = tx.rows(take.values(holder=me, fence=duties.c.fence + 1).returning(duties))
