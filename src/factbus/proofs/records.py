@@ -26,7 +26,7 @@ from factbus.proofs.ranges import Ranges
 _SALT_BYTES = 16
 _ABSENT = Raw(b"")
 
-_REDACTED = "ledger.redacted"
+REDACTED = "ledger.redacted"
 
 
 class _Integrity(Struct, gc=False):
@@ -106,7 +106,11 @@ class Omissions:
         self._claimed = {reason: Ranges(sorted(entry.ranges)) for reason, entry in removed.items()}
         self._unproven = {reason: Ranges(ranges) for reason, ranges in self._claimed.items()}
         for text in archive.lines(layout.REDACTIONS):
-            seq, removal = _proven_removal(text, checkpoint)
+            if not (proven := proven_removal(text, checkpoint)):
+                raise BrokenExportError(
+                    f"{layout.REDACTIONS} holds something other than a {REDACTED} record of this log."
+                )
+            seq, removal = proven
             for first, last in removal.ranges:
                 self._unproven[removal.reason].take(first, min(last, seq - 1))
 
@@ -115,7 +119,7 @@ class Omissions:
         seq = line.sequence
         for reason, claimed in self._claimed.items():
             if seq in claimed:
-                if seq in self._unproven[reason] or line.event_type == _REDACTED:
+                if seq in self._unproven[reason] or line.event_type == REDACTED:
                     raise BrokenExportError(f"is said to be {reason}, and the log has no record of that.", at=seq)
                 self.counts[reason] += 1
                 return
@@ -136,16 +140,17 @@ class Omissions:
                 )
 
 
-def _proven_removal(text: bytes, checkpoint: Checkpoint) -> tuple[int, layout.Removal]:
+def proven_removal(text: bytes, checkpoint: Checkpoint) -> tuple[int, layout.Removal] | None:
+    """The position and content of a `ledger.redacted` record, if the text proves one under the checkpoint."""
     try:
         proven = msgspec.json.decode(text, type=layout.ProvenRedaction)
         line, leaf = check_line(bytes(proven.record))
         verify_inclusion(leaf, line.sequence - 1, checkpoint.size, proven.inclusion, checkpoint.root)
-        if line.event_type == _REDACTED:
+        if line.event_type == REDACTED:
             return line.sequence, msgspec.json.decode(line.payload, type=layout.Removal)
     except (ValueError, RecursionError, BrokenExportError, BadProofError):
         pass
-    raise BrokenExportError(f"{layout.REDACTIONS} holds something other than a {_REDACTED} record of this log.")
+    return None
 
 
 class Chain:
@@ -187,7 +192,7 @@ class Chain:
             if line.tenant_id != tenant:
                 raise BrokenExportError("belongs to another tenant.", at=seq)
             if previous is not None and line.integrity.previous_event_hash != previous:
-                raise _broken_link(seq, hash_text(leaf), run, records)
+                raise broken_link(seq, hash_text(leaf), records, run.last_hash if seq == run.last_seq else None)
             if line.salt is UNSET:
                 self._omissions.account_for(line)
             previous = hash_text(leaf)
@@ -212,10 +217,10 @@ class Chain:
             self.root_at_earlier = self._tree.root()
 
 
-def _broken_link(seq: int, own_hash: str, run: RecordRun, records: Iterator[bytes]) -> BrokenExportError:
-    """Name the record that changed. If the next record confirms this one's hash, it is the one before."""
+def broken_link(seq: int, own_hash: str, later: Iterator[bytes], signed_hash: str | None = None) -> BrokenExportError:
+    """Name the record that changed. If `signed_hash` or the next record confirms this one, it is the one before."""
     try:
-        confirmed = run.last_hash if seq == run.last_seq else check_line(next(records))[0].integrity.previous_event_hash
+        confirmed = signed_hash or check_line(next(later))[0].integrity.previous_event_hash
     except (BrokenExportError, StopIteration):
         confirmed = own_hash
     if seq > 1 and confirmed == own_hash:

@@ -1,6 +1,6 @@
 """Verifying an export with no server. It is valid, invalid, diverged from an earlier checkpoint, or unanchored."""
 
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from enum import StrEnum
 from pathlib import Path
@@ -48,11 +48,14 @@ class Contents(Struct, kw_only=True):
 
 
 class VerificationReport(Struct, omit_defaults=True, kw_only=True):
+    """An archive of several tenants has no `contents`, and has in `logs` a report for each one's folder."""
+
     verdict: Verdict
     code: str
     message: str
     first_bad_seq: int | None = None
     contents: Contents | None = None
+    logs: "dict[str, VerificationReport] | None" = None
 
 
 class ExportCopy:
@@ -67,12 +70,15 @@ class ExportCopy:
         self._most_records = most_records
         self._bytes_left = most_bytes
 
+    def keep(self, line: bytes) -> None:
+        self._bytes_left -= len(line)
+        self.is_whole &= self._bytes_left >= 0 and len(self.lines) < self._most_records
+        if self.is_whole:
+            self.lines.append(line)
+
     def keeping(self, lines: Iterator[bytes]) -> Iterator[bytes]:
         for line in lines:
-            self._bytes_left -= len(line)
-            self.is_whole &= self._bytes_left >= 0 and len(self.lines) < self._most_records
-            if self.is_whole:
-                self.lines.append(line)
+            self.keep(line)
             yield line
 
 
@@ -112,7 +118,13 @@ def verify_export(
         )
     except DivergedError as error:
         return VerificationReport(verdict=Verdict.DIVERGED, code=error.code, message=error.message, contents=contents)
+    return judge_signers(signers, keys, contents)
 
+
+def judge_signers(
+    signers: Sequence[VerifierKey], keys: Collection[VerifierKey], contents: Contents
+) -> VerificationReport:
+    """The verdict on records that are intact, given the keys that lead to their signer and those that are pinned."""
     if pinned := [key for key in signers if key in keys]:
         signer = "a pinned key" if pinned[-1] == signers[-1] else "the successor of a pinned key"
         return VerificationReport(
@@ -178,13 +190,7 @@ def _check_extent(manifest: Manifest, chain: Chain, checkpoint: Checkpoint) -> N
         )
 
 
-def _check_earlier(
-    checkpoint: Checkpoint,
-    earlier: Checkpoint,
-    keys: list[VerifierKey],
-    root_then: bytes | None,
-    proof: layout.Consistency | None,
-) -> None:
+def require_unchanged(earlier: Checkpoint, keys: list[VerifierKey]) -> None:
     try:
         with suppress(UnknownKeyError):  # The caller vouches for it, and a lost key must not hide a divergence.
             earlier.note.verify(keys)
@@ -192,6 +198,16 @@ def _check_earlier(
         raise InvalidError(
             "The earlier checkpoint was changed after it was signed.", field="after_checkpoint"
         ) from None
+
+
+def _check_earlier(
+    checkpoint: Checkpoint,
+    earlier: Checkpoint,
+    keys: list[VerifierKey],
+    root_then: bytes | None,
+    proof: layout.Consistency | None,
+) -> None:
+    require_unchanged(earlier, keys)
     checkpoint.require_could_extend(earlier)
     if root_then is not None:
         checkpoint.require_began_with(earlier, root_then)

@@ -11,7 +11,9 @@ from factbus.cli.options import Json, new_app
 from factbus.cli.output import note, print_json, progress, say
 from factbus.features.auditing.reports.case import ReportTooLargeError, new_copy, read_case
 from factbus.features.auditing.reports.rendering import render_report
-from factbus.proofs.verifier import Contents, Verdict, verify_export
+from factbus.proofs.checkpoint import Checkpoint, Origin
+from factbus.proofs.segments.folder import is_archive
+from factbus.proofs.verifier import Contents, Verdict, VerificationReport, verify_export
 from factbus.text import counted
 
 app = new_app("verify")
@@ -34,6 +36,14 @@ _OUTCOMES = {
         "Get the key from the log's operator (`factbus ledger key`), and pin it with --key.",
     ),
 }
+_ARCHIVE_ADVICE = {
+    Verdict.INVALID: "Do not rely on it. If it is a copy, copy it again. Otherwise ask the log's operator.",
+    Verdict.DIVERGED: "Keep this archive and that checkpoint: they are the evidence. Ask the log's operator.",
+    Verdict.UNANCHORED: (
+        "Get each tenant's key from the log's operator (`factbus ledger key`), and pin it with --key."
+        " If it was rotated after these records were archived, pin the earlier one."
+    ),
+}
 
 
 @app.default
@@ -46,43 +56,61 @@ def verify(
     html: Path | None = None,
     json: Json = False,
 ) -> int:
-    """Check an export, with no server. Exits 0 if it is valid, 1 if invalid or diverged, and 3 if unanchored.
+    """Check an export or an archive, with no server. Exits 0 if valid, 1 if invalid or diverged, and 3 if unanchored.
 
     Args:
-        path: The export's zip, or its unpacked folder.
+        path: The export's zip or its unpacked folder. Or an archive's folder, or one tenant, day or segment of it.
         key: A verifier key that you trust, or a file of them. Repeatable. A key's successors are trusted too.
         after_checkpoint: A checkpoint that you kept. The log must still begin with everything that it covers.
-        html: If the export is valid, write a readable report of it to this file.
+        html: If it is valid, write a readable report of it to this file.
     """
     keys = read_keys(key)
     earlier = read_checkpoint(after_checkpoint) if after_checkpoint else None
+    what = "archive" if is_archive(path) else "export"
+    if what == "archive":
+        from factbus.proofs.segments.verifier import verify_archive  # It needs the `archive` extra.
     if html and (html.resolve() == path.resolve() or path.resolve() in html.resolve().parents):
-        raise UsageError("--html would write over the export, or into it.", field="html", hint="Name a file beside it.")
+        raise UsageError(
+            f"--html would write over the {what}, or into it.", field="html", hint="Name a file beside it."
+        )
     copy = new_copy() if html else None
-    report = verify_export(
-        path, keys, earlier=earlier, copy=copy, progress=lambda total: progress("Verifying", total=total)
-    )
-    status, colour, advice = _OUTCOMES[report.verdict]
+    check = verify_archive if what == "archive" else verify_export
+    report = check(path, keys, earlier=earlier, copy=copy, progress=lambda total: progress("Verifying", total=total))
+    status, _, advice = _OUTCOMES[report.verdict]
+    if what == "archive":
+        advice = _ARCHIVE_ADVICE.get(report.verdict)
     if html and copy and report.verdict == Verdict.VALID:
+        if report.logs:
+            raise UsageError("The archive is valid, but a report is of one tenant.", hint="Give that tenant's folder.")
         if not copy.is_whole:  # Not with status 1, which says that the export is invalid.
-            raise UsageError(f"The export is valid, but too large. {ReportTooLargeError().message}", field="html")
+            raise UsageError(f"The {what} is valid, but too large. {ReportTooLargeError().message}", field="html")
         with replacing(html) as file:
             file.write(render_report(read_case(copy)))
         advice = f"Wrote the report to {html}."
     elif html:
-        note("No report was written, since the export is not shown to be valid.")
+        note(f"No report was written, since the {what} is not shown to be valid.")
     if json:
         print_json(report)
         return status
-    say((f"{report.verdict.capitalize()}.", f"bold {colour}"), f" {report.message}")
-    if report.contents:
-        for sentence in _described(report.contents):
-            say(sentence)
-        if earlier and report.verdict != Verdict.DIVERGED:
-            say(f"The log still begins with the {counted(earlier.size, 'record')} of the earlier checkpoint.")
+    _show(report, earlier, what)
+    for folder, log in (report.logs or {}).items():
+        say(f"{folder}/")
+        _show(log, earlier, what)
     if advice:
         say(advice)
     return status
+
+
+def _show(report: VerificationReport, earlier: Checkpoint | None, what: str) -> None:
+    say((f"{report.verdict.capitalize()}.", f"bold {_OUTCOMES[report.verdict][1]}"), f" {report.message}")
+    if not (contents := report.contents):
+        return
+    for sentence in _described(contents):
+        say(sentence)
+    if what == "archive" and contents.last_seq < contents.size:
+        say("The later records are still in the database, or missing from this copy: see `factbus archive status`.")
+    if earlier and report.verdict != Verdict.DIVERGED and earlier.origin.same_log(Origin.parse(contents.origin)):
+        say(f"The log still begins with the {counted(earlier.size, 'record')} of the earlier checkpoint.")
 
 
 def _described(contents: Contents) -> Iterator[str]:
