@@ -74,7 +74,8 @@ class SealedEvent(Struct, gc=False):
 
     @classmethod
     def of(cls, record: Record) -> Self:
-        assert record.salt and record.payload
+        assert record.salt is not None
+        assert record.payload is not None
         extensions = record.extensions.decode() if record.extensions else None
         return cls(record.header_bytes.decode(), record.salt, record.payload.decode(), extensions)
 

@@ -8,10 +8,11 @@ import duckdb
 import pyarrow.parquet as pq
 import pytest
 
+from benchmarks.loads import evidence_event
 from tests.features.privacy.test_reach import erase
 from tests.support.archive import archive_all, rows_in, segment_files
 from tests.support.cli import run_cli
-from tests.support.facts import an_event
+from tests.support.facts import TIME, an_event
 from tests.support.manual import DOCS
 from tests.support.subjects import a_step, an_effect
 
@@ -129,7 +130,9 @@ async def test_a_selection_is_written_with_the_archives_own_rows(server, cli, fo
     monkeypatch.setattr("factbus.features.events.cli.parquet_file.MAX_LIMIT", 2)
     monkeypatch.setattr("factbus.features.events.cli.parquet_file._GROUP_BYTES", 1500)
     costs = [a_cost("Zoë\u2028", number) for number in range(4)]
-    await server.owner.publish(*costs, a_step() | {"Unknown": {"kept": 1}}, an_event("edge.observed"))
+    await server.owner.publish(
+        *costs, evidence_event(0) | {"event_time": TIME, "unknown": {"kept": 1}}, an_event("edge.observed")
+    )
     await archive_all(server)
     archived, out = rows_in(folder), tmp_path / "out.parquet"
 
@@ -140,6 +143,7 @@ async def test_a_selection_is_written_with_the_archives_own_rows(server, cli, fo
         return pq.read_table(out).to_pylist()
 
     assert await written() == archived
+    assert any(row["extensions"] for row in archived)
     cost_rows = [row for row in archived if row["event_type"] == "cost.sampled"]
     assert await written("--type", "cost.sampled", "--limit", 3) == cost_rows[1:]
     assert await written("--type", "cost.sampled", "--limit", 3, "--from-seq", 1) == cost_rows[:3]

@@ -1,7 +1,7 @@
 """Publishing and reading events on the server."""
 
 from factbus.api.events import PUBLISH
-from factbus.features.events import pages, publishing, reading
+from factbus.features.events import pages, publishing, reading, records
 from factbus.features.events.following import Followers
 from factbus.ledger.index.view import SearchIndex
 from factbus.server.feature import Feature
@@ -15,4 +15,4 @@ async def start(services: Services) -> None:
     services.views.add(SearchIndex())
 
 
-FEATURE = Feature(services=[publishing, reading], pages=[pages.pages], start=start)
+FEATURE = Feature(services=[publishing, reading, records], pages=[pages.pages], start=start)
