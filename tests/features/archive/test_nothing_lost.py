@@ -172,6 +172,22 @@ async def test_a_changed_or_missing_file_is_damage_until_it_is_put_back(server, 
 
 
 @pytest.mark.one_database
+async def test_a_file_is_made_again_from_the_rows_of_a_backup_less_what_was_erased(server, folder):
+    events = await publish(server, 40)
+    await publish(server, 60, Actor="kim")
+    backup = await server.services.store.read(lambda tx: [row._asdict() for row in tx.rows(sa.select(records))])
+    await archive_all(server)
+    await server.owner.ok("POST", "/v1/privacy/erasures", {"subject": "kim", "vacuum": False})
+    [file] = segment_files(folder)
+    file.write_bytes(bytes(file.stat().st_size))
+    await server.services.store.write(lambda tx: tx.execute(sa.insert(records).prefix_with("OR REPLACE"), backup))
+    await run_archive(server)
+    assert (await cost_ids(server), await damage_found(server)) == (ids_of(events), [])
+    assert (len(rows_in(folder)), "kim" in str(rows_in(folder))) == (len(backup), False)
+    assert await rows_in_database(server) <= 16
+
+
+@pytest.mark.one_database
 async def test_a_damaged_record_is_not_archived_and_holds_up_no_other_tenant(server, folder):
     await publish(server)
     await (await server.tenant("other")).publish(an_event())

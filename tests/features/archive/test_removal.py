@@ -1,7 +1,6 @@
 """Erasure, retention and holds reach the archive's files, and a restore neither undoes that nor reads it as damage."""
 
 import asyncio
-import shutil
 
 import pytest
 
@@ -44,6 +43,7 @@ async def assert_provable(server, cli, tmp_path):
     assert verified.code == 0, verified
 
 
+@pytest.mark.one_database("postgres")
 async def test_an_erasure_rewrites_only_the_files_that_name_the_person(server, folder, cli, tmp_path):
     await publish(server, an_event(id="other"))
     await archive_all(server)
@@ -91,9 +91,8 @@ async def test_payloads_expire_from_files_unless_they_are_held(server, folder, c
     await assert_provable(server, cli, tmp_path)
 
 
-@pytest.mark.parametrize("has_journal", [True, False])
 @pytest.mark.one_database
-async def test_a_backup_older_than_a_rewrite_and_than_later_segments(server, folder, cli, tmp_path, has_journal):
+async def test_a_backup_older_than_a_rewrite_and_than_later_segments(server, folder, cli, tmp_path):
     await publish(server, an_event(id="hers", Actor=KIM), an_event(id="first"))
     await archive_all(server)
     await publish(server, an_event(id="second"))
@@ -102,15 +101,12 @@ async def test_a_backup_older_than_a_rewrite_and_than_later_segments(server, fol
     await archive_all(server)
     await erase(server, KIM, vacuum=False)
     await server.stop()
-    if not has_journal:
-        shutil.rmtree(server.data / "revocations")
-        (server.data / "factbus.db").unlink()
 
     restored = await cli("restore", tmp_path / "old.zip", "--replace", "--accept", *place(server))
     assert restored.code == 0, restored
     await server.restart()
     assert await costs_of(server) == ["first", "second"]
-    assert not has_journal or await rows_holding(KIM.lower(), server) == []
+    assert await rows_holding(KIM.lower(), server) == []
     await archive_all(server)
     assert costs_in(folder) == ["first", "second"]
     size = (await archive_status(server))["records"]

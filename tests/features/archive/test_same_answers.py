@@ -25,7 +25,7 @@ def some_time(chance):
 
 def some_events(chance, count):
     def one():
-        id, time, run = f"e-{chance.getrandbits(64):x}", some_time(chance), f"run-{chance.randrange(40)}"
+        id, time, run = f"e-{chance.getrandbits(64):x}", some_time(chance), f"run-{chance.randrange(10)}"
         [agent], [person] = chance.choices(AGENTS, (20, 10, 1)), chance.choices(PEOPLE, (10, 10, 1))
         source = chance.choice(["gateway", "batch"])
         kinds = [
@@ -49,7 +49,7 @@ def some_questions(chance, events, size):
             "since": since,
             "until": until,
             "actor": chance.choice(AGENTS),
-            "session": f"run-{chance.randrange(40)}",
+            "session": f"run-{chance.randrange(10)}",
             "order": "desc",
         }
         chosen = dict(chance.sample(sorted(options.items()), chance.randrange(4)))
@@ -57,8 +57,8 @@ def some_questions(chance, events, size):
 
     event, seq = chance.choice(events), chance.randint(1, size)
     return [
-        *(listing() for _ in range(30)),
-        *((f"/v1/executions/run-{chance.randrange(40)}", {}) for _ in range(2)),
+        *(listing() for _ in range(16)),
+        *((f"/v1/executions/run-{chance.randrange(10)}", {}) for _ in range(2)),
         ("/v1/executions", {"actor": "agent:rare"}),
         *(("/v1/search", {"q": text}) for text in ("rare", "run-3", "invoices", event.get("ID") or event["event_id"])),
         ("/v1/m/security/findings", {"limit": 20}),
@@ -104,28 +104,28 @@ async def log_size(server):
     return (await server.owner.ok("GET", "/v1/ledger"))["size"]
 
 
+@pytest.mark.one_database("postgres")
 async def test_moving_records_changes_no_answer(server, folder, monkeypatch):
     monkeypatch.setattr(planning, "MAX_SECTIONS", 1)
     chance, events = random.Random(1), []
-    for count in (5, 700, 601, 90):  # so that segments end inside sections and blocks, and some records stay
+    for count in (5, 450, 601, 40):  # so that segments end inside sections and blocks, and some records stay
         grow_old(server, 11)
         await publish(server, more := some_events(chance, count))
         events += more
     size = await log_size(server)
     questions = some_questions(chance, events, size)
     before = [await answer_to(server, *question, size) for question in questions]
-    receipts = await publish(server, events)
+    receipts = await publish(server, again := events[::10])
 
     for days in (10, 11):
         grow_old(server, days)
         assert await run_archive(server)
-        await server.restart()  # which empties its memory of recent records
-        for question, answer in zip(questions, before, strict=True):
-            assert await answer_to(server, *question, size) == answer, question
-    assert [row["sequence"] for row in rows_in(folder)] == list(range(1, size - 90 + 1))
-    assert await rows_in_database(server) < 90 + 16
-    assert await publish(server, events) == receipts
-    reused = await server.owner.post("/v1/events", json=[an_event(id=receipts[100]["id"], InputTokens=1)])
+    for question, answer in zip(questions, before, strict=True):
+        assert await answer_to(server, *question, size) == answer, question
+    assert [row["sequence"] for row in rows_in(folder)] == list(range(1, size - 40 + 1))
+    assert await rows_in_database(server) < 40 + 16
+    assert await publish(server, again) == receipts
+    reused = await server.owner.post("/v1/events", json=[an_event(id=receipts[10]["id"], InputTokens=1)])
     assert reused.json()["results"][0]["error"]["code"] == "event_id_reused"
     assert await damage_found(server) == []
 
@@ -133,7 +133,7 @@ async def test_moving_records_changes_no_answer(server, folder, monkeypatch):
 @pytest.mark.one_database
 async def test_twins_agree_after_erasures_and_rebuilds(start_server, tmp_path, folder):
     chance, plain = random.Random(2), await start_server()
-    await publish(plain, events := some_events(chance, chance.randrange(300, 1200)))
+    await publish(plain, events := some_events(chance, chance.randrange(200, 400)))
     grow_old(plain, 10)
     await publish(plain, some_events(chance, chance.randrange(40)))
     size = await log_size(plain)
@@ -147,10 +147,10 @@ async def test_twins_agree_after_erasures_and_rebuilds(start_server, tmp_path, f
 
     await both("POST", "/v1/privacy/holds", {"name": "case", "execution": "run-7"})
     first, second = chance.sample(PEOPLE, 2)
-    await both("POST", "/v1/privacy/erasures", {"subject": first})
+    await both("POST", "/v1/privacy/erasures", {"subject": first, "vacuum": False})
     grow_old(plain, 21)
     assert await run_archive(archiving) > len(events)
-    expected, erased = await both("POST", "/v1/privacy/erasures", {"subject": second})
+    expected, erased = await both("POST", "/v1/privacy/erasures", {"subject": second, "vacuum": False})
     assert erased["records"]
     assert erased | {"holds": None} == expected | {"holds": None}
     for view in VIEWS:

@@ -38,7 +38,7 @@ class ArchiveStatus(Struct, kw_only=True):
     logs: list[ArchivedLog]
 
 
-class RunQuery(Query, frozen=True):
+class ArchiveRunQuery(Query, frozen=True):
     until: Until = None
 
 
@@ -51,4 +51,4 @@ class ArchiveRun(Struct, kw_only=True):
 
 
 STATUS = Operation("GET", "/v1/archive", None, ArchiveStatus, permission="system:read")
-RUN = Operation("POST", "/v1/archive/run", RunQuery, ArchiveRun, permission="system:admin", is_idempotent=True)
+RUN = Operation("POST", "/v1/archive/run", ArchiveRunQuery, ArchiveRun, permission="system:admin", is_idempotent=True)

@@ -20,7 +20,7 @@ from factbus.features.archive.reconciling import Reconciler
 from factbus.features.archive.shrinking import shrink
 from factbus.features.archive.writing import Pause, SegmentWriter
 from factbus.ledger.append import LogHaltedError
-from factbus.ledger.archived.segments import Segment, pending_segment, pending_segments, update_segment
+from factbus.ledger.archived.segments import ListedSegment, pending_segment, pending_segments, update_segment
 from factbus.ledger.change import Change
 from factbus.ledger.damage import LedgerDamagedError
 from factbus.ledger.signing.checkpoints import Checkpoints
@@ -35,6 +35,9 @@ RETRY_SECONDS = 30
 _BUSY = 0.1  # records accepted for each that was archived meanwhile, above which archiving gives way
 _BACKOFF_SECONDS = 0.5
 _CURE = "Put the file, or the rows, back from a copy, as docs/reference/archive.md describes. Then try again."
+
+Failures = dict[ListedSegment | Tenant, FactbusError]
+"""What only an operator can cure, by what it kept from being written."""
 
 log = structlog.get_logger()
 
@@ -69,7 +72,7 @@ class Archiver:
         archive_id, deadline = await confirm_place(self._store, self.place), time.monotonic() + seconds
         tenants = await self.tenants()
         pause, waiting = _giving_way(lambda: sum(map(self._ledger.known_size, tenants))), deque(tenants)
-        failures: dict[Segment, FactbusError] = {}
+        failures: Failures = {}
         while waiting:
             if time.monotonic() > deadline:
                 return False
@@ -81,10 +84,12 @@ class Archiver:
                 if untried := [segment for segment in pending if segment not in failures]:
                     await self._write(tenant, untried[0], pause, failures)
                     waiting.append(tenant)
-                elif all(segment.size for segment in pending) and await self._plan(
-                    tenant, archive_id, cutoff, patience
-                ):
-                    waiting.appendleft(tenant)
+                elif all(segment.size for segment in pending):
+                    try:
+                        if await self._plan(tenant, archive_id, cutoff, patience):
+                            waiting.appendleft(tenant)
+                    except LedgerDamagedError as error:
+                        failures[tenant] = error
         if self._may_shrink:
             self._may_shrink = not await shrink(self._store)
         _raise_first(failures)
@@ -93,16 +98,20 @@ class Archiver:
     async def rewrite_pending(self, tenant: Tenant) -> None:
         """Returns once no file holds a payload that had been removed when it was called."""
         await confirm_place(self._store, self.place)
-        failures: dict[Segment, FactbusError] = {}
+        failures: Failures = {}
         for segment in await self._store.read(partial(pending_segments, tenant=tenant)):
             while True:
                 async with self._one_at_a_time:
                     current = await self._store.read(partial(pending_segment, tenant=tenant, last_seq=segment.last_seq))
                     if current is None or await self._write(tenant, current, _at_once, failures):
                         break
-        for segment in list(failures):
-            if segment.size is None and not await self.place.version_of(segment.path):
-                del failures[segment]  # It has no file yet.
+            if (
+                current
+                and current in failures
+                and current.size is None
+                and not await self.place.version_of(current.path)
+            ):
+                del failures[current]  # It has no file yet.
         _raise_first(failures)
 
     async def reconcile(self, tenant: Tenant) -> None:
@@ -127,10 +136,8 @@ class Archiver:
         await self._ledger.change(tenant, add)
         return True
 
-    async def _write(
-        self, tenant: Tenant, segment: Segment, pause: Pause, failures: dict[Segment, FactbusError]
-    ) -> bool:
-        """False if another server got in the way. What only an operator can cure is added to `failures`."""
+    async def _write(self, tenant: Tenant, segment: ListedSegment, pause: Pause, failures: Failures) -> bool:
+        """False if another server got in the way."""
         log.info("archiving_started", path=segment.path)
         try:
             await self._writer.write(tenant, segment, pause)
@@ -154,7 +161,7 @@ def reason_of(error: FactbusError) -> str:
     return error.reason if isinstance(error, PlaceError) else error.message
 
 
-def _raise_first(failures: dict[Segment, FactbusError]) -> None:
+def _raise_first(failures: Failures) -> None:
     for error in failures.values():
         raise error
 

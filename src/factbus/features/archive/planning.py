@@ -10,9 +10,9 @@ from operator import add
 import sqlalchemy as sa
 
 from factbus.events.record import decode_header
-from factbus.ledger.archived.segments import Segment
+from factbus.ledger.archived.segments import ListedSegment
 from factbus.ledger.archived.tables import archive_segments
-from factbus.ledger.damage import SECTION_SIZE, section_of
+from factbus.ledger.damage import SECTION_SIZE, LedgerDamagedError, section_of
 from factbus.ledger.rows import stored_headers
 from factbus.ledger.tables import records
 from factbus.ledger.tenants import Tenant
@@ -38,20 +38,21 @@ def last_due(tx: Transaction, tenant: Tenant, after: int, cutoff: datetime) -> i
     )
 
 
-def next_segment(tx: Transaction, tenant: Tenant, cutoff: datetime, *, patience: timedelta) -> Segment | None:
+def next_segment(tx: Transaction, tenant: Tenant, cutoff: datetime, *, patience: timedelta) -> ListedSegment | None:
     """One that could still grow is put off until its first record has been due for as long as `patience`."""
     first = planned_through(tx, tenant) + 1
     if (due := last_due(tx, tenant, first - 1, cutoff)) < first:
         return None
-    began = _arrival(tx, tenant, first) or cutoff
+    if not (began := _arrival(tx, tenant, first)):  # which names the segment's folder
+        raise LedgerDamagedError(f"The log of {tenant.name} is damaged at record {first:,}.")
     most = range(first, min(due, (section_of(first) + MAX_SECTIONS) * SECTION_SIZE) + 1)
     last = _last_that_fits(tx, tenant, first, _last_with(tx, tenant, most, lambda time: time.date() == began.date()))
     if last == due and cutoff - patience < began <= cutoff:
         return None
-    return Segment(first, last, segment_path(tenant.name, began.date(), first, secrets.token_hex(4)), None)
+    return ListedSegment(first, last, segment_path(tenant.name, began.date(), first, secrets.token_hex(4)), None)
 
 
-def add_segment(tx: Transaction, tenant: Tenant, segment: Segment) -> None:
+def add_segment(tx: Transaction, tenant: Tenant, segment: ListedSegment) -> None:
     """Call under the head's lock. It does nothing if another server has planned these records meanwhile."""
     if planned_through(tx, tenant) + 1 == segment.first_seq:
         tx.execute(sa.insert(archive_segments).values(tenant_id=tenant.id, is_pending=True, **segment._asdict()))

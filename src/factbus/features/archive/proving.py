@@ -9,7 +9,7 @@ import msgspec
 from msgspec import Raw
 
 from factbus.events.record import Record
-from factbus.ledger.archived.segments import Segment
+from factbus.ledger.archived.segments import ListedSegment
 from factbus.ledger.checking import redactions_after
 from factbus.ledger.damage import LedgerDamagedError, SeqRange
 from factbus.ledger.proven_tree import ProvenTree
@@ -25,7 +25,7 @@ Removals = dict[RemovalReason, list[SeqRange]]
 
 
 def prove_segment(
-    tx: Transaction, tenant: Tenant, segment: Segment, without_payloads: list[SeqRange], signed: Signed
+    tx: Transaction, tenant: Tenant, segment: ListedSegment, without_payloads: list[SeqRange], signed: Signed
 ) -> SegmentProof:
     """Sign after reading the records, so that the checkpoint covers the notices of what they have lost."""
     tree, size = ProvenTree(tx, tenant), signed.checkpoint.size
@@ -47,7 +47,7 @@ def prove_segment(
     )
 
 
-def sealed_removals(tenant: Tenant, segment: Segment, proof: SegmentProof) -> Removals:
+def sealed_removals(tenant: Tenant, segment: ListedSegment, proof: SegmentProof) -> Removals:
     """What a file says was removed from it, if it was this installation that said so."""
     return proof.removed if hmac.compare_digest(proof.seal, _seal(tenant, segment, proof.removed)) else {}
 
@@ -68,6 +68,6 @@ def _account_for(tx: Transaction, tenant: Tenant, ranges: list[SeqRange]) -> tup
     raise LedgerDamagedError(f"No record explains the missing payloads of {ranges_text(list(unexplained))}.")
 
 
-def _seal(tenant: Tenant, segment: Segment, removed: Removals) -> bytes:
+def _seal(tenant: Tenant, segment: ListedSegment, removed: Removals) -> bytes:
     said = msgspec.json.encode((segment.path, removed), order="sorted")
     return blake2b(said, key=tenant.key, person=b"segment", digest_size=16).digest()

@@ -4,7 +4,8 @@
   archived again. It may hold records that the restore lost, so only an erasure or retention deletes it.
 - A listed file that was set aside is brought back.
 - Payloads that were removed from a file after the backup are recorded as removed, for the same reasons.
-- Any other file that is missing or has another size is written again, if its records can still be read.
+- Any other file that is missing or has another size is written again, if its records can still be read. So is
+  one whose rows were put back from a backup.
 """
 
 import asyncio
@@ -16,9 +17,10 @@ import structlog
 from factbus.features.archive.places import FileChangedError, Place, PlaceError
 from factbus.features.archive.proving import sealed_removals
 from factbus.features.archive.reading import SegmentReader
+from factbus.features.archive.writing import segments_with_rows
 from factbus.features.privacy.archived import PayloadTest
 from factbus.features.privacy.removal import BATCH_SIZE, remove_payloads, settle_views
-from factbus.ledger.archived.segments import Segment, all_segments, mark_pending
+from factbus.ledger.archived.segments import ListedSegment, all_segments, mark_pending
 from factbus.ledger.log import Ledger
 from factbus.ledger.tenants import Tenant
 from factbus.ledger.views import Views
@@ -51,6 +53,8 @@ class Reconciler:
                 if may_move_files and segment.path not in sizes:
                     await self._move(_set_aside(segment.path), segment.path)
                 await self._catch_up_with_file(tenant, segment)
+        if repaired := await self._store.read(lambda tx: segments_with_rows(tx, tenant)):
+            await self._ledger.change(tenant, lambda change: mark_pending(change.tx, tenant, repaired))
 
     async def delete_set_aside(self, tenant: Tenant, should_go: PayloadTest) -> list[str]:
         """Delete the files that hold a payload which should go, or that cannot be read. Returns their paths."""
@@ -72,7 +76,7 @@ class Reconciler:
                     deleted.append(path)
         return deleted
 
-    async def _catch_up_with_file(self, tenant: Tenant, segment: Segment) -> None:
+    async def _catch_up_with_file(self, tenant: Tenant, segment: ListedSegment) -> None:
         try:
             opened = await self._reader.open(segment.path)
             if opened.size == segment.size:

@@ -45,7 +45,7 @@ async def get_archive_status(services: Services, principal: Principal) -> api.Ar
 
 
 @serves(api.RUN)
-async def run_archive(services: Services, principal: Principal, query: api.RunQuery) -> api.ArchiveRun:
+async def run_archive(services: Services, principal: Principal, query: api.ArchiveRunQuery) -> api.ArchiveRun:
     """Move the records that are due now, for some seconds, and write again the segments that need it."""
     if not services.settings.archive:
         raise ConflictError("This server has no archive.", code="no_archive", hint="Start it with --archive.")

@@ -22,7 +22,7 @@ import sqlalchemy as sa
 from factbus.events.record import Record
 from factbus.features.archive.places import Place, PlaceError
 from factbus.features.archive.proving import prove_segment
-from factbus.ledger.archived.segments import Segment, archived_through, update_segment
+from factbus.ledger.archived.segments import ListedSegment, archived_through, segments_holding, update_segment
 from factbus.ledger.archived.summaries import Summary, add_summaries, removed_payloads, summarise
 from factbus.ledger.change import Change
 from factbus.ledger.damage import SECTION_SIZE, LedgerDamagedError, as_ranges, section_of
@@ -42,6 +42,7 @@ from factbus.store.transaction import Transaction
 KEPT_IN_DATABASE = ("admin.recorded", "ledger.redacted")
 
 _ROWS_PER_DELETE = 4096
+_MAX_REPAIRED_ROWS = 200_000  # in one look
 _UPLOADS = 3
 
 Pause = Callable[[int], Awaitable[None]]
@@ -62,9 +63,11 @@ class SegmentWriter:
         self._checkpoints = checkpoints
         self._place = place
 
-    async def write(self, tenant: Tenant, segment: Segment, pause: Pause) -> None:
+    async def write(self, tenant: Tenant, segment: ListedSegment, pause: Pause) -> None:
         """Raises `FileChangedError` if another server wrote it meanwhile."""
         version, contents = await self._place.version_of(segment.path), _Contents()
+        if segment.size is not None:
+            await self._ledger.change(tenant, partial(self._clear_repaired_rows, segment))
         for seqs in _sections_of(segment.seqs):
             await self._read_section(tenant, seqs, contents, is_new=segment.size is None)
             await pause(len(seqs))
@@ -97,6 +100,16 @@ class SegmentWriter:
             fingerprints = await self._store.read(partial(_fingerprints, tenant, seqs))
             contents.summaries.append(await asyncio.to_thread(summarise, tenant, found, fingerprints))
 
+    def _clear_repaired_rows(self, segment: ListedSegment, change: Change) -> None:
+        """Rows that were put back from a backup may have payloads that have been removed since."""
+        tx, tenant = change.tx, change.tenant
+        whole = sa.select(records.c.seq).where(*_rows_of(tenant, segment.seqs), records.c.payload.is_not(None))
+        if revived := removed_payloads(tx, tenant, segment.seqs).intersection(tx.scalars(whole)):
+            for first, last in as_ranges(revived):
+                rows = sa.update(records).where(*_rows_of(tenant, range(first, last + 1)))
+                tx.execute(rows.values(salt=None, payload=None, extensions=None))
+            self._ledger.note_redaction(tx, tenant.id)
+
     async def _upload(self, path: str, content: bytes, version: str | None) -> None:
         """It tries again at once, since after a rewrite that went wrong the only good copy is the one in memory."""
         for _ in range(_UPLOADS):
@@ -107,6 +120,13 @@ class SegmentWriter:
             except FileNotFoundError:
                 version = None
         raise PlaceError(f"{self._place.name}: {path} was not read back as it was written.")
+
+
+def segments_with_rows(tx: Transaction, tenant: Tenant) -> set[ListedSegment]:
+    """Those whose records have rows that writing them would delete, as they do after a repair."""
+    old = records.c.seq.between(1, _start_of_block(archived_through(tx, tenant)) - 1)
+    rows = sa.select(records.c.seq).filter_by(tenant_id=tenant.id).where(old, records.c.type.not_in(KEPT_IN_DATABASE))
+    return set(segments_holding(tx, tenant, tx.scalars(rows.limit(_MAX_REPAIRED_ROWS))).values())
 
 
 def _encode(groups: list[Any], proof: SegmentProof) -> bytes:
@@ -124,7 +144,7 @@ def _encode(groups: list[Any], proof: SegmentProof) -> bytes:
     return content
 
 
-def _count_as_archived(segment: Segment, size: int, summaries: list[Summary], change: Change) -> range:
+def _count_as_archived(segment: ListedSegment, size: int, summaries: list[Summary], change: Change) -> range:
     """Returns the records whose rows can go."""
     tx, tenant = change.tx, change.tenant
     if archived_through(tx, tenant) < segment.last_seq:
@@ -141,7 +161,7 @@ def _delete_rows(tenant: Tenant, seqs: range, tx: Transaction) -> None:
     tx.execute(sa.delete(records).where(*_rows_of(tenant, seqs), records.c.type.not_in(KEPT_IN_DATABASE)))
 
 
-def _finish(segment: Segment, without_payloads: set[int], change: Change) -> None:
+def _finish(segment: ListedSegment, without_payloads: set[int], change: Change) -> None:
     removed = removed_payloads(change.tx, change.tenant, segment.seqs)
     update_segment(change.tx, change.tenant, segment, is_pending=not removed <= without_payloads, problem=None)
 

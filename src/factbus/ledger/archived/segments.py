@@ -19,7 +19,7 @@ _THROUGH = (
 )
 
 
-class Segment(NamedTuple):
+class ListedSegment(NamedTuple):
     """`size` is None until its file has been written. Until then, its records are not archived."""
 
     first_seq: int
@@ -47,20 +47,20 @@ def archived_through(tx: Transaction, tenant: Tenant) -> int:
     return tx.scalar(_THROUGH, {"tenant": tenant.id}) or 0
 
 
-def all_segments(tx: Transaction, tenant: Tenant) -> list[Segment]:
-    return [Segment(*row) for row in tx.rows(_SEGMENTS, {"tenant": tenant.id})]
+def all_segments(tx: Transaction, tenant: Tenant) -> list[ListedSegment]:
+    return [ListedSegment(*row) for row in tx.rows(_SEGMENTS, {"tenant": tenant.id})]
 
 
-def pending_segments(tx: Transaction, tenant: Tenant) -> list[Segment]:
-    return [Segment(*row) for row in tx.rows(_SEGMENTS.filter_by(is_pending=True), {"tenant": tenant.id})]
+def pending_segments(tx: Transaction, tenant: Tenant) -> list[ListedSegment]:
+    return [ListedSegment(*row) for row in tx.rows(_SEGMENTS.filter_by(is_pending=True), {"tenant": tenant.id})]
 
 
-def pending_segment(tx: Transaction, tenant: Tenant, last_seq: int) -> Segment | None:
+def pending_segment(tx: Transaction, tenant: Tenant, last_seq: int) -> ListedSegment | None:
     row = tx.row(_SEGMENTS.filter_by(is_pending=True, last_seq=last_seq), {"tenant": tenant.id})
-    return Segment(*row) if row else None
+    return ListedSegment(*row) if row else None
 
 
-def segments_holding(tx: Transaction, tenant: Tenant, seqs: Collection[int]) -> dict[int, Segment]:
+def segments_holding(tx: Transaction, tenant: Tenant, seqs: Collection[int]) -> dict[int, ListedSegment]:
     """For those of the records that are archived."""
     found, segment = {}, None
     for seq in sorted(seqs):
@@ -68,17 +68,17 @@ def segments_holding(tx: Transaction, tenant: Tenant, seqs: Collection[int]) -> 
             row = tx.row(_HOLDING, {"tenant": tenant.id, "seq": seq})
             if row is None or row.size is None:
                 break
-            segment = Segment(*row)
+            segment = ListedSegment(*row)
         if seq >= segment.first_seq:
             found[seq] = segment
     return found
 
 
-def mark_pending(tx: Transaction, tenant: Tenant, segments: Collection[Segment]) -> None:
+def mark_pending(tx: Transaction, tenant: Tenant, segments: Collection[ListedSegment]) -> None:
     """Have their files written again."""
     for segment in segments:
         update_segment(tx, tenant, segment, is_pending=True)
 
 
-def update_segment(tx: Transaction, tenant: Tenant, segment: Segment, **values: object) -> None:
+def update_segment(tx: Transaction, tenant: Tenant, segment: ListedSegment, **values: object) -> None:
     tx.execute(sa.update(archive_segments).filter_by(tenant_id=tenant.id, last_seq=segment.last_seq).values(**values))
