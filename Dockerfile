@@ -4,7 +4,7 @@ FROM $BASE AS build
 COPY pyproject.toml constraints.txt README.md LICENSE /source/
 COPY src /source/src
 RUN python -m venv /opt/factbus \
-    && /opt/factbus/bin/pip install --no-cache-dir --constraint /source/constraints.txt '/source[postgres,nats,agents]'
+    && /opt/factbus/bin/pip install --no-cache-dir --constraint /source/constraints.txt '/source[postgres,nats,agents,archive]'
 
 FROM $BASE
 COPY --from=build /opt/factbus /opt/factbus

@@ -66,13 +66,15 @@ def scan_with_damage(
         last = max(last, first - MAX_SCAN) if backwards else min(last, first + MAX_SCAN)
     low, high, archived = max(min(first, last), 1), min(max(first, last), tree.size), archived_through(tx, tenant)
     parts = [(_old_rows, low, min(high, archived)), (_recent_rows, max(low, archived + 1), high)]
+    turns_to_archive = backwards and low <= archived < high
     rows: list[Any] = []
     for read, low, high in reversed(parts) if backwards else parts:
         if low <= high:
             start, end = (high, low) if backwards else (low, high)
             found, reached = read(tx, tenant, start, end, limit - len(rows), selection, among)
             rows += found
-            if reached != end or len(rows) == limit:
+            # Recent records may be all that the caller needs, and the archive may be away.
+            if reached != end or len(rows) == limit or (turns_to_archive and rows and end > archived):
                 last = reached
                 break
     sound = sound_records(tx, tenant, tree, rows)

@@ -119,6 +119,9 @@ async def test_without_the_archive_only_old_reads_fail(server, folder, cli, outa
         new = await publish(server, 3)
         assert [result["status"] for result in await server.owner.publish(*old[:2])] == ["duplicate"] * 2
         assert ids_of(await server.owner.events(from_seq=size + 1)) == ids_of(new)
+        assert ids_of((await server.owner.ok("GET", "/v1/events", order="desc", limit=2))["items"]) == ids_of(
+            new[:0:-1]
+        )
         assert (await server.owner.ok("GET", "/v1/m/finops/spend"))["totals"]["calls"] == 103
         for path in ("/v1/ledger/checkpoint", "/metrics", "/readyz"):
             assert (await server.owner.get(path)).is_success

@@ -6,10 +6,11 @@ import random
 import shutil
 import zipfile
 from datetime import UTC, datetime, timedelta
+from unittest.mock import AsyncMock
 
 import pytest
 
-from factbus.features.archive import planning
+from factbus.features.archive import planning, reading
 from tests.support.archive import archive_all, damage_found, grow_old, rows_in, rows_in_database, run_archive
 from tests.support.facts import an_event, eventually
 from tests.support.inputs import a_step
@@ -173,3 +174,23 @@ async def test_a_subscription_replays_archived_events(server, receiver):
     await server.owner.ok("POST", f"{path}/replay", {"from_seq": 1})
     await eventually(lambda: len(receiver.requests) == 2)
     assert {request.json()["ID"] for request in receiver.requests} == {events[0]["ID"], events[2]["ID"]}
+
+
+@pytest.mark.one_database
+async def test_a_report_fetches_its_runs_together(server, monkeypatch):
+    monkeypatch.setattr(reading, "_MAX_SPARE_ROWS", 0)
+    for run in range(12):
+        await publish(server, [a_step(f"step-{run}", run=f"run-{run}"), *(an_event() for _ in range(15))])
+    await archive_all(server)
+    store = server.services.store
+    store.fetch = AsyncMock(wraps=store.fetch)
+    lines = await answer_to(server, "/v1/ledger/report", {"actor": "agent:billing"}, await log_size(server))
+    assert (len(lines), store.fetch.await_count < 8) == (12, True)
+
+
+@pytest.mark.one_database
+async def test_an_archived_cost_can_be_reversed(server):
+    await publish(server, [an_event(id="mistake"), *(an_event() for _ in range(20))])
+    await archive_all(server)
+    await publish(server, [an_event(Reverses="mistake", InputTokens=-1200, OutputTokens=-300, CostMicroUSD=-8100)])
+    assert (await server.owner.ok("GET", "/v1/m/finops/spend"))["totals"]["cost_micro_usd"] == 20 * 8100

@@ -31,10 +31,11 @@ async def list_findings(services: Services, principal: Principal, query: api.Fin
     selection = Selection(types=(_TYPE,), since=query.since, until=query.until)
     found: list[Record] = []
     sources: set[str] = set()
+    at_once = query.limit + 1  # No more at first, since each old one may cost a read of the archive.
     while seq > 0 and len(found) <= query.limit:
-        read_older = partial(scan, tenant=tenant, first=seq, last=0, limit=MAX_LIMIT, selection=selection)
+        read_older = partial(scan, tenant=tenant, first=seq, last=0, limit=at_once, selection=selection)
         records, reached = await services.store.read(read_older)
-        seq = reached - 1
+        seq, at_once = reached - 1, min(4 * at_once, MAX_LIMIT)
         sources.update(record.source for record in records)
         readable = (record for record in records if record.payload and principal.may_read(_TYPE, record.source))
         found += (record for record in readable if _matches(_report(record), query))
