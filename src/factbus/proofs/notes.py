@@ -80,6 +80,9 @@ class Signer:
         self._private_key = Ed25519PrivateKey.from_private_bytes(seed)
         self.key = VerifierKey(name, self._private_key.public_key().public_bytes_raw())
 
+    def __reduce__(self) -> tuple[type["Signer"], tuple[str, bytes]]:
+        return Signer, (self.key.name, self._private_key.private_bytes_raw())
+
     def sign(self, message: bytes) -> bytes:
         return self._private_key.sign(message)
 
