@@ -19,6 +19,10 @@ class FactbusError(Exception):
     def __str__(self) -> str:
         return f"{self.message} {self.hint}" if self.hint else self.message
 
+    def __reduce__(self) -> tuple[object, ...]:
+        """To pickle without calling `__init__`, whose parameters differ between subclasses."""
+        return type(self).__new__, (type(self), *self.args), self.__dict__
+
     def describe(self) -> dict[str, str]:
         """The error as it travels in an answer."""
         parts = {"code": self.code, "message": self.message, "field": self.field, "hint": self.hint}

@@ -1,11 +1,13 @@
 """Real servers on loopback: in the test's own event loop, or as a process that can be killed."""
 
+import json
 import signal
 import subprocess
 import sys
 import time
 from contextlib import AsyncExitStack
 from dataclasses import replace
+from pathlib import Path
 
 import httpx
 
@@ -90,6 +92,14 @@ class Server:
         return self.using((await self.owner.ok("POST", "/v1/tenants", {"name": name}))["token"])
 
 
+def is_running(pid):
+    """False also for a process that has ended and that nobody has waited for."""
+    try:
+        return Path(f"/proc/{pid}/stat").read_text().rpartition(") ")[2][0] != "Z"
+    except OSError:
+        return False
+
+
 class ServerProcess:
     """`factbus serve` as users run it, within a `with` block. It keeps its port across restarts."""
 
@@ -110,6 +120,11 @@ class ServerProcess:
     @property
     def owner_token(self):
         return (self.data / "owner.token").read_text().strip()
+
+    def workers(self):
+        """The process ids of the workers that are ready."""
+        started = [line for line in self.log.read_text().splitlines() if '"worker_process_started"' in line]
+        return [pid for pid in (json.loads(line)["pid"] for line in started) if is_running(pid)]
 
     def launch(self):
         (self.data / "server.url").unlink(missing_ok=True)

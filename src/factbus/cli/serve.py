@@ -21,11 +21,14 @@ from factbus.cli.options import Json, new_app
 from factbus.cli.output import print_json, say
 from factbus.errors import InvalidError, UnavailableError
 from factbus.server.console.sessions import sign_in_link
+from factbus.server.feature import load_features
 from factbus.server.logs import configure_logs
 from factbus.server.running import run_server
 from factbus.server.services import Services
 from factbus.server.settings import Settings
 from factbus.server.threads import FairExecutor
+from factbus.server.workers.cores import default_processes
+from factbus.server.workers.processes import WorkerProcess, fork_workers
 from factbus.store.files import OWNER_TOKEN_FILE
 
 SHUTDOWN_SECONDS = 40
@@ -51,15 +54,17 @@ def serve(
     except InvalidError as error:
         raise UsageError(error.message, field=error.field, hint=error.hint) from None
     configure_logs(settings.log_level)
-    uvloop.run(_serve(settings, json=json))
+    load_features()  # before forking, so that the workers share the modules
+    workers = fork_workers((settings.workers or default_processes()) - 1)
+    uvloop.run(_serve(settings, workers, json=json))
 
 
-async def _serve(settings: Settings, *, json: bool) -> None:
+async def _serve(settings: Settings, workers: list[WorkerProcess], *, json: bool) -> None:
     stopping = asyncio.Event()
     asyncio.get_running_loop().set_default_executor(FairExecutor())
     for number in (signal.SIGTERM, signal.SIGINT):
         asyncio.get_running_loop().add_signal_handler(number, stopping.set)
-    async with run_server(settings) as services:
+    async with run_server(settings, workers=workers) as services:
         _tune_interpreter()
         with suppress(OSError):  # its output may go to a disk that is full
             await _greet(services, json=json)

@@ -12,7 +12,7 @@ from collections import Counter as Tally
 from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
 from datetime import datetime
 from itertools import takewhile
-from typing import NamedTuple, Protocol, TypeVar, cast
+from typing import Any, NamedTuple, Protocol, TypeVar, cast
 
 from msgspec import Raw
 from msgspec.structs import replace
@@ -38,12 +38,23 @@ from factbus.store.transaction import Transaction
 
 Item = TypeVar("Item")
 
+MANY_EVENTS = 50  # fewer are admitted sooner than they could be handed to a worker
+
 _STATUSES = ("accepted", "duplicate", "rejected", "quarantined")
 _SECONDS_BETWEEN_YIELDS = 0.005
 
 
 Completer = Callable[[Principal], Awaitable[Callable[[Draft], Draft]]]
 """Runs once for each request. What it returns adds to each draft, and keeps the draft's id and fingerprint."""
+
+
+class WorkerPool(Protocol):
+    @property
+    def is_ready(self) -> bool:
+        """Whether there is a worker process to give work to."""
+
+    async def compute(self, function: Callable[..., Item], *arguments: Any) -> Item:
+        """Run a pure function off the event loop. What it takes and gives must pickle."""
 
 
 class Arrival(NamedTuple):
@@ -89,7 +100,8 @@ class Admission:
 
 
 class Intake:
-    def __init__(self, ledger: Ledger, metrics: CollectorRegistry) -> None:
+    def __init__(self, ledger: Ledger, metrics: CollectorRegistry, workers: WorkerPool) -> None:
+        self.workers = workers
         self.completers: list[Completer] = []
         self.checks: list[IntakeCheck] = []
         self.schemas = SchemaCache(ledger.store)
@@ -114,7 +126,7 @@ class Intake:
     async def publish_json(self, principal: Principal, items: Sequence[bytes | Raw]) -> list[IntakeOutcome]:
         """One outcome for each event, in order. One of an unsupported version goes into quarantine."""
         admission = await self.admission(principal)
-        admitted = await self.admit_each(admission, items, admit)
+        admitted = await self._admit_json(admission, items)
         appended = iter(await self._append(principal, [it for it in admitted if isinstance(it, Draft)]))
         outcomes: list[IntakeOutcome] = [next(appended) if isinstance(it, Draft) else it for it in admitted]
         await self._hold_unsupported(admission, items, outcomes)
@@ -152,6 +164,14 @@ class Intake:
                 await asyncio.sleep(0)
                 yield_at = time.monotonic() + _SECONDS_BETWEEN_YIELDS
         return admitted
+
+    async def _admit_json(self, admission: Admission, items: Sequence[bytes | Raw]) -> list[Draft | FactbusError]:
+        if len(items) < MANY_EVENTS or not self.workers.is_ready:
+            return await self.admit_each(admission, items, admit)
+        drafts = await self.workers.compute(_admit_built_in, admission, items)
+        rest = [item for item, draft in zip(items, drafts, strict=True) if draft is None]
+        others = iter(await self.admit_each(admission, rest, admit))
+        return [next(others) if draft is None else draft for draft in drafts]
 
     async def _append(
         self, principal: Principal, drafts: Sequence[Draft], *, stop_at_refusal: bool = False
@@ -254,6 +274,19 @@ def receipt_of(outcome: IntakeOutcome) -> api.Receipt:
     if isinstance(outcome, Quarantined):
         return api.Receipt("quarantined", outcome.id)
     return api.Receipt("rejected", error=api.Problem(**outcome.describe()))
+
+
+def _admit_built_in(admission: Admission, items: Sequence[bytes | Raw]) -> list[Draft | FactbusError | None]:
+    """None for an event whose type is not built in: the tenant's schemas stay in the main process."""
+    admitted: list[Draft | FactbusError | None] = []
+    for item in items:
+        try:
+            admitted.append(admission.admit(item, admit))
+        except UnknownTypeError:
+            admitted.append(None)
+        except FactbusError as error:
+            admitted.append(error.with_traceback(None))
+    return admitted
 
 
 async def _admit_custom(admission: Admission, item: Item, read: Callable[[Item, Sender], Draft]) -> Draft:

@@ -29,7 +29,7 @@ T = TypeVar("T")
 BATCH_SIZE = 1000
 
 _GREW = "ledger/grew"
-_REDACTED = "ledger/redacted"
+REDACTED = "ledger/redacted"
 
 MAX_RECENT_BYTES = 32 * 2**20
 
@@ -59,7 +59,7 @@ class Ledger:
         self._fetches: dict[tuple[int, int, int], asyncio.Task[tuple[Scan, int]]] = {}
         self._group_commit = GroupCommit(self._commit)
         store.signals.listen(_GREW, lambda detail: self._note_size(*map(int, detail.split())))
-        store.signals.listen(_REDACTED, lambda detail: self._forget(int(detail)))
+        store.signals.listen(REDACTED, lambda detail: self._forget(int(detail)))
 
     @property
     def redactions(self) -> int:
@@ -91,7 +91,7 @@ class Ledger:
     def note_redaction(self, tx: Transaction, tenant_id: int = ALL_TENANTS) -> None:
         """Call when removing payloads, so that no server goes on serving them from memory."""
         count_redaction(tx, tenant_id)
-        tx.signal(_REDACTED, str(tenant_id))
+        tx.signal(REDACTED, str(tenant_id))
 
     async def size(self, tenant: Tenant) -> int:
         """How many records the log has, counting everything that any server accepted before this call."""
@@ -146,7 +146,7 @@ class Ledger:
 
     async def keep_up_with_other_servers(self) -> None:
         """Reload the redactions and the sizes at each periodic wake-up, in case a signal was lost."""
-        with self.store.signals.watch(_REDACTED) as woken:
+        with self.store.signals.watch(REDACTED) as woken:
             while True:
                 await woken.wait()
                 woken.clear()

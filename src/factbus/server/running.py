@@ -1,6 +1,6 @@
 """Starting a server, and stopping it in the order that loses nothing."""
 
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
 
 import structlog
@@ -15,6 +15,7 @@ from factbus.server.feature import start_features
 from factbus.server.http import listener
 from factbus.server.services import Services
 from factbus.server.settings import Settings
+from factbus.server.workers.processes import WorkerProcess
 from factbus.store.files import SERVER_URL_FILE, write_private
 from factbus.store.opening import open_store
 from factbus.store.reserve import using_reserve
@@ -24,8 +25,13 @@ log = structlog.get_logger()
 
 
 @asynccontextmanager
-async def run_server(settings: Settings, clock: Clock | None = None) -> AsyncIterator[Services]:
-    """Serve for the length of the block. Leaving it finishes the requests under way, then stops the workers."""
+async def run_server(
+    settings: Settings, clock: Clock | None = None, workers: Sequence[WorkerProcess] = ()
+) -> AsyncIterator[Services]:
+    """Serve for the length of the block. Leaving it finishes the requests under way, then stops the background tasks.
+
+    Without `workers`, which only `factbus serve` forks, the server is one process.
+    """
     settings.check()
     folder = settings.folder
     async with AsyncExitStack() as stack:
@@ -47,6 +53,7 @@ async def run_server(settings: Settings, clock: Clock | None = None) -> AsyncIte
             await prepare()
         # Entered last, so that the bus drains while its handlers can still write.
         await services.exits.enter_async_context(services.bus)
+        await stack.enter_async_context(services.workers.running(services, workers))
         stack.push_async_callback(services.tasks.resign)
         await stack.enter_async_context(running(services.tasks.run))
         for listen in services.listeners:

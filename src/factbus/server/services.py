@@ -24,6 +24,7 @@ from factbus.operations.idempotency import run_once
 from factbus.operations.timers import Timers
 from factbus.server.settings import Settings
 from factbus.server.store_metrics import export_writer_time
+from factbus.server.workers.pool import Workers
 from factbus.store.leased_tasks import LeasedTasks
 from factbus.store.store import Store
 from factbus.store.tasks import running
@@ -53,7 +54,8 @@ class Services:
         self.timers = Timers(self.ledger)
         self.guard = AddressGuard(settings.allowed_networks)
         self.body_limiter = BodyLimiter()
-        self.intake = Intake(self.ledger, self.metrics)
+        self.workers = Workers(store.signals, self.metrics)
+        self.intake = Intake(self.ledger, self.metrics, self.workers)
 
         self.is_new = False  # whether this start made the installation
         self.url = ""

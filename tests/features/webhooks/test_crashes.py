@@ -45,7 +45,7 @@ async def test_a_save_that_fails_is_repeated_and_nothing_is_sent_or_counted_twic
     write = store.write
 
     async def failing_once(work):
-        if failed or "ProgressWriter" not in work.__qualname__:
+        if failed or not work.__module__.endswith("webhooks.progress"):
             return await write(work)
         failed.append(await write(work) if committed else None)
         raise StoreUnavailableError("The database is unavailable.")

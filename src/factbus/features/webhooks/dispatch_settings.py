@@ -11,6 +11,7 @@ from factbus.ledger.signing.keys import read_keyring
 from factbus.ledger.tenants import Tenant
 from factbus.proofs.notes import Signer
 from factbus.server.services import Services
+from factbus.server.workers.main_process import MainProcess
 
 
 @dataclass(frozen=True, slots=True)
@@ -21,14 +22,29 @@ class DispatchSettings:
     subscription: store.StoredSubscription
     replays: list[store.StoredReplay]
     principal: Principal
+    dialler: WebhookDialler
     endpoint: WebhookEndpoint
     retry_rules: RetryRules
     ledger_signer: Signer
 
 
 async def read_settings(
-    services: Services, tenant: Tenant, id: str, before: DispatchSettings | None = None
+    main: MainProcess, dialler: WebhookDialler, tenant: Tenant, id: str, before: DispatchSettings | None = None
 ) -> DispatchSettings:
+    revision, subscription, replays, principal, signer = await main.call(_read_stored, tenant, id)
+    if before and before.subscription == subscription:
+        endpoint = before.endpoint  # with its open connections
+    else:
+        endpoint = WebhookEndpoint(dialler, subscription, main.clock, public_url=main.public_url)
+    if (ladder := subscription.options.ladder) is None:
+        ladder = [delay.total_seconds() for delay in main.settings.retry_ladder]
+    rules = RetryRules(ladder, subscription.options.hold_on_outage)
+    return DispatchSettings(revision, subscription, replays, principal, dialler, endpoint, rules, signer)
+
+
+async def _read_stored(
+    services: Services, tenant: Tenant, id: str
+) -> tuple[int, store.StoredSubscription, list[store.StoredReplay], Principal, Signer]:
     revision = await services.store.revision(tenant.id)
     subscription, replays, keyring = await services.store.read(
         lambda tx: (
@@ -38,13 +54,4 @@ async def read_settings(
         )
     )
     principal = await services.authenticator.derived(tenant, id, subscription.lineage)
-    if before and before.subscription == subscription:
-        endpoint = before.endpoint  # with its open connections
-    else:
-        endpoint = WebhookEndpoint(
-            services[WebhookDialler], subscription, services.clock, public_url=services.public_url
-        )
-    if (ladder := subscription.options.ladder) is None:
-        ladder = [delay.total_seconds() for delay in services.settings.retry_ladder]
-    rules = RetryRules(ladder, subscription.options.hold_on_outage)
-    return DispatchSettings(revision, subscription, replays, principal, endpoint, rules, keyring.signer)
+    return revision, subscription, replays, principal, keyring.signer

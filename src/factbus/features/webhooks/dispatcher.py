@@ -16,26 +16,24 @@ Invariants:
 7. One server at a time. No attempt starts once the lease may have lapsed, and every save is fenced.
 8. A subscription that matches nothing reads nothing: one `LogWatcher` follows the log for the whole tenant.
 9. A 429 with `Retry-After` holds every delivery, a 410 disables the subscription, and a 413 splits its batch.
+10. It reaches the database only through `MainProcess`, so it is the same in a worker and in the main process.
 """
 
 import asyncio
 import math
 import random
-from contextlib import suppress
 
 from factbus.features.webhooks import subscription_store as store
 from factbus.features.webhooks.api import DeliveryStatus
 from factbus.features.webhooks.batch import Batch, send_batch, take_batch
 from factbus.features.webhooks.dispatch_settings import DispatchSettings, read_settings
-from factbus.features.webhooks.log_watcher import LogWatch, LogWatcher
 from factbus.features.webhooks.progress import ProgressWriter
 from factbus.features.webhooks.queue import DeliveryQueue
 from factbus.features.webhooks.retry import AttemptOutcome, settle
-from factbus.features.webhooks.status import WebhookMetrics
-from factbus.server.services import Services
+from factbus.features.webhooks.status import count_requests, request_key
+from factbus.server.workers.main_process import MainProcess
 from factbus.store.columns import to_micros
 from factbus.store.leased_tasks import LeasedTask
-from factbus.store.sharing import current_tenant
 from factbus.store.tasks import stop
 
 DRAIN_SECONDS = 2
@@ -44,36 +42,19 @@ _LEASE_POLL_MICROS = 200_000
 _RATE_SLACK_MICROS = 10_000  # a timer fires late, which a high rate must be allowed to make up
 
 
-async def run_subscription(services: Services, watchers: dict[int, LogWatcher], task: LeasedTask) -> None:
-    """Deliver for as long as this server holds the task and the subscription exists. `watchers` are by tenant."""
-    tenant_id, _, id = task.key.partition("/")
-    tenant = await services.ledger.tenant(int(tenant_id))
-    current_tenant.set(tenant.name)
-    watcher = watchers.setdefault(tenant.id, LogWatcher(services.ledger, tenant))
-    with suppress(store.NoSuchSubscriptionError), services.store.signals.watch(store.changes_topic(id)) as wake:
-        while True:
-            settings = await read_settings(services, tenant, id)
-            saved = await services.store.read(lambda tx: store.read_progress(tx, id))
-            watch = LogWatch(id.encode(), settings.subscription.filters[-1], wake.set, saved.cursor)
-            async with watcher.watching(watch):
-                queue = DeliveryQueue(services.ledger, tenant, settings.subscription, settings.replays, watcher, watch)
-                progress = ProgressWriter(services.ledger, tenant, id, task, saved, queue)
-                await Dispatcher(services, task, settings, queue, progress, wake).run()
-
-
 class Dispatcher:
     """Owns the settings and the requests in flight. Whatever may have made work for it sets `wake`."""
 
     def __init__(
         self,
-        services: Services,
+        main: MainProcess,
         task: LeasedTask,
         settings: DispatchSettings,
         queue: DeliveryQueue,
         progress: ProgressWriter,
         wake: asyncio.Event,
     ) -> None:
-        self._services = services
+        self._main = main
         self._task = task
         self._settings = settings
         self._queue = queue
@@ -112,9 +93,11 @@ class Dispatcher:
 
     async def _refresh_settings(self) -> None:
         """Take in every change that any server has committed. Raises once the subscription is deleted."""
-        while await self._services.store.revision(self._settings.principal.tenant.id) > self._settings.revision:
+        while await self._main.revision(self._settings.principal.tenant.id) > self._settings.revision:
             before = self._settings
-            settings = await read_settings(self._services, before.principal.tenant, before.subscription.id, before)
+            settings = await read_settings(
+                self._main, before.dialler, before.principal.tenant, before.subscription.id, before
+            )
             if settings.subscription != before.subscription:  # the edit may have cured the endpoint, so try it now
                 self._progress.health.probe_at_micros = 0
                 self._queue.make_due(self._now())
@@ -133,7 +116,7 @@ class Dispatcher:
         elif until == math.inf:
             await self._wake.wait()
         else:
-            await self._services.clock.sleep((until - now) / 1e6, unless=self._wake)
+            await self._main.clock.sleep((until - now) / 1e6, unless=self._wake)
 
     def _next_start(self, now: int) -> float:
         """When the next attempt may start: infinity if that depends on something other than time."""
@@ -143,7 +126,7 @@ class Dispatcher:
         if not ready or not options.enabled or self._is_gone or len(self._in_flight) >= width:
             return math.inf
         return max(
-            0 if self._task.is_held else now + _LEASE_POLL_MICROS,
+            0 if self._main.holds(self._task) else now + _LEASE_POLL_MICROS,
             ready[0].due_micros if ready[0].history else 0,
             health.probe_at_micros if paused else 0,
             health.throttled_until_micros,
@@ -162,7 +145,7 @@ class Dispatcher:
     async def _attempt(self, settings: DispatchSettings, batch: Batch) -> None:
         try:
             outcome = await send_batch(batch, settings)
-            self._services[WebhookMetrics].count(settings.principal.tenant.name, outcome)
+            self._main.count(count_requests, request_key(settings.principal.tenant.name, outcome))
             if outcome.http_status == 413 and len(batch.deliveries) > 1:
                 self._queue.put_back(batch.deliveries)  # the endpoint has lowered its limit, so they go in parts
             else:
@@ -191,7 +174,7 @@ class Dispatcher:
         try:
             await self._progress.stop_saving()
             # This raises if the subscription is deleted, and then nothing is worth waiting for.
-            await self._services.store.read(lambda tx: store.read_progress(tx, self._settings.subscription.id))
+            await self._main.read(store.read_progress, self._settings.subscription.id)
             if self._in_flight:
                 await asyncio.wait(self._in_flight, timeout=DRAIN_SECONDS)
         finally:
@@ -199,4 +182,4 @@ class Dispatcher:
         await self._progress.save(all=True)
 
     def _now(self) -> int:
-        return to_micros(self._services.clock.now())
+        return to_micros(self._main.clock.now())

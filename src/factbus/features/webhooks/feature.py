@@ -6,13 +6,14 @@ from factbus.access.policies import policies_naming
 from factbus.access.tokens import Revoker
 from factbus.events.mentions import Mentions
 from factbus.features.webhooks import deliveries, pages, subscriptions
-from factbus.features.webhooks.dispatcher import run_subscription
+from factbus.features.webhooks.dispatch_process import DispatchProcess, run_subscription
 from factbus.features.webhooks.sender import WebhookDialler
 from factbus.features.webhooks.status import WebhookMetrics
 from factbus.features.webhooks.subscription_store import disable_subscription, enabled_names, remove_mentions, task_keys
 from factbus.ledger.change import Change
 from factbus.server.feature import Feature
 from factbus.server.services import Services
+from factbus.server.workers.main_process import LocalMainProcess
 
 
 async def start(services: Services) -> None:
@@ -26,7 +27,8 @@ async def start(services: Services) -> None:
     dialler = WebhookDialler(services.settings.egress(services.guard))
     services.exits.callback(services.provide(dialler).close)
     services.before_scrape.append(services.provide(WebhookMetrics(services.store, services.metrics)).refresh)
-    services.tasks.add("webhook", partial(run_subscription, services, {}), task_keys)
+    here = DispatchProcess(LocalMainProcess(services), dialler)
+    services.tasks.add("webhook", partial(run_subscription, services, here), task_keys)
     services.erasers.append(erase)
     services[Revoker].enabled_subscriptions = enabled_names
     services[Revoker].disable_subscription = disable_subscription

@@ -8,8 +8,8 @@ from functools import lru_cache
 
 from factbus.events.record import Record
 from factbus.features.webhooks.filters import SubscriptionFilter
-from factbus.ledger.log import Ledger
 from factbus.ledger.tenants import Tenant
+from factbus.server.workers.main_process import FollowedLog
 from factbus.store.tasks import keep_running, stop
 
 
@@ -25,7 +25,7 @@ class LogWatch:
 
 
 class LogWatcher:
-    def __init__(self, ledger: Ledger, tenant: Tenant) -> None:
+    def __init__(self, ledger: FollowedLog, tenant: Tenant) -> None:
         self._ledger = ledger
         self._tenant = tenant
         self._position = 0

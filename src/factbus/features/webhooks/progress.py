@@ -22,10 +22,12 @@ from factbus.features.webhooks.subscription_store import (
     is_unchanged,
 )
 from factbus.ledger.change import Change
-from factbus.ledger.log import Ledger
 from factbus.ledger.tenants import Tenant
+from factbus.server.services import Services
+from factbus.server.workers.main_process import MainProcess
 from factbus.store.columns import from_micros, to_micros
 from factbus.store.leased_tasks import LeasedTask
+from factbus.store.store import Store
 from factbus.store.tasks import stop
 from factbus.store.transaction import Transaction
 
@@ -40,7 +42,7 @@ class ProgressWriter:
 
     def __init__(
         self,
-        ledger: Ledger,
+        main: MainProcess,
         tenant: Tenant,
         id: str,
         task: LeasedTask,
@@ -48,7 +50,7 @@ class ProgressWriter:
         queue: DeliveryQueue,
     ) -> None:
         self.health = saved.health
-        self._ledger = ledger
+        self._main = main
         self._tenant = tenant
         self._id = id
         self._task = task
@@ -59,7 +61,7 @@ class ProgressWriter:
         self._gone: tuple[str, datetime] | None = None
         self._unconfirmed: tuple[ProgressSave, list[FindingReport]] | None = None
         self._saving: asyncio.Task[None] | None = None
-        self._idle_save_micros = to_micros(ledger.store.clock.now()) + IDLE_SAVE_SECONDS * 10**6
+        self._idle_save_micros = to_micros(main.clock.now()) + IDLE_SAVE_SECONDS * 10**6
 
     @property
     def save_at_micros(self) -> int:
@@ -87,7 +89,7 @@ class ProgressWriter:
         """A save that failed is repeated first, unchanged, because it may have committed."""
         if self._unconfirmed:
             await self._write(*self._unconfirmed)
-        rows, totals, cursors = self._queue.take_unsaved(to_micros(self._ledger.store.clock.now()), all=all)
+        rows, totals, cursors = self._queue.take_unsaved(to_micros(self._main.clock.now()), all=all)
         moved = dict(cursors.items() - self._cursors.items())
         if rows or moved:
             moved[LIVE] = cursors[LIVE]
@@ -122,24 +124,36 @@ class ProgressWriter:
                 await asyncio.sleep(1)
 
     async def _write(self, save: ProgressSave, findings: list[FindingReport]) -> None:
-        def write(tx: Transaction) -> None:
-            self._task.check(tx)
-            change = self._ledger.begin(tx, self._tenant) if findings or save.gone else None
-            if write_save(tx, self._id, save) and change:
-                for finding in findings:
-                    change.record("finding.reported", finding, source=OWN_SOURCE)
-                if save.gone:
-                    self._disable(change, *save.gone)
-
-        await self._ledger.store.write(write)
+        await self._main.call(_commit, self._task, self._tenant, self._id, save, findings)
         self._unconfirmed = None
 
-    def _disable(self, change: Change, name: str, as_of: datetime) -> None:
-        if is_unchanged(change.tx, self._id, since=as_of):
-            disable_subscription(change.tx, self._id)
-            self._ledger.store.revise(change.tx, change.tenant.id)
-            title = f"Webhook {name} was disabled, because its endpoint is gone (http_410)"
-            change.record("finding.reported", _finding("disabled", self._id, title, change.now), source=OWN_SOURCE)
+
+async def _commit(
+    services: Services, task: LeasedTask, tenant: Tenant, id: str, save: ProgressSave, findings: list[FindingReport]
+) -> None:
+    def write(tx: Transaction) -> None:
+        task.check(tx)
+        change = services.ledger.begin(tx, tenant) if findings or save.gone else None
+        if write_save(tx, id, save) and change:
+            for finding in findings:
+                change.record("finding.reported", finding, source=OWN_SOURCE)
+            if save.gone:
+                _disable(services.store, change, id, *save.gone)
+
+    writing = asyncio.create_task(services.store.write(write))
+    try:
+        await asyncio.shield(writing)
+    finally:
+        # If a killed worker's save could commit after its replacement had started, both would use one number.
+        await asyncio.gather(writing, return_exceptions=True)
+
+
+def _disable(store: Store, change: Change, id: str, name: str, as_of: datetime) -> None:
+    if is_unchanged(change.tx, id, since=as_of):
+        disable_subscription(change.tx, id)
+        store.revise(change.tx, change.tenant.id)
+        title = f"Webhook {name} was disabled, because its endpoint is gone (http_410)"
+        change.record("finding.reported", _finding("disabled", id, title, change.now), source=OWN_SOURCE)
 
 
 def _finding(what: Trouble | Literal["disabled"], id: str, title: str, now: datetime) -> FindingReport:

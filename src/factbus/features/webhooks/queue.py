@@ -17,9 +17,9 @@ from factbus.features.webhooks.delivery_store import TOTAL_OF, as_row, read_due,
 from factbus.features.webhooks.filters import AUDIT_TYPE, SubscriptionFilter, filter_ranges
 from factbus.features.webhooks.log_watcher import LogWatch, LogWatcher
 from factbus.features.webhooks.subscription_store import StoredReplay, StoredSubscription
-from factbus.ledger.log import Ledger
 from factbus.ledger.queries import records_at, scan
 from factbus.ledger.tenants import Tenant
+from factbus.server.workers.main_process import MainProcess
 from factbus.store.columns import to_micros
 
 WINDOW = 1000
@@ -35,7 +35,7 @@ class DeliveryQueue:
 
     def __init__(
         self,
-        ledger: Ledger,
+        main: MainProcess,
         tenant: Tenant,
         subscription: StoredSubscription,
         replays: Sequence[StoredReplay],
@@ -44,11 +44,12 @@ class DeliveryQueue:
     ) -> None:
         self.ready: deque[QueuedDelivery] = deque()
         self.is_ordered = subscription.options.ordered
-        self._ledger = ledger
+        self._main = main
+        self._ledger = main.ledger
         self._tenant = tenant
         self._watcher = watcher
         self._watch = watch
-        self._feeds = {LIVE: LogFeed(ledger, tenant, LIVE, watch.scanned)}  # by replay number
+        self._feeds = {LIVE: LogFeed(main, tenant, LIVE, watch.scanned)}  # by replay number
         self._has_replayed = False  # since the last save
         self._changed: dict[DeliveryKey, QueuedDelivery] = {}  # those whose rows are out of date
         self._held: set[DeliveryKey] = set()  # waiting rows that are in memory too
@@ -60,7 +61,7 @@ class DeliveryQueue:
         self._next_row_micros: int | None = 0  # when a row is next due; an operator may have queued some
         self._replays = [replay for replay in replays if replay.is_running]
         self._feeds = {LIVE: self._feeds[LIVE]} | {
-            run.number: self._feeds.get(run.number) or LogFeed(self._ledger, self._tenant, run.number, run.cursor)
+            run.number: self._feeds.get(run.number) or LogFeed(self._main, self._tenant, run.number, run.cursor)
             for run in self._replays
         }
         if subscription.filters[-1] != self._watch.filter:
@@ -99,14 +100,12 @@ class DeliveryQueue:
         """Load the rows that are due, and return whether it looked for any. Call it only between saves."""
         if self.load_at_micros > now_micros:
             return False
-        store, id, held = self._ledger.store, self._subscription.id, frozenset(self._held)
+        id, held = self._subscription.id, frozenset(self._held)
         if self.is_ordered:
-            found = await store.read(lambda tx: read_in_order(tx, id, besides=held, limit=WINDOW))
+            found = await self._main.read(read_in_order, id, besides=held, limit=WINDOW)
             self._next_row_micros = 0 if len(found) == WINDOW else None
         else:
-            found, self._next_row_micros = await store.read(
-                lambda tx: read_due(tx, id, now_micros, besides=held, limit=WINDOW)
-            )
+            found, self._next_row_micros = await self._main.read(read_due, id, now_micros, besides=held, limit=WINDOW)
         self.ready += found
         self._held.update(delivery.key for delivery in found)
         return True
@@ -128,7 +127,7 @@ class DeliveryQueue:
             start, redactions = self.ready.index(first), self._ledger.redactions_of(self._tenant)
             wanting = list(islice(self.ready, start, start + _RECORDS_PER_READ))
             seqs = {delivery.key.seq for delivery in wanting}
-            records = await self._ledger.store.read(lambda tx: records_at(tx, self._tenant, seqs))  # noqa: B023
+            records = await self._main.read(records_at, self._tenant, seqs)
             for delivery in wanting:
                 delivery.record, delivery.redactions = records.get(delivery.key.seq), redactions
                 if delivery.record is None and delivery in self.ready:
@@ -204,10 +203,11 @@ class LogFeed:
     Its deliveries are sent before they are saved. The saved cursor stays behind them, so a crash captures them again.
     """
 
-    def __init__(self, ledger: Ledger, tenant: Tenant, replay: int, reached: int) -> None:
+    def __init__(self, main: MainProcess, tenant: Tenant, replay: int, reached: int) -> None:
         self.reached = reached
         self.unsaved: list[QueuedDelivery] = []
-        self._ledger = ledger
+        self._main = main
+        self._ledger = main.ledger
         self._tenant = tenant
         self._replay = replay
         self._is_sparse = False
@@ -239,9 +239,7 @@ class LogFeed:
             if not (selections := filter.selections()):
                 return [], last
             widest = selections[-1]
-            return await self._ledger.store.read(
-                lambda tx: scan(tx, self._tenant, first, last, limit=PAGE, selection=widest)
-            )
+            return await self._main.read(scan, self._tenant, first, last, limit=PAGE, selection=widest)
         return await self._ledger.read(self._tenant, first, min(PAGE, last - first + 1))
 
 

@@ -1,6 +1,6 @@
 """What has not arrived and why, as a status and as metrics. The cost does not grow with a subscription's history."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from datetime import datetime
 from functools import cache
 from typing import NamedTuple
@@ -24,12 +24,15 @@ from factbus.features.webhooks.tables import deliveries, subscriptions
 from factbus.ledger.queries import count, records_at
 from factbus.ledger.tenants import Tenant, find_tenant
 from factbus.ledger.tree import read_head
+from factbus.server.services import Services
 from factbus.store.columns import from_micros, to_micros
 from factbus.store.store import Store
 from factbus.store.transaction import Transaction
 
 COUNTED_AHEAD = 200_000
 COUNTED_WHEN_IDLE = 5000
+
+RequestKey = tuple[str, str, int]  # tenant, outcome, milliseconds
 
 
 class LogRange(NamedTuple):
@@ -112,6 +115,19 @@ def _time(micros: int | None) -> datetime | None:
     return from_micros(micros) if micros else None
 
 
+def request_key(tenant: str, outcome: AttemptOutcome) -> RequestKey:
+    return (
+        tenant,
+        f"http_{outcome.http_status // 100}xx" if outcome.http_status else outcome.status,
+        outcome.duration_ms,
+    )
+
+
+def count_requests(services: Services, counts: Mapping[RequestKey, int]) -> None:
+    for key, requests in counts.items():
+        services[WebhookMetrics].count(key, requests)
+
+
 class WebhookMetrics:
     def __init__(self, store: Store, registry: CollectorRegistry) -> None:
         def gauge(name: str, help: str) -> Gauge:
@@ -128,9 +144,11 @@ class WebhookMetrics:
         self._dead = gauge("dead_letters", "Dead letters that nobody has redelivered or discarded.")
         self._failing = gauge("failing", "1 while the endpoint's last answer was a failure.")
 
-    def count(self, tenant: str, outcome: AttemptOutcome) -> None:
-        self._requests(tenant, f"http_{outcome.http_status // 100}xx" if outcome.http_status else outcome.status).inc()
-        self._seconds.observe(outcome.duration_ms / 1000)
+    def count(self, key: RequestKey, requests: int) -> None:
+        tenant, outcome, duration_ms = key
+        self._requests(tenant, outcome).inc(requests)
+        for _ in range(requests):
+            self._seconds.observe(duration_ms / 1000)
 
     async def refresh(self) -> None:
         """The gauges come from the database, so every server reports the same ones."""

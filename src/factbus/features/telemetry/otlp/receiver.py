@@ -84,7 +84,7 @@ class OtlpReceiver:
                 parts = await asyncio.to_thread(signal.split, body, is_json=is_json)
             for part in parts:
                 async with self._alone_if(part.has_large_item, tenant_id):
-                    for batch in await asyncio.to_thread(read_part, signal, part, options, admission):
+                    for batch in await self._intake.workers.compute(read_part, signal, part, options, admission):
                         check_item_count(size := size + batch.size)  # A metric's points show only once it is parsed.
                         refusals = await self._intake.change(principal, batch.record)
                         self._intake.count(["rejected"] * batch.rejected.total())
