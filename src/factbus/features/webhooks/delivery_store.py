@@ -86,12 +86,18 @@ def write_save(tx: Transaction, id: str, save: ProgressSave) -> bool:
 
 
 def read_due(
-    tx: Transaction, id: str, now_micros: int, *, besides: Collection[DeliveryKey], limit: int
+    tx: Transaction, id: str, now_micros: int, *, besides: Collection[DeliveryKey], limit: int, doubt_clock: bool
 ) -> tuple[list[QueuedDelivery], int | None]:
-    """The deliveries that have been due longest, and when another will be."""
+    """The deliveries that have been due longest, and when another will be.
+
+    With `doubt_clock`, those that were saved at a time still to come are due too. No index finds them.
+    """
     now, due_at = from_micros(now_micros), deliveries.c.next_attempt_at
     waiting = sa.select(deliveries).filter_by(subscription_id=id).where(SCHEDULED)
-    found = _read(tx, waiting.where(due_at <= now).order_by(due_at, *KEY_COLUMNS), besides, limit)
+    is_due = sa.or_(due_at <= now, deliveries.c.updated_at > now) if doubt_clock else due_at <= now
+    found = _read(tx, waiting.where(is_due).order_by(due_at, *KEY_COLUMNS), besides, limit)
+    for delivery in found:
+        delivery.due_micros = min(delivery.due_micros, now_micros)
     if len(found) == limit:
         return found, now_micros
     later = tx.scalar(waiting.with_only_columns(sa.func.min(due_at)).where(due_at > now))

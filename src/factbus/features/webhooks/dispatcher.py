@@ -38,6 +38,7 @@ from factbus.store.tasks import stop
 
 DRAIN_SECONDS = 2
 
+_CLOCK_SLACK_MICROS = 10**6  # a smaller step is not worth a retry that comes early
 _LEASE_POLL_MICROS = 200_000
 _RATE_SLACK_MICROS = 10_000  # a timer fires late, which a high rate must be allowed to make up
 
@@ -62,6 +63,7 @@ class Dispatcher:
         self._wake = wake
         self._in_flight: set[asyncio.Task[None]] = set()
         self._last_start_micros = 0
+        self._latest_micros = progress.health.last_error.at_micros if progress.health.last_error else 0
         self._is_gone = False  # it answered 410, and nothing is sent while the save that disables it is under way
 
     async def run(self) -> None:
@@ -74,6 +76,7 @@ class Dispatcher:
         queue, progress = self._queue, self._progress
         while True:
             self._wake.clear()
+            self._notice_clock_set_back(self._now())
             log_end = queue.log_end()  # before the settings, so that every filter up to there is known
             await self._refresh_settings()
             if self._settings.subscription.options.ordered != queue.is_ordered:
@@ -108,6 +111,14 @@ class Dispatcher:
             self._settings = settings
             self._wake.set()
 
+    def _notice_clock_set_back(self, now: int) -> None:
+        """End the waits that were timed before the step, which would otherwise grow by its length."""
+        if now < self._latest_micros - _CLOCK_SLACK_MICROS:
+            self._progress.health.probe_at_micros = self._last_start_micros = 0
+            self._progress.health.end_throttling()
+            self._queue.doubt_clock()
+        self._latest_micros = now
+
     async def _sleep(self, until: float, now: int) -> None:
         if not self._progress.is_saving():  # otherwise its end wakes the loop
             until = min(until, self._queue.load_at_micros, self._progress.save_at_micros)
@@ -127,7 +138,7 @@ class Dispatcher:
             return math.inf
         return max(
             0 if self._main.holds(self._task) else now + _LEASE_POLL_MICROS,
-            ready[0].due_micros if ready[0].history else 0,
+            ready[0].due_at(now) if ready[0].history else 0,
             health.probe_at_micros if paused else 0,
             health.throttled_until_micros,
             self._last_start_micros + 1e6 / options.rate_limit if options.rate_limit else 0,
@@ -161,6 +172,7 @@ class Dispatcher:
 
     def _settle(self, batch: Batch, outcome: AttemptOutcome, sent_under: store.StoredSubscription) -> None:
         now, progress, subscription = self._now(), self._progress, self._settings.subscription
+        self._notice_clock_set_back(now)
         settle(batch.deliveries, outcome, progress.health, self._settings.retry_rules, now, random.uniform(-1, 1))
         if outcome.http_status == 410:
             if sent_under == subscription and not self._is_gone:  # an edit may have replaced the endpoint meanwhile

@@ -53,6 +53,7 @@ class DeliveryQueue:
         self._has_replayed = False  # since the last save
         self._changed: dict[DeliveryKey, QueuedDelivery] = {}  # those whose rows are out of date
         self._held: set[DeliveryKey] = set()  # waiting rows that are in memory too
+        self._doubts_clock = True  # the rows may have been saved under one that was ahead
         self.configure(subscription, replays)
 
     def configure(self, subscription: StoredSubscription, replays: Sequence[StoredReplay]) -> None:
@@ -105,7 +106,10 @@ class DeliveryQueue:
             found = await self._main.read(read_in_order, id, besides=held, limit=WINDOW)
             self._next_row_micros = 0 if len(found) == WINDOW else None
         else:
-            found, self._next_row_micros = await self._main.read(read_due, id, now_micros, besides=held, limit=WINDOW)
+            found, self._next_row_micros = await self._main.read(
+                read_due, id, now_micros, besides=held, limit=WINDOW, doubt_clock=self._doubts_clock
+            )
+            self._doubts_clock &= len(found) == WINDOW
         self.ready += found
         self._held.update(delivery.key for delivery in found)
         return True
@@ -157,6 +161,10 @@ class DeliveryQueue:
         for delivery in self.ready:
             delivery.due_micros = min(delivery.due_micros, now_micros)
 
+    def doubt_clock(self) -> None:
+        """Look for rows that were saved before the clock was set back."""
+        self._doubts_clock, self._next_row_micros = True, 0
+
     @property
     def has_unsaved(self) -> bool:
         return bool(self._changed or self._has_replayed or self._count_unsaved())
@@ -175,6 +183,7 @@ class DeliveryQueue:
         rows, totals = [], Counter[str]()
         in_memory = {delivery.key for delivery in self.ready}
         for delivery in (*fresh, *self._changed.values()):
+            delivery.due_micros = delivery.due_at(now_micros)
             rows.append(as_row(self._subscription.id, delivery, now_micros))
             totals[TOTAL_OF[delivery.status]] += 1
             if delivery.has_row:
