@@ -15,10 +15,10 @@ def settings_from(monkeypatch):
     """The settings that `factbus serve` would run with."""
     seen = []
 
-    async def note(settings, json):
+    def note(settings, json):
         seen.append(settings)
 
-    monkeypatch.setattr(serve, "_serve", note)
+    monkeypatch.setattr(serve, "_run", note)
     monkeypatch.setattr(serve, "configure_logs", lambda level: None)
 
     def parse(*arguments, env=None):

@@ -28,7 +28,7 @@ from factbus.server.services import Services
 from factbus.server.settings import Settings
 from factbus.server.threads import FairExecutor
 from factbus.server.workers.cores import default_processes
-from factbus.server.workers.processes import WorkerProcess, fork_workers
+from factbus.server.workers.processes import WorkerProcess, forked_workers
 from factbus.store.files import OWNER_TOKEN_FILE
 
 SHUTDOWN_SECONDS = 40
@@ -54,9 +54,13 @@ def serve(
     except InvalidError as error:
         raise UsageError(error.message, field=error.field, hint=error.hint) from None
     configure_logs(settings.log_level)
+    _run(settings, json=json)
+
+
+def _run(settings: Settings, *, json: bool) -> None:
     load_features()  # before forking, so that the workers share the modules
-    workers = fork_workers((settings.workers or default_processes()) - 1)
-    uvloop.run(_serve(settings, workers, json=json))
+    with forked_workers((settings.workers or default_processes()) - 1) as workers:
+        uvloop.run(_serve(settings, workers, json=json))
 
 
 async def _serve(settings: Settings, workers: list[WorkerProcess], *, json: bool) -> None:

@@ -9,7 +9,8 @@ import os
 import signal
 import socket
 import sys
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from typing import NamedTuple
 
 from factbus.server.workers import worker
@@ -38,19 +39,21 @@ class WorkerProcess(NamedTuple):
         return os.waitstatus_to_exitcode(os.waitpid(self.pid, 0)[1])
 
 
-def fork_workers(count: int) -> list[WorkerProcess]:
+@contextmanager
+def forked_workers(count: int) -> Iterator[list[WorkerProcess]]:
     gc.freeze()  # or each process's first collection would copy every shared page
     started: list[WorkerProcess] = []
-    for _ in range(count):
-        (calls, its_calls), (changes, its_changes) = socket.socketpair(), socket.socketpair()
-        with its_calls, its_changes:
-            started.append(WorkerProcess(os.fork(), calls, changes))
-            if not started[-1].pid:
-                for each in started:  # or it would not see its socket close when the main process is killed
-                    each.calls.close()
-                    each.changes.close()
-                worker.run(its_calls, its_changes)
-    return started
+    with ExitStack() as our_sockets:
+        for _ in range(count):
+            (calls, its_calls), (changes, its_changes) = socket.socketpair(), socket.socketpair()
+            our_sockets.enter_context(calls)
+            our_sockets.enter_context(changes)
+            with its_calls, its_changes:
+                if not (pid := os.fork()):
+                    our_sockets.close()  # or no worker would see its socket close when the main process is killed
+                    worker.run(its_calls, its_changes)
+            started.append(WorkerProcess(pid, calls, changes))
+        yield started
 
 
 def spawn_worker() -> WorkerProcess:
