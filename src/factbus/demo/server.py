@@ -37,6 +37,7 @@ def serving(data: Path, listen: str, log: Path) -> Iterator[Server]:
         "--grpc-listen": "127.0.0.1:0",
         "--allow-endpoint": "127.0.0.1/32",
         "--retry-delays": "1s,2s,10s",
+        "--workers": "1",
     }
     command = [*FACTBUS, "serve", *(word for option in options.items() for word in option)]
     with log.open("wb") as output:
