@@ -109,6 +109,8 @@ def one_at_a_time(source: Path | None) -> Figures:
     with serving(source) as server:
         request_rate(server, single_events(server, BATCH))
         rate = request_rate(server, single_events(server, SINGLE_EVENTS))
+    with serving(source) as server:
+        request_rate(server, single_events(server, 1))
         _fold_views(server)
         return {"rate": rate, "p99": latencies(server, TIMED_EVENTS)[1]}
 

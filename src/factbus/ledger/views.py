@@ -9,7 +9,7 @@ A view passes over damaged records, and folds them in late, once they have been 
 import asyncio
 from collections.abc import Callable, Container, Iterable
 from functools import partial
-from typing import Protocol, TypeVar
+from typing import NamedTuple, Protocol, TypeVar
 
 import sqlalchemy as sa
 
@@ -34,6 +34,12 @@ BATCH_SIZE = 4000
 LINGER_SECONDS = 0.25  # folding many records at once is far cheaper, and a query catches up by itself
 CATCH_UP_SECONDS = 5
 
+_SKIPPED = (
+    sa.select(skipped_records.c.first_seq, skipped_records.c.last_seq)
+    .filter_by(tenant_id=sa.bindparam("tenant"), reader=sa.bindparam("reader"))
+    .order_by("first_seq")
+)
+
 
 class View(Protocol):
     @property
@@ -47,6 +53,14 @@ class View(Protocol):
 
     def reset(self, tx: Transaction, tenant: Tenant) -> None:
         """Delete what `apply` will write again. What came from payloads that have since been removed must stay."""
+
+
+class _Place(NamedTuple):
+    """How far a view has got, and the ranges before that which it skipped and can now fold."""
+
+    view: View
+    seq: int
+    repaired: list[SeqRange]
 
 
 class Views:
@@ -69,7 +83,8 @@ class Views:
         try:
             async with asyncio.timeout(seconds):
                 for name in names or self._views:
-                    await self._advance(self._views[name], tenant, size)
+                    place = await self._store.read(partial(_place_of, self._views[name], tenant))
+                    await self._advance(place, tenant, size)
         except (TimeoutError, UnavailableError):
             return False
         return True
@@ -105,18 +120,17 @@ class Views:
             while True:
                 await self._store.clock.sleep(LINGER_SECONDS)
                 size = self._ledger.known_size(tenant)
+                places = await self._store.read(lambda tx: [_place_of(it, tenant, tx) for it in self._views.values()])
                 # Together, so that SQLite commits them as one group and a view that fails holds up no other.
-                folds = [self._advance(view, tenant, size, task) for view in self._views.values()]
+                folds = [self._advance(place, tenant, size, task) for place in places]
                 for failure in filter(None, await asyncio.gather(*folds, return_exceptions=True)):
                     raise failure
                 while self._ledger.known_size(tenant) == size:
                     grown.clear()
                     await grown.wait()
 
-    async def _advance(self, view: View, tenant: Tenant, size: int, task: LeasedTask | None = None) -> None:
-        seq, repaired = await self._store.read(
-            lambda tx: (read_cursor(tx, tenant, f"view/{view.name}"), _skipped_and_repaired(tx, tenant, view))
-        )
+    async def _advance(self, place: _Place, tenant: Tenant, size: int, task: LeasedTask | None = None) -> None:
+        view, seq, repaired = place
         for seqs in repaired:
             await self._store.write(partial(_fold_late, view, tenant, seqs))
         while seq < size:
@@ -151,10 +165,13 @@ def _note_skipped(tx: Transaction, tenant: Tenant, view: View, seqs: set[int]) -
     tx.insert_rows(skipped_records, [(tenant.id, view.name, first, last) for first, last in as_ranges(seqs)])
 
 
+def _place_of(view: View, tenant: Tenant, tx: Transaction) -> _Place:
+    return _Place(view, read_cursor(tx, tenant, f"view/{view.name}"), _skipped_and_repaired(tx, tenant, view))
+
+
 def _skipped_and_repaired(tx: Transaction, tenant: Tenant, view: View) -> list[SeqRange]:
     """The ranges that the view has skipped, and that are not wholly known to be damaged."""
-    columns = skipped_records.c["first_seq", "last_seq"]
-    skipped = tx.rows(sa.select(*columns).filter_by(tenant_id=tenant.id, reader=view.name).order_by("first_seq"))
+    skipped = tx.rows(_SKIPPED, {"tenant": tenant.id, "reader": view.name})
     damaged = Ranges(read_damage(tx, tenant).records if skipped else ())
     return [(first, last) for first, last in skipped if damaged.take(first, last) != [(first, last)]]
 

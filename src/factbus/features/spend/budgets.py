@@ -46,6 +46,8 @@ from factbus.store.transaction import Transaction
 
 MAX_BUDGETS = 1000
 
+_ALL = sa.select(budgets).filter_by(tenant_id=sa.bindparam("tenant")).order_by(budgets.c.id)
+
 
 @serves(api.CREATE_BUDGET)
 async def create_budget(services: Services, principal: Principal, wanted: NewBudget) -> Budget:
@@ -223,8 +225,7 @@ def _meter(tx: Transaction, principal: Principal) -> BudgetMeter:
 
 
 def _all(tx: Transaction, tenant: Tenant) -> list[StoredBudget]:
-    rows = tx.rows(sa.select(budgets).filter_by(tenant_id=tenant.id).order_by(budgets.c.id))
-    return [from_row(StoredBudget, row) for row in rows]
+    return [from_row(StoredBudget, row) for row in tx.rows(_ALL, {"tenant": tenant.id})]
 
 
 def _find(tx: Transaction, tenant: Tenant, id: str) -> StoredBudget:
