@@ -15,6 +15,7 @@ from factbus.errors import InvalidError
 from factbus.store.columns import metadata
 from factbus.store.engines import sqlite_engines
 from factbus.store.files import FolderInUseError
+from factbus.store.key_file import KeyFile
 from factbus.store.migrations import SchemaTooNewError, migrate
 from factbus.store.opening import open_store
 from factbus.store.tables import duties
@@ -104,7 +105,7 @@ async def test_a_wrong_or_missing_master_key_stops_the_start(server, start_serve
     await server.stop()
     with pytest.raises(MasterKeyError, match="no master key"):
         await start_server(key_file=tmp_path / "other.key")
-    Vault.load_or_create(tmp_path / "other.key")
+    KeyFile(tmp_path / "other.key").read_or_create()
     with pytest.raises(MasterKeyError, match="not this database's"):
         await start_server(key_file=tmp_path / "other.key")
 

@@ -10,6 +10,7 @@ tenants = Table(
     key("id", Number),
     required("name", Text),
     required("created_at", Instant),
+    optional("encrypted_key", Bytes),  # None while the master key still derives it
     Index("tenants_by_name", "name", unique=True),
 )
 

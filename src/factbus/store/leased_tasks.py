@@ -116,6 +116,7 @@ class LeasedTasks:
         return {f"{kind}:{key}" for kind, (_, keys) in self._kinds.items() for key in keys(tx)}
 
     def _heartbeat(self, tx: Transaction) -> Sequence[str]:
+        self._store.require_current_key(tx)
         me, expires_at = self._store.server_id, tx.now + timedelta(seconds=LEASE_SECONDS)
         if not tx.execute(sa.update(servers).where(servers.c.id == me).values(expires_at=expires_at)).rowcount:
             tx.execute(sa.insert(servers).values(id=me, expires_at=expires_at))

@@ -1,8 +1,6 @@
 """Opening a store: lock the folder, migrate, and make sure that the master key is the right one."""
 
 import asyncio
-import hmac
-import secrets
 import sqlite3
 from collections.abc import AsyncIterator, Iterator
 from contextlib import AsyncExitStack, asynccontextmanager, contextmanager
@@ -14,13 +12,14 @@ from factbus.clock import Clock
 from factbus.store.engines import Engines, postgres_engines, sqlite_engines
 from factbus.store.failures import StoreUnavailableError
 from factbus.store.files import DATABASE_FILE, MASTER_KEY_FILE, lock_folder, make_private_folder
+from factbus.store.key_file import KeyFile
 from factbus.store.migrations import migrate
 from factbus.store.reserve import fill_reserve, using_reserve
 from factbus.store.store import Store
-from factbus.store.tables import installation
 from factbus.store.tasks import running
 from factbus.store.transaction import Transaction
-from factbus.store.vault import MasterKeyError, Vault
+from factbus.store.unlocking import unlock
+from factbus.store.vault import Vault
 
 
 @asynccontextmanager
@@ -31,8 +30,12 @@ async def open_store(
     direct: str | None = None,
     key_file: Path | None = None,
     clock: Clock | None = None,
+    allow_retired: bool = False,
 ) -> AsyncIterator[Store]:
-    """`direct` is a URL for notifications, where `database` is that of a pooler."""
+    """`direct` is a URL for notifications, where `database` is that of a pooler.
+
+    `allow_retired` opens a database whose master key has been replaced, in order to move it to another.
+    """
     clock = clock or Clock()
     make_private_folder(data)
     async with AsyncExitStack() as stack:
@@ -45,7 +48,7 @@ async def open_store(
         stack.callback(engines.writing.dispose)
         with using_reserve(data):
             vault, installation_id = await asyncio.to_thread(
-                _prepare, engines, key_file or data / MASTER_KEY_FILE, clock
+                _prepare, engines, KeyFile(key_file or data / MASTER_KEY_FILE), clock, allow_retired
             )
         store = Store(engines, vault, clock, installation_id)
         stack.push_async_callback(store.close)
@@ -80,18 +83,7 @@ def _first_transaction(engines: Engines, clock: Clock) -> Iterator[Transaction]:
         ) from None
 
 
-def _prepare(engines: Engines, key_file: Path, clock: Clock) -> tuple[Vault, str]:
+def _prepare(engines: Engines, key_file: KeyFile, clock: Clock, allow_retired: bool) -> tuple[Vault, str]:
     """The connection stays open, so that SQLite keeps its shared-memory file and the room for it."""
     with _first_transaction(engines, clock) as tx:
-        return _unlock(tx, key_file)
-
-
-def _unlock(tx: Transaction, key_file: Path) -> tuple[Vault, str]:
-    if row := tx.row(sa.select(installation)):
-        vault = Vault.load(key_file)
-        if not hmac.compare_digest(row.key_check, vault.derive("check")):
-            raise MasterKeyError(f"{key_file} is not this database's master key.")
-        return vault, row.id
-    vault, installation_id = Vault.load_or_create(key_file), secrets.token_hex(8)
-    tx.execute(sa.insert(installation).values(id=installation_id, key_check=vault.derive("check"), revision=0))
-    return vault, installation_id
+        return unlock(tx, key_file, allow_retired=allow_retired)

@@ -86,8 +86,13 @@ class Store:
     async def revisions(self) -> Revisions:
         """Every tenant's revision, for a caller that has yet to learn its tenant. Free on SQLite."""
         if self._shared_revision and await _in_time(self._shared_revision.read()) != self._revisions.total:
-            self._revisions = await self.read(read_revisions)
+            self._revisions = await self.read(self._read_revisions)
         return self._revisions
+
+    def require_current_key(self, tx: Transaction) -> None:
+        """A server that was cut off during a rotation must not go on storing secrets under the old master key."""
+        if not self.vault.matches(tx.scalar(sa.select(installation.c.key_check))):
+            raise StoreUnavailableError("The master key has been replaced.", hint="Restart with the new key.")
 
     async def is_writable(self) -> bool:
         """Whether the last write went through. If it did not, this tries another, so that recovery is noticed."""
@@ -117,6 +122,10 @@ class Store:
         finally:
             job.interrupt()
         return result
+
+    def _read_revisions(self, tx: Transaction) -> Revisions:
+        self.require_current_key(tx)
+        return read_revisions(tx)
 
     def _note_edit(self, tenant_id: int) -> None:
         self._revisions = self._revisions.after_edit(tenant_id)

@@ -12,6 +12,9 @@ installation = Table(
     required("revision", Number),
 )
 
+# So that a server which is given one of these can say what became of it.
+retired_master_keys = Table("retired_master_keys", metadata, key("key_check", Bytes), required("retired_at", Instant))
+
 # How often each tenant has changed what servers keep in memory: its settings, and its records' payloads.
 revisions = Table(
     "revisions",

@@ -15,6 +15,7 @@ from factbus.clock import Clock
 from factbus.errors import ConflictError, InvalidError
 from factbus.features.archive.places import open_place
 from factbus.features.backups.saving import Advance, Backup, transaction, unpack
+from factbus.features.keys.rotating import move_to_current_key
 from factbus.features.privacy.after_restore import RepeatedActs, repeat_undone
 from factbus.features.privacy.copies import SET_ASIDE_PREFIX, STAGING_PREFIX
 from factbus.features.privacy.journal import RevocationJournal, read_acts, undone_acts
@@ -35,6 +36,7 @@ from factbus.store.files import (
     move_durably,
     write_private,
 )
+from factbus.store.key_file import KeyFile
 from factbus.store.opening import migrating, open_store
 from factbus.store.tables import installation, servers
 from factbus.store.vault import MasterKeyError
@@ -48,6 +50,7 @@ class Restored(NamedTuple):
     unchecked: list[str]
     accepted: list[str]
     set_aside: Path | None = None
+    reencrypted: bool = False  # the backup was from before the master key was replaced
 
 
 class DatabaseExistsError(ConflictError):
@@ -68,7 +71,7 @@ def restore(
             raise DatabaseExistsError(f"{data} already holds a database.")
         staged, own_key = Path(staging), data / MASTER_KEY_FILE
         backup = unpack(path, staged)
-        key = settings.key_file or (staged / MASTER_KEY_FILE if backup.has_master_key else own_key)
+        key = settings.key_file or _choose_key(staged / MASTER_KEY_FILE, own_key)
         if not key.exists():
             raise MasterKeyError(f"There is no master key at {key}, and the backup cannot be used without one.")
         if foreign := [each.origin for each in checkpoints if each.origin.installation != backup.installation]:
@@ -91,6 +94,16 @@ def restore(
         for checkpoint in checkpoints:
             kept.keep(checkpoint)
     return restored._replace(set_aside=aside if aside.exists() else None)
+
+
+def _choose_key(included: Path, own: Path) -> Path:
+    """The backup's key if it has one, unless the folder's has replaced it: it may have leaked."""
+    if not included.exists():
+        return own
+    with suppress(MasterKeyError):
+        if {key.check for key, _ in KeyFile(own).retired()} >= {key.check for key in KeyFile(included).read()}:
+            return own
+    return included
 
 
 def _update_journal(settings: Settings) -> None:
@@ -130,7 +143,7 @@ async def _compare(
 ) -> Restored:
     """Logs are halted in the database itself, so that a server which lacks these checkpoints refuses them too."""
     halted, unchecked = {}, sorted(backup.sizes.keys() - {checkpoint.origin.tenant for checkpoint in known})
-    async with open_store(staged, key_file=key_file) as store:
+    async with open_store(staged, key_file=key_file, allow_retired=True) as store:
         if archive:  # A checkpoint that is older than the backup may end among archived records.
             from factbus.features.archive.reading import SegmentReader
 
@@ -148,7 +161,8 @@ async def _compare(
         accepted = sorted([*unchecked, *(halted if accept else ())])
         for name in accepted:
             await checkpoints.accept_restore(await ledger.tenant(name), by=None, unnoticed=True)
-        return Restored(backup, {} if accept else halted, [] if accept else unchecked, accepted)
+        reencrypted = await move_to_current_key(store, KeyFile(key_file))
+        return Restored(backup, {} if accept else halted, [] if accept else unchecked, accepted, None, reencrypted)
 
 
 def _load_postgres(path: Path, url: str, replace: bool, advance: Advance) -> None:

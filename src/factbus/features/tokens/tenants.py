@@ -25,6 +25,7 @@ from factbus.server.http.request import Request
 from factbus.server.services import Services
 from factbus.server.settings import Settings
 from factbus.store.files import DATABASE_FILE, OWNER_TOKEN_FILE, SERVER_URL_FILE, FolderInUseError, write_private
+from factbus.store.key_file import KeyFile
 from factbus.store.opening import open_store
 from factbus.store.paging import from_row, read_page
 from factbus.store.transaction import Transaction
@@ -79,7 +80,7 @@ async def recover_owner(settings: Settings, tenant: str = FIRST_TENANT) -> Issue
     folder = settings.folder
     if not settings.database and not (folder / DATABASE_FILE).exists():
         raise NotFoundError(f"There is no database in {folder}.", hint="Name the server's --data or --database.")
-    vault = Vault.load(settings.master_key_file)
+    vault = KeyFile(settings.master_key_file).read()[0]
     try:
         async with open_store(folder, database=settings.database, key_file=settings.key_file) as store:
             issued = await _reissue_owner(Ledger(store), tenant)

@@ -11,6 +11,7 @@ from factbus.proofs.checkpoint import Origin, sign_handover
 from factbus.proofs.notes import Signer
 from factbus.store.store import Store
 from factbus.store.transaction import Transaction
+from factbus.store.vault import Vault
 
 
 @dataclass(frozen=True, slots=True)
@@ -30,14 +31,19 @@ def read_keyring(tx: Transaction, store: Store, tenant: Tenant) -> Keyring:
     return Keyring(origin, Signer(str(origin), seed), [row.handover for row in rows])
 
 
-def replace_key(tx: Transaction, store: Store, tenant: Tenant, *, epoch: int | None = None) -> Keyring:
-    """Hand over to a new key, in the same epoch unless given another. The caller holds the tenant's head."""
+def replace_key(
+    tx: Transaction, store: Store, tenant: Tenant, *, epoch: int | None = None, under: Vault | None = None
+) -> Keyring:
+    """Hand over to a new key, in the same epoch unless given another. The caller holds the tenant's head.
+
+    `under` is the master key that is about to replace the store's.
+    """
     old = read_keyring(tx, store, tenant)
     origin = Origin(store.installation_id, tenant.name, epoch or old.origin.epoch)
     seed, number = os.urandom(32), len(old.handovers) + 2
     signer = Signer(str(origin), seed)
     handover = sign_handover(old.signer, signer)
-    encrypted = store.vault.encrypt(seed, purpose=_purpose(origin, number))
+    encrypted = (under or store.vault).encrypt(seed, purpose=_purpose(origin, number))
     tx.execute(sa.update(signing_keys).filter_by(tenant_id=tenant.id).values(seed=None))
     row = {"tenant_id": tenant.id, "number": number, "epoch": origin.epoch, "handover": handover, "seed": encrypted}
     tx.execute(sa.insert(signing_keys), row)

@@ -46,12 +46,12 @@ def restore(
         [read_checkpoint(file) for file in checkpoint or ()],
     )
     with progress("Restoring") as advance:
-        backup, halted, unchecked, accepted, set_aside = restoring.restore(
+        backup, halted, unchecked, accepted, set_aside, reencrypted = restoring.restore(
             path, settings, checkpoints, replace=replace, accept=accept, advance=advance
         )
         repeated, is_known = asyncio.run(restoring.repeat_revocations(settings, backup))
     if json:
-        outcomes = {"halted": halted, "unchecked": unchecked, "accepted": accepted}
+        outcomes = {"halted": halted, "unchecked": unchecked, "accepted": accepted, "reencrypted": reencrypted}
         revocations = {"repeated": repeated, "warning": None if is_known else UNKNOWN_REVOCATIONS}
         print_json({"backup": backup, **outcomes, **revocations, "set_aside": set_aside and str(set_aside)})
         return
@@ -61,6 +61,8 @@ def restore(
     )
     if set_aside:
         say(f"What it replaced is in {set_aside}. An erasure of anyone whom it names will delete it.")
+    if reencrypted:
+        say("The backup's master key has been replaced, so it was moved to the current one, with new signing keys.")
     if repeated.revocations or repeated.erasures:
         say(
             f"Repeated what was done since the backup: {counted(repeated.revocations, 'revocation')}"
