@@ -138,7 +138,8 @@ def main():
         time.sleep(1)  # until the last of them is due
         while server.api.post("/v1/archive/run").raise_for_status().json()["has_more"]:
             pass
-        assert get(server, VIEWS[-1])["totals"]["calls"] == 10 * TENTH <= (events := archived(server))
+        events = archived(server)
+        assert get(server, VIEWS[-1])["totals"]["calls"] == 10 * TENTH <= events
         server.terminate()
         measure_disk(server, folder, events)
         restart(server, hot="30d")

@@ -56,7 +56,8 @@ page ends early at 8 MiB or after two seconds of searching, and may then be empt
 | `limit`, `wait` | As above |
 
 `GET /v1/events/stream` takes the same filters and sends server-sent events whose ids are their `Seq`, so that
-`Last-Event-ID` resumes it. It ends when its token is revoked.
+`Last-Event-ID` resumes it. It ends when its token is revoked. `GET /v1/events/sealed` takes them too, and gives each
+event's header, salt, payload and extensions as they were hashed.
 
 ## Routes
 """

@@ -45,9 +45,7 @@ def write(log, folder, first, last, removed=None):
 def rewrite(path, change):
     """Change its table, and keep its proof."""
     proof, table = parquet.SegmentFooter(path.read_bytes()).proof(), change(pq.ParquetFile(path).read())
-    with pq.ParquetWriter(path, table.schema, store_schema=False) as writer:
-        writer.write_table(table)
-        writer.add_key_value_metadata({"factbus": msgspec.json.encode(proof)})
+    pq.write_table(table.replace_schema_metadata({"factbus": msgspec.json.encode(proof)}), path)
 
 
 def setting(row, **changes):
@@ -151,6 +149,11 @@ def test_statistics_that_would_hide_rows_from_a_query_are_caught(files, check):
     start = len(content) - parquet.SegmentFooter.length_of(content)
     files[1].write_bytes(content[:start] + content[start:].replace(struct.pack("<q", 20), struct.pack("<q", 15)))
     assert "statistics of the column sequence are false" in check().message
+
+
+def test_statistics_cannot_be_hidden_from_the_check_by_naming_another_writer(files, check):
+    files[1].write_bytes(files[1].read_bytes().replace(b"parquet-cpp-arrow version", b"parquet-mr version 1.2.0 "))
+    assert "Another program" in check().message
 
 
 def test_no_damaged_byte_changes_what_is_read_unnoticed(log, files):

@@ -115,7 +115,10 @@ def open_archive(path: Path | bytes) -> Iterator[Archive]:
             top = _top_folder(zipped)
             yield Archive(_checked(_zip_files(zipped, top)), lambda name: zipped.open(top + name))
     else:
-        raise NotFoundError(f"There is no file or folder {path}.", hint="Give an export's zip or its unpacked folder.")
+        raise NotFoundError(
+            f"There is no file or folder {path}.",
+            hint="Give an export's zip or its unpacked folder, or an archive's folder. Copy one from S3 first.",
+        )
 
 
 class _BoundedReads(io.BufferedReader):

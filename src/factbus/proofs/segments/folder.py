@@ -70,15 +70,17 @@ def find_logs(path: Path) -> list[LogFiles]:
 
 def _readable_files(folder: Path, prefix: str = "", *, is_hidden: bool = False) -> Iterator[str]:
     for path in sorted(folder.iterdir()):
-        name, mode = prefix + path.name, path.lstat().st_mode
-        hidden = is_hidden or path.name.startswith(("_", "."))
+        name, hidden = prefix + path.name, is_hidden or path.name.startswith(("_", "."))
         if name == "lost+found":  # The archive is a whole file system, and only root may look in there.
             continue
+        if hidden and path.suffix != ".parquet" and not path.is_dir():  # A server's draft may be gone by now.
+            continue
+        mode = path.lstat().st_mode
         if S_ISDIR(mode) and name.count("/") < _MAX_DEPTH:
             yield from _readable_files(path, f"{name}/", is_hidden=hidden)
         elif not S_ISREG(mode):
             raise BrokenExportError(f"{name[:120]!a} is not a plain file of an archive.")
-        elif not hidden or (path.suffix == ".parquet" and _ends_as_parquet(path)):
+        elif not hidden or _ends_as_parquet(path):
             yield name
 
 

@@ -6,6 +6,8 @@
 """
 
 from collections.abc import Iterator, Sequence
+from functools import cache
+from io import BytesIO
 from pathlib import Path
 from typing import Any
 
@@ -33,13 +35,17 @@ class UntrustedSegment:
 
     def groups(self) -> Iterator["RowGroup"]:
         metadata, rows = self._footer.metadata, 0
+        if not metadata.schema.equals(_parquet_schema()):
+            raise BadSegmentError("Its columns are not those of a segment.")
+        # The library hides the statistics of some other writers as unreliable, and an engine might still use them.
+        if not (metadata.created_by or "").startswith("parquet-cpp-arrow "):
+            raise BadSegmentError("Another program has written it again.")
         for number in range(metadata.num_row_groups):
             said = metadata.row_group(number)
             if said.num_rows > MAX_GROUP_ROWS or said.total_byte_size > MAX_SEGMENT_BYTES:
                 raise BadSegmentError("It has a row group larger than any that factbus writes.")
             table = self._footer.read(self._content, number)
-            # Readers differ on which to believe where the schema of Arrow's own metadata is not Parquet's.
-            if table.schema != parquet.SCHEMA or b"ARROW:schema" in metadata.metadata:
+            if table.schema != parquet.SCHEMA or said.sorting_columns:
                 raise BadSegmentError("Its columns are not those of a segment.")
             rows += table.num_rows
             yield RowGroup(table, said)
@@ -67,16 +73,23 @@ class RowGroup:
                 raise BadSegmentError(f"Its statistics of the column {name} are false, so a query could miss rows.")
 
 
+@cache
+def _parquet_schema() -> Any:
+    parquet.open_writer(empty := BytesIO()).close()
+    return parquet.SegmentFooter(empty.getvalue()).metadata.schema
+
+
 def _describes(chunk: Any, values: Any) -> bool:
-    # A page index or a Bloom filter could hide rows too. The writer makes neither.
-    if chunk.num_values != len(values) or chunk.has_column_index or chunk.bloom_filter_offset is not None:
+    # A page index or a Bloom filter could hide rows too, and a path leads to another file. The writer makes none.
+    if chunk.has_column_index or chunk.bloom_filter_offset is not None or chunk.file_path:
+        return False
+    if chunk.num_values != len(values):
         return False
     if (said := chunk.statistics) is None:
         return True
     if said.has_null_count and said.null_count != values.null_count:
         return False
-    present = values.drop_null()
-    if not said.has_min_max or not len(present):
+    if not len(present := values.drop_null()):
         return not said.has_min_max
     raw = present.cast("int64" if said.physical_type == "INT64" else "binary").to_pylist()
-    return bool((said.min_raw, said.max_raw) == (min(raw), max(raw)))
+    return bool(said.has_min_max and (said.min_raw, said.max_raw) == (min(raw), max(raw)))
