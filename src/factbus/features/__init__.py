@@ -34,6 +34,7 @@ FEATURES: dict[str, dict[str, tuple[str, str]]] = {
         "restore": ("Administer", "Restore a backup."),
         "copy-database": ("Administer", "Copy everything to another database."),
     },
+    "keys": {"keys": ("Administer", "Replace the master key.")},
     "importers": {"import": ("Send", "Import audit logs, grants and agent traffic.")},
     "coding_agents": {
         "connect": ("Send", "Set up an agent to report here."),
