@@ -14,6 +14,7 @@ for name in sys.argv[1:] or (
     "views",
     "search",
     "evidence",
+    "archive",
     "gate",
 ):
     print(f"\n== {name}", flush=True)
