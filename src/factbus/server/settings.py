@@ -47,7 +47,7 @@ class Settings:
         label_attribute: An OTLP attribute to copy into `Labels`. Repeatable.
         observe_text: Record scrubbed excerpts of the text in telemetry, for the guardrails to check.
         rate_limit: Requests a second for each token, on each server. By default, no limit.
-        workers: How many processes to use, the main one included. By default, one for each usable core, up to 4.
+        workers: How many processes to use, the main one included. By default, one for each usable core, up to 3.
         oidc_issuer: The URL of an OpenID Connect provider, which turns on single sign-on.
         oidc_client_id: This server's client id there.
         oidc_client_secret: Its secret. Give it as FACTBUS_OIDC_CLIENT_SECRET or in the file, where `ps` cannot see it.
