@@ -9,6 +9,7 @@ from opentelemetry.sdk.trace import TracerProvider
 from opentelemetry.sdk.trace.export import SimpleSpanProcessor
 
 from factbus import Client, verify_webhook
+from tests.support.archive import archive_status, run_archive
 from tests.support.cli import run_cli
 
 EVENTING = "/v1/m/eventing"
@@ -29,14 +30,27 @@ def missing(then, now, path=""):
     return [] if then == now else [f"{path}: {then!r} became {now!r}"]
 
 
-async def test_every_answer_about_stored_data_still_holds(upgraded, recorded):
+async def changed_answers(upgraded, recorded):
     changed = []
     for path, then in recorded["answers"].items():
         answer = await upgraded.owner.get(path)
         now = answer.text.splitlines() if path.startswith("/v1/ledger/records") else answer.json()
         changed += missing(then, now, path)
     assert len(recorded["answers"]) > 100
-    assert changed == []
+    return changed
+
+
+async def test_every_answer_about_stored_data_still_holds(upgraded, recorded):
+    assert await changed_answers(upgraded, recorded) == []
+
+
+@pytest.mark.one_database
+async def test_every_answer_still_holds_once_the_records_are_archived(upgraded, recorded, tmp_path):
+    await upgraded.restart(archive=str(tmp_path / "archive"), hot="1ms")
+    upgraded.owner = upgraded.using(recorded["token"])
+    await run_archive(upgraded)
+    assert (await archive_status(upgraded))["archived"] >= int(recorded["checkpoint"].splitlines()[1])
+    assert await changed_answers(upgraded, recorded) == []
 
 
 async def test_the_log_still_follows_the_releases_checkpoint(upgraded, recorded, tmp_path):

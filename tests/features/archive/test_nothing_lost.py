@@ -16,7 +16,7 @@ import pyarrow.parquet as pq
 import pytest
 import sqlalchemy as sa
 
-from factbus.features.archive import places, planning
+from factbus.features.archive import places, planning, writing
 from factbus.features.archive.archiver import Archiver
 from factbus.features.archive.marker import WrongArchiveError
 from factbus.features.overview.activity import count_arrivals, first_arrival
@@ -101,6 +101,21 @@ async def test_rows_stay_until_their_file_has_been_written_and_read_back(server,
         assert (status["archived"], await rows_in_database(server), said in status["problems"][0]) == (0, 100, True)
     assert await run_archive(server) == len(seqs_in(folder))
     assert (await archive_status(server))["problems"] == []
+
+
+@pytest.mark.one_database
+async def test_rows_stay_if_the_mount_goes_while_their_file_is_being_made(server, folder, monkeypatch):
+    await publish(server)
+    grow_old(server)
+
+    def unmount_first(*arguments, encode=writing._encode):
+        folder.rename(folder.with_name("unmounted"))
+        folder.mkdir()
+        return encode(*arguments)
+
+    monkeypatch.setattr(writing, "_encode", unmount_first)
+    assert await refusal(server, "/v1/archive/run", "POST") == (503, "archive_unavailable")
+    assert await rows_in_database(server) == 100
 
 
 @pytest.mark.parametrize("outage", ["away", "slow"])

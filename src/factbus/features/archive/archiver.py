@@ -32,7 +32,9 @@ MAX_PATIENCE = timedelta(days=1)
 RECONCILE_SECONDS = 6 * 3600
 RETRY_SECONDS = 30
 
-_BUSY = 0.1  # records accepted for each that was archived meanwhile, above which archiving gives way
+_BUSY_RATE = 500  # events a second, above which archiving gives way
+_MAX_REST_SECONDS = 2
+_MAX_CONFLICTS = 20
 _BACKOFF_SECONDS = 0.5
 _CURE = "Put the file, or the rows, back from a copy, as docs/reference/archive.md describes. Then try again."
 
@@ -54,6 +56,7 @@ class Archiver:
         self._one_at_a_time = asyncio.Lock()  # which bounds its memory
         self._reconcile_at: dict[int, float] = {}
         self._may_shrink = True
+        self._conflicts = 0  # since a segment was last written
 
     async def keep_moving(self, task: LeasedTask) -> None:
         clock, interval = self._store.clock, min(max(self.hot.total_seconds() / 10, 1), 60)
@@ -92,7 +95,8 @@ class Archiver:
                         failures[tenant] = error
         if self._may_shrink:
             self._may_shrink = not await shrink(self._store)
-        _raise_first(failures)
+        if failures:
+            raise next(iter(failures.values()))
         return True
 
     async def rewrite_pending(self, tenant: Tenant) -> None:
@@ -105,14 +109,9 @@ class Archiver:
                     current = await self._store.read(partial(pending_segment, tenant=tenant, last_seq=segment.last_seq))
                     if current is None or await self._write(tenant, current, _at_once, failures):
                         break
-            if (
-                current
-                and current in failures
-                and current.size is None
-                and not await self.place.version_of(current.path)
-            ):
-                del failures[current]  # It has no file yet.
-        _raise_first(failures)
+        for failed, error in failures.items():
+            if isinstance(failed, ListedSegment) and (failed.size or await self.place.version_of(failed.path)):
+                raise error  # One that has no file yet holds no payload.
 
     async def reconcile(self, tenant: Tenant) -> None:
         await confirm_place(self._store, self.place)
@@ -142,6 +141,9 @@ class Archiver:
         try:
             await self._writer.write(tenant, segment, pause)
         except FileChangedError:
+            self._conflicts += 1
+            if self._conflicts % _MAX_CONFLICTS == 0:
+                raise PlaceError(f"{self.place.name} keeps saying that {segment.path} has changed.") from None
             await asyncio.sleep(random.uniform(0, _BACKOFF_SECONDS))
             return False
         except (LedgerDamagedError, LogHaltedError, PlaceError) as error:
@@ -151,7 +153,7 @@ class Archiver:
                 raise
             failures[segment] = type(error)(problem, hint=_CURE if isinstance(error, LedgerDamagedError) else None)
         else:
-            self._may_shrink = True
+            self._may_shrink, self._conflicts = True, 0
             log.info("archiving_finished", path=segment.path)
         return True
 
@@ -161,23 +163,22 @@ def reason_of(error: FactbusError) -> str:
     return error.reason if isinstance(error, PlaceError) else error.message
 
 
-def _raise_first(failures: Failures) -> None:
-    for error in failures.values():
-        raise error
-
-
 def _giving_way(accepted: Callable[[], int]) -> Pause:
-    """While events are pouring in, rest after each step for as long as it took."""
-    since, before = time.monotonic(), accepted()
+    """While events are pouring in, rest after each step for twice as long as it took."""
+    counted_at, counted = time.monotonic(), accepted()
+    began = counted_at
 
-    async def pause(records: int) -> None:
-        nonlocal since, before
-        if accepted() - before > _BUSY * records:
-            await asyncio.sleep(min(time.monotonic() - since, 1))
-        since, before = time.monotonic(), accepted()
+    async def pause() -> None:
+        nonlocal counted_at, counted, began
+        now, count = time.monotonic(), accepted()
+        # Over the last rest too, since intake is slower during a step.
+        is_busy, counted_at, counted = count - counted > _BUSY_RATE * (now - counted_at), now, count
+        if is_busy:
+            await asyncio.sleep(min(2 * (now - began), _MAX_REST_SECONDS))
+        began = time.monotonic()
 
     return pause
 
 
-async def _at_once(records: int) -> None:
+async def _at_once() -> None:
     """Somebody is waiting for it."""

@@ -18,6 +18,7 @@ READ_SECONDS = 10
 TRANSFER_SECONDS = 120  # for a whole file, or a listing
 
 _THREADS = 8
+_DRAFT = ".draft"
 
 
 class FileChangedError(Exception):
@@ -95,7 +96,7 @@ class Folder:
 
     async def write(self, path: str, content: bytes, *, replacing: str | None) -> str:
         target = self._root / path
-        draft = target.with_name(f".{target.stem}.draft")  # One that a crash leaves is replaced by the next attempt.
+        draft = target.with_name(f".{target.stem}{_DRAFT}")
 
         def write() -> str:
             if target.parent == self._root:  # Only then, or a mount that has gone would be filled in from beneath.
@@ -118,6 +119,8 @@ class Folder:
             for path in parent.iterdir():
                 if path.is_dir():
                     yield from walk(path)
+                elif path.suffix == _DRAFT:  # A crash left it, and no erasure would reach its payloads.
+                    path.unlink()
                 else:
                     yield str(path.relative_to(self._root)), path.stat().st_size
 

@@ -20,6 +20,7 @@ from typing import Any
 import sqlalchemy as sa
 
 from factbus.events.record import Record
+from factbus.features.archive.marker import confirm_place
 from factbus.features.archive.places import Place, PlaceError
 from factbus.features.archive.proving import prove_segment
 from factbus.ledger.archived.segments import ListedSegment, archived_through, segments_holding, update_segment
@@ -45,8 +46,8 @@ _ROWS_PER_DELETE = 4096
 _MAX_REPAIRED_ROWS = 200_000  # in one look
 _UPLOADS = 3
 
-Pause = Callable[[int], Awaitable[None]]
-"""Called after each step, with the number of records that it dealt with."""
+Pause = Callable[[], Awaitable[None]]
+"""Called after each step."""
 
 
 @dataclass
@@ -70,20 +71,21 @@ class SegmentWriter:
             await self._ledger.change(tenant, partial(self._clear_repaired_rows, segment))
         for seqs in _sections_of(segment.seqs):
             await self._read_section(tenant, seqs, contents, is_new=segment.size is None)
-            await pause(len(seqs))
+            await pause()
         signed, removed = await self._checkpoints().sign(tenant), as_ranges(contents.without_payloads)
         proof = await self._store.read(lambda tx: prove_segment(tx, tenant, segment, removed, signed))
         content = await asyncio.to_thread(_encode, contents.groups, proof)
         contents.groups.clear()
         await self._upload(segment.path, content, version)
-        await pause(len(segment.seqs))
+        await confirm_place(self._store, self._place)  # A mount may have gone meanwhile, and left a folder behind.
+        await pause()
         spent = await self._ledger.change(
             tenant, partial(_count_as_archived, segment, len(content), contents.summaries)
         )
         for start in spent[::_ROWS_PER_DELETE]:
             seqs = range(start, min(start + _ROWS_PER_DELETE, spent.stop))
             await self._store.write(partial(_delete_rows, tenant, seqs))
-            await pause(len(seqs))
+            await pause()
         await self._ledger.change(tenant, partial(_finish, segment, contents.without_payloads))
 
     async def _read_section(self, tenant: Tenant, seqs: range, contents: _Contents, *, is_new: bool) -> None:
