@@ -197,6 +197,11 @@ def test_a_segment_in_another_days_or_tenants_folder_is_refused(files, check, tm
     assert check().code == "foreign_segment"
 
 
+def test_the_marker_must_name_the_segments_installation(files, check, tmp_path):
+    (tmp_path / "_factbus.json").write_text('{"format_version":1,"installation":"other"}')
+    assert "_factbus.json names another installation" in check().message
+
+
 def test_a_segment_of_another_log_or_history_is_foreign(log, files, check, tmp_path):
     write(SampleLog(35, Signer("factbus/other/acme/1", os.urandom(32))), tmp_path, 11, 20)
     assert check().code == "foreign_segment"

@@ -23,7 +23,7 @@ from factbus.proofs.notes import UnknownKeyError, VerifierKey
 from factbus.proofs.ranges import Ranges
 from factbus.proofs.records import REDACTED, broken_link, check_line, proven_removal
 from factbus.proofs.segments.folder import LogFiles, SegmentFile
-from factbus.proofs.segments.layout import BadSegmentError, SegmentProof, tenant_folder
+from factbus.proofs.segments.layout import MARKER_FILE, BadSegmentError, SegmentProof, tenant_folder
 from factbus.proofs.segments.parquet import SealedRow
 from factbus.proofs.segments.rows import UntrustedSegment
 from factbus.proofs.verifier import ExportCopy
@@ -90,10 +90,11 @@ class SegmentChain:
         origin, log = checkpoint.origin, self._log
         if signers[-1].name != str(origin):
             raise BadSegmentError("Its key and its checkpoint are not of one log.")
-        if (
-            log.folder not in (None, tenant_folder(origin.tenant))
-            or log.installation not in (None, origin.installation)
-            or (self.first_seq and not origin.same_log(self.last.checkpoint.origin))
+        if log.installation not in (None, origin.installation):
+            reason = f"{file.name} is of the log {origin}, and {MARKER_FILE} names another installation."
+            raise BrokenExportError(reason, code="foreign_segment")
+        if log.folder not in (None, tenant_folder(origin.tenant)) or (
+            self.first_seq and not origin.same_log(self.last.checkpoint.origin)
         ):
             raise BrokenExportError(f"{file.name} belongs to another log, {origin}.", code="foreign_segment")
         if file.first_seq not in (None, proof.first_seq):
