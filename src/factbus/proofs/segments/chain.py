@@ -29,7 +29,7 @@ from factbus.proofs.segments.rows import UntrustedSegment
 from factbus.proofs.verifier import ExportCopy
 
 
-class Signed(NamedTuple):
+class SignedSegment(NamedTuple):
     """A segment's checkpoint, and the keys that lead to its signer."""
 
     name: str
@@ -49,15 +49,15 @@ class SegmentChain:
         root_at_earlier: The log's root at `earlier_size`, if the walk passed through that size.
     """
 
-    last: Signed
-    newest: Signed
+    last: SignedSegment
+    newest: SignedSegment
 
     def __init__(self, log: LogFiles, earlier_size: int | None, copy: ExportCopy | None) -> None:
         self.first_seq = 0
         self.removed: Counter[RemovalReason] = Counter()
         self.removed_in_copy: dict[RemovalReason, Ranges] = defaultdict(Ranges)
         self.lineages: dict[tuple[VerifierKey, ...], str] = {}
-        self.unconfirmed: dict[int, list[Signed]] = {}
+        self.unconfirmed: dict[int, list[SignedSegment]] = {}
         self.root_at_earlier = EMPTY_ROOT if earlier_size == 0 else None
         self._log = log
         self._earlier_size = earlier_size
@@ -103,7 +103,7 @@ class SegmentChain:
             self._tree, self._previous = Frontier(proof.first_seq - 1, proof.before), None
             self._note_root()
         self._require_next(file, proof)
-        self.last = signed = Signed(file.name, checkpoint, signers, bool(proof.removed))
+        self.last = signed = SignedSegment(file.name, checkpoint, signers, bool(proof.removed))
         if not self.first_seq or _age(signed) >= _age(self.newest):
             self.newest = signed
         self.first_seq = self.first_seq or proof.first_seq
@@ -188,7 +188,7 @@ class SegmentChain:
                     raise BrokenExportError(reason, code="foreign_segment")
 
 
-def _age(signed: Signed) -> tuple[int, int, int]:
+def _age(signed: SignedSegment) -> tuple[int, int, int]:
     return signed.checkpoint.origin.epoch, signed.checkpoint.size, len(signed.signers)
 
 
