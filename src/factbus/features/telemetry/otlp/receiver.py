@@ -3,7 +3,7 @@
 import asyncio
 from collections import Counter, defaultdict
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager, suppress
+from contextlib import asynccontextmanager, nullcontext, suppress
 from dataclasses import replace
 
 import sqlalchemy as sa
@@ -24,6 +24,7 @@ from factbus.ledger.log import Ledger
 MAX_BYTES_IN_FLIGHT = MAX_EXPORT_BYTES * 5 // 2  # the largest export, both compressed and not, and room for others
 EXPORTS_AT_ONCE = 4  # of one tenant. The others wait, and hold only their bodies.
 _LARGE_BODY_BYTES = 2**20
+_HUGE_BODY_BYTES = 16 * 2**20
 
 
 class RefusedExports:
@@ -71,6 +72,7 @@ class OtlpReceiver:
         self._intake = intake
         self._options = options
         self._exports: defaultdict[int, asyncio.Semaphore] = defaultdict(lambda: asyncio.Semaphore(EXPORTS_AT_ONCE))
+        self._huge_export: defaultdict[int, asyncio.Lock] = defaultdict(asyncio.Lock)
         self._large_work = asyncio.Lock()
         self._next_large_work: defaultdict[int, asyncio.Lock] = defaultdict(asyncio.Lock)
 
@@ -79,12 +81,16 @@ class OtlpReceiver:
         admission = await self._intake.admission(principal)
         options = replace(self._options, user=principal.user)
         tenant_id, size, rejected = principal.tenant.id, 0, Counter[str]()
-        async with self._exports[tenant_id]:
+        # The parts of a body take as much memory again, so a tenant's largest exports are cut one after another.
+        turn = self._huge_export[tenant_id] if len(body) > _HUGE_BODY_BYTES else nullcontext()
+        async with turn, self._exports[tenant_id]:
             async with self._alone_if(len(body) > _LARGE_BODY_BYTES, tenant_id):
                 parts = await asyncio.to_thread(signal.split, body, is_json=is_json)
             for part in parts:
-                async with self._alone_if(part.has_large_item, tenant_id):
-                    for batch in await self._intake.workers.compute(read_part, signal, part, options, admission):
+                async with self._alone_if(is_large := part.has_large_item, tenant_id):
+                    # On its way to a worker, a large item would be copied three times.
+                    compute = asyncio.to_thread if is_large else self._intake.workers.compute
+                    for batch in await compute(read_part, signal, part, options, admission):
                         check_item_count(size := size + batch.size)  # A metric's points show only once it is parsed.
                         refusals = await self._intake.change(principal, batch.record)
                         self._intake.count(["rejected"] * batch.rejected.total())
