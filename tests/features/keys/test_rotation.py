@@ -25,6 +25,7 @@ from factbus.store.opening import open_store
 from factbus.store.vault import MasterKeyError, Vault
 from tests.features.keys.conftest import INPUTS, ciphertexts, place, rotate, run
 from tests.support.archive import archive_all, damage_found
+from tests.support.cli import run_cli
 from tests.support.facts import an_event
 from tests.support.inputs import a_step, read_input
 
@@ -121,19 +122,12 @@ async def test_killed_at_any_step_it_opens_and_finishes_when_run_again(server, s
     assert await read_input(server.owner, INPUTS[0]) == INPUTS[0]
 
 
-@pytest.mark.parametrize("options", [(), ("--include-key",)], ids=["without key", "with key"])
-async def test_an_earlier_backup_is_restored_under_the_current_key(server, subscription, options, tmp_path):
+async def test_an_earlier_backup_is_restored_under_the_current_key(server, subscription, tmp_path):
     backup, stale = tmp_path / "backup.zip", await server.services.store.read(ciphertexts)
-    old = server.services.store.vault
-    assert (await run("backup", backup, *options, *place(server))).code == 0
+    assert (await run("backup", backup, "--include-key", *place(server))).code == 0
     await server.stop()
     await rotate(server)
     current = (server.data / "master.key").read_bytes()
-    if not options:
-        elsewhere = "--data", tmp_path / "new", "--key-file", shutil.copy(server.data / "master.key", tmp_path)
-        refused = await run("restore", backup, *elsewhere)
-        assert (refused.code, f"{old.id} is needed" in refused.err, "master.key.retired" in refused.err) == (1, 1, 1)
-
     restored = await run("restore", backup, "--replace", "--accept", "--json", *place(server))
     assert restored.json["reencrypted"], restored.err
     assert (server.data / "master.key").read_bytes() == current
@@ -160,7 +154,7 @@ async def test_a_database_put_back_by_other_means_is_refused_until_it_is_rotated
 
 
 @pytest.mark.one_database
-async def test_archived_records_and_erasures_outlast_it(start_server, tmp_path):
+async def test_archived_records_erasures_and_backups_outlast_it(start_server, tmp_path):
     server = await start_server(archive=str(tmp_path / "archive"))
     steps = [a_step("kims", actor="user:kim"), a_step("lees", actor="user:lee")]
     await server.owner.publish(*steps)
@@ -168,7 +162,10 @@ async def test_archived_records_and_erasures_outlast_it(start_server, tmp_path):
     assert (await run("backup", tmp_path / "backup.zip", *place(server))).code == 0
     reach = {"FACTBUS_URL": server.url, "FACTBUS_TOKEN": server.owner_token}
     await server.stop()
-    await rotate(server)
+    needed = (await rotate(server))["old_key_id"]
+    without_retired = "--data", tmp_path / "new", "--key-file", shutil.copy(server.data / "master.key", tmp_path)
+    refused = await run("restore", tmp_path / "backup.zip", *without_retired)
+    assert (refused.code, f"{needed} is needed" in refused.err, "master.key.retired" in refused.err) == (1, True, True)
     await server.restart()
     assert [result["status"] for result in await server.owner.publish(*steps)] == ["duplicate"] * 2
     assert len(await server.owner.events("tool.proposed")) == 2
@@ -206,3 +203,11 @@ async def test_a_server_that_was_cut_off_meanwhile_refuses_requests(server):
         await store.write(lambda tx: reencrypt(tx, store, Vault.generate(), bool))
     answer = await server.owner.post("/v1/events", json=an_event())
     assert (answer.status_code, "master key has been replaced" in answer.text) == (503, True)
+
+
+@pytest.mark.one_database
+def test_a_database_that_was_never_served_leaves_the_key_file_alone(database, tmp_path):
+    key = KeyFile(tmp_path / "data" / "master.key").read_or_create()
+    refused = run_cli("keys", "rotate-master", "--data", tmp_path / "data")
+    assert (refused.code, "holds no log" in refused.err) == (1, True)
+    assert [each.id for each in KeyFile(tmp_path / "data" / "master.key").read()] == [key.id]

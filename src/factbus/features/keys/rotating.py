@@ -63,6 +63,8 @@ async def rotate_master_key(settings: Settings, advance: Advance) -> Rotated:
     file.read()  # or opening an empty database would make a key
     try:
         async with open_store(folder, database=settings.database, key_file=file.path, allow_retired=True) as store:
+            if not await store.read(tenant_names):  # A mistyped URL must not change the real database's key file.
+                raise NotFoundError("That database holds no log.", hint="Name the server's --data or --database.")
             await _use_archive(store)
             new = Vault.generate()
             done = await store.write(partial(_rotate, store, file, new, advance), seconds=LONG_DEADLINE_SECONDS)
