@@ -84,7 +84,7 @@ class SampleLog:
     def checkpoint(self):
         return Checkpoint.sign(len(self.records), self.tree.roots[-1], self.signer)
 
-    def export(self, path, seqs=None, selection=None, *, withhold=(), earlier_size=None):
+    def export(self, path, seqs=None, selection=None, *, withhold=(), earlier_size=None, witnessed=()):
         with path.open("wb") as out, closing(ExportWriter(out, self.tree.subtree)) as writer:
             for seq in range(1, len(self.records) + 1) if seqs is None else seqs:
                 writer.add(self.records[seq - 1], withhold=seq in withhold)
@@ -99,6 +99,7 @@ class SampleLog:
                 schemas={"custom.sample@1.0.0": {"type": "object"}},
                 earlier_size=earlier_size,
                 now=NOW,
+                witnessed=witnessed,
             )
         return path
 

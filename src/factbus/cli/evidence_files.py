@@ -2,30 +2,41 @@
 
 import os
 import secrets
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from shutil import copyfileobj
 from tempfile import TemporaryFile
-from typing import IO
+from typing import IO, TypeVar
 
 from factbus.cli import UsageError
 from factbus.errors import InvalidError
 from factbus.proofs.checkpoint import Checkpoint
+from factbus.proofs.cosignatures import WitnessKey
 from factbus.proofs.notes import MAX_NOTE_CHARACTERS, VerifierKey
 from factbus.store.files import move_durably
 from factbus.text import decode_text
 
+Key = TypeVar("Key")
 
-def read_keys(given: list[str] | None) -> list[VerifierKey]:
+
+def read_keys(given: list[str] | None, *, option: str = "key") -> list[VerifierKey]:
+    return _read_each(given, VerifierKey.parse, option)
+
+
+def read_witness_keys(given: list[str] | None) -> list[WitnessKey]:
+    return _read_each(given, WitnessKey.parse, "witness")
+
+
+def _read_each(given: list[str] | None, parse: Callable[[str], Key], option: str) -> list[Key]:
     """Each is a key, or a file with a key a line."""
-    keys: list[VerifierKey] = []
+    keys: list[Key] = []
     for text in given or ():
         is_file = os.path.exists(text)  # noqa: PTH110, as Path.exists raises for a name that is too long
         try:
-            keys += map(VerifierKey.parse, (_read(Path(text)).split() or [""]) if is_file else [text.strip()])
+            keys += map(parse, (_read(Path(text)).split() or [""]) if is_file else [text.strip()])
         except InvalidError as error:
-            raise UsageError(f"--key: {error.message}", hint=error.hint, field="key") from None
+            raise UsageError(f"--{option}: {error.message}", hint=error.hint, field=option) from None
     return keys
 
 

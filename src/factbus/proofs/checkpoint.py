@@ -111,6 +111,22 @@ def sign_handover(old: Signer, new: Signer) -> str:
     return str(Note.sign(f"{_HANDOVER_TITLE}\n{old.key}\n{new.key}\n", old, new))
 
 
+def read_handover(handover: str) -> tuple[VerifierKey, VerifierKey]:
+    """The old key and the new one. Raises unless both signed it."""
+    note = Note.parse(handover)
+    match note.text.split("\n"):
+        case [title, old_text, new_text, ""] if title == _HANDOVER_TITLE:
+            old, new = VerifierKey.parse(old_text), VerifierKey.parse(new_text)
+        case _:
+            raise BadNoteError("It is not a key handover.")
+    before, after = Origin.parse(old.name), Origin.parse(new.name)
+    if not before.same_log(after) or after.epoch < before.epoch:
+        raise BadNoteError("A key hands over to the key of another log, or of an earlier epoch.")
+    note.verify([old])
+    note.verify([new])
+    return old, new
+
+
 def lineage(current: VerifierKey, handovers: Sequence[str]) -> list[VerifierKey]:
     """Every key that has handed over, step by step, to `current`: oldest first, and ending with `current`.
 
@@ -118,16 +134,8 @@ def lineage(current: VerifierKey, handovers: Sequence[str]) -> list[VerifierKey]
     """
     keys = [current]
     for handover in reversed(handovers):
-        note = Note.parse(handover)
-        match note.text.split("\n"):
-            case [title, old_text, new_text, ""] if title == _HANDOVER_TITLE and new_text == str(keys[-1]):
-                old = VerifierKey.parse(old_text)
-            case _:
-                raise BadNoteError("The key handovers do not lead to the signing key.")
-        before, after = Origin.parse(old.name), Origin.parse(keys[-1].name)
-        if not before.same_log(after) or after.epoch < before.epoch:
-            raise BadNoteError("A key hands over to the key of another log, or of an earlier epoch.")
-        note.verify([old])
-        note.verify([keys[-1]])
+        old, new = read_handover(handover)
+        if new != keys[-1]:
+            raise BadNoteError("The key handovers do not lead to the signing key.")
         keys.append(old)
     return keys[::-1]

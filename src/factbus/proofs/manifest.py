@@ -6,6 +6,7 @@ from typing import Annotated, Literal
 from msgspec import Meta, Raw, Struct
 
 FORMAT_VERSION = 1
+MAX_WITNESSES = 64
 
 MANIFEST = "manifest.json"
 MANIFEST_NOTE = "manifest.note"
@@ -84,7 +85,15 @@ class Protected(Struct, omit_defaults=True, kw_only=True):
     fields: list[str]
 
 
-class Manifest(Struct, kw_only=True):
+class CosignedCheckpoint(Struct):
+    """A checkpoint that the witness with this key cosigned, and the consistency proof from it to the export's."""
+
+    witness: str
+    checkpoint: str
+    hashes: list[bytes]
+
+
+class Manifest(Struct, omit_defaults=True, kw_only=True):
     format_version: int
     created_at: datetime
     origin: str
@@ -97,6 +106,7 @@ class Manifest(Struct, kw_only=True):
     field_classes: dict[str, dict[str, str]]
     verifier_key: str
     handovers: list[str]
+    witnessed: Annotated[list[CosignedCheckpoint], Meta(max_length=MAX_WITNESSES)] = []
     files: dict[str, str]
 
 

@@ -14,12 +14,12 @@ from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey,
 from factbus.errors import InvalidError
 
 MAX_NOTE_CHARACTERS = 65_536
+KEY_NAME = r"[^\s+\x00-\x1f\ud800-\udfff]+"
 
 _ED25519 = b"\x01"
-_NAME = r"[^\s+\x00-\x1f\ud800-\udfff]+"
 _BASE64 = r"(?:[A-Za-z0-9+/]{4})+(?:[A-Za-z0-9+/][AQgw]==|[A-Za-z0-9+/]{2}[AEIMQUYcgkosw048]=)?"
-_VERIFIER_KEY = re.compile(rf"({_NAME})\+([0-9a-f]{{8}})\+([A-Za-z0-9+/]{{44}})")
-_SIGNATURE_LINE = re.compile(rf"— ({_NAME}) ({_BASE64})")
+_VERIFIER_KEY = re.compile(rf"({KEY_NAME})\+([0-9a-f]{{8}})\+([A-Za-z0-9+/]{{44}})")
+_SIGNATURE_LINE = re.compile(rf"— ({KEY_NAME}) ({_BASE64})")
 _FORBIDDEN = re.compile(r"[\x00-\x09\x0b-\x1f\ud800-\udfff]")
 
 
@@ -75,7 +75,7 @@ class Signer:
     """A private key under a name. Any 32 random bytes are a seed."""
 
     def __init__(self, name: str, seed: bytes) -> None:
-        if not re.fullmatch(_NAME, name):
+        if not re.fullmatch(KEY_NAME, name):
             raise ValueError("a key's name must not be empty or hold a space or a plus sign")
         self._private_key = Ed25519PrivateKey.from_private_bytes(seed)
         self.key = VerifierKey(name, self._private_key.public_key().public_bytes_raw())

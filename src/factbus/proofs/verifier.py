@@ -6,6 +6,7 @@ from enum import StrEnum
 from pathlib import Path
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from factbus.errors import InvalidError
 from factbus.proofs import manifest as layout
@@ -14,6 +15,16 @@ from factbus.proofs.checkpoint import Checkpoint, DivergedError, lineage
 from factbus.proofs.manifest import ExportSelection, Manifest
 from factbus.proofs.notes import BadSignatureError, Note, UnknownKeyError, VerifierKey
 from factbus.proofs.records import Chain, Omissions
+from factbus.proofs.witnessed import (
+    NO_WITNESSES,
+    Quorum,
+    Witnessed,
+    WitnessPolicy,
+    named_witnesses,
+    proven_checkpoints,
+    reach_quorum,
+    read_witnessed,
+)
 
 _MAX_MANIFEST_BYTES = 32 * 2**20
 _MAX_SCHEMAS_BYTES = 256 * 2**20
@@ -45,6 +56,8 @@ class Contents(Struct, kw_only=True):
     erased: int
     signed_by: str
     restores: int
+    witnessed: list[Witnessed] = []
+    quorum: Quorum | None = None
 
 
 class VerificationReport(Struct, omit_defaults=True, kw_only=True):
@@ -66,6 +79,7 @@ class ExportCopy:
 
     def __init__(self, most_records: int, most_bytes: int) -> None:
         self.lines: list[bytes] = []
+        self.witnessed: list[Witnessed] = []
         self.is_whole = True
         self._most_records = most_records
         self._bytes_left = most_bytes
@@ -91,6 +105,7 @@ def verify_export(
     keys: Collection[VerifierKey] = (),
     *,
     earlier: Checkpoint | None = None,
+    witnesses: WitnessPolicy = NO_WITNESSES,
     copy: ExportCopy | None = None,
     progress: ProgressBar = lambda total: nullcontext(lambda amount: None),
 ) -> VerificationReport:
@@ -110,15 +125,23 @@ def verify_export(
             _check_extent(manifest, chain, checkpoint)
             omissions.require_totals()
             contents = _contents(manifest, checkpoint, omissions)
+            with _errors_in(layout.MANIFEST):
+                proven = proven_checkpoints(manifest, checkpoint)
             if earlier:
-                _check_earlier(checkpoint, earlier, [*keys, *signers], chain.root_at_earlier, consistency)
+                require_unchanged(earlier, [*keys, *signers], witnesses)
+                _check_earlier(checkpoint, earlier, chain.root_at_earlier, consistency)
+                proven += [earlier] if earlier.origin == checkpoint.origin else []
+            with _errors_in("A cosigned checkpoint"):
+                contents.witnessed = read_witnessed(proven, chain.last_seq, witnesses.keys, named_witnesses(manifest))
+            if copy:
+                copy.witnessed = contents.witnessed
     except BrokenExportError as error:
         return VerificationReport(
             verdict=Verdict.INVALID, code=error.code, message=error.message, first_bad_seq=error.at
         )
     except DivergedError as error:
         return VerificationReport(verdict=Verdict.DIVERGED, code=error.code, message=error.message, contents=contents)
-    return judge_signers(signers, keys, contents)
+    return judge_witnesses(judge_signers(signers, keys, contents), witnesses)
 
 
 def judge_signers(
@@ -133,6 +156,23 @@ def judge_signers(
     code, doubt = ("unknown_key", "signed by an unknown key") if keys else ("no_key", "no key was pinned")
     message = f"It is consistent in itself, but {doubt}, so anyone could have made it."
     return VerificationReport(verdict=Verdict.UNANCHORED, code=code, message=message, contents=contents)
+
+
+def judge_witnesses(report: VerificationReport, witnesses: WitnessPolicy) -> VerificationReport:
+    """A valid verdict stands only if a quorum of the pinned witnesses has cosigned at least the first record."""
+    if not (witnesses.quorum and report.verdict == Verdict.VALID and (contents := report.contents)):
+        return report
+    quorum = contents.quorum = reach_quorum(contents.witnessed, witnesses.quorum, contents.first_seq, contents.last_seq)
+    if quorum:
+        is_whole = quorum.last_seq == contents.last_seq
+        extent = "All its records are" if is_whole else f"Only records up to {quorum.last_seq:,} are"
+        return replace(report, message=f"{report.message} {extent} witnessed.")
+    count = sum(each.pinned and each.size >= contents.first_seq for each in contents.witnessed)
+    code, lack = "no_quorum", f"{count} of the {witnesses.quorum} witnesses needed cosigned any of its records"
+    if not contents.witnessed:
+        code, lack = "no_cosignatures", "it carries no cosignature"
+    message = f"{report.message.removesuffix('.')}, but {lack}, so the log's operator could have rewritten it."
+    return replace(report, verdict=Verdict.UNANCHORED, code=code, message=message)
 
 
 def read_manifest(archive: Archive) -> tuple[Manifest, Checkpoint, list[VerifierKey]]:
@@ -190,8 +230,10 @@ def _check_extent(manifest: Manifest, chain: Chain, checkpoint: Checkpoint) -> N
         )
 
 
-def require_unchanged(earlier: Checkpoint, keys: list[VerifierKey]) -> None:
+def require_unchanged(earlier: Checkpoint, keys: list[VerifierKey], witnesses: WitnessPolicy) -> None:
     try:
+        for witness in witnesses.keys:
+            witness.cosignature_in(earlier.note)
         with suppress(UnknownKeyError):  # The caller vouches for it, and a lost key must not hide a divergence.
             earlier.note.verify(keys)
     except BadSignatureError:  # A damaged file is no evidence against the log.
@@ -201,13 +243,8 @@ def require_unchanged(earlier: Checkpoint, keys: list[VerifierKey]) -> None:
 
 
 def _check_earlier(
-    checkpoint: Checkpoint,
-    earlier: Checkpoint,
-    keys: list[VerifierKey],
-    root_then: bytes | None,
-    proof: layout.Consistency | None,
+    checkpoint: Checkpoint, earlier: Checkpoint, root_then: bytes | None, proof: layout.Consistency | None
 ) -> None:
-    require_unchanged(earlier, keys)
     checkpoint.require_could_extend(earlier)
     if root_then is not None:
         checkpoint.require_began_with(earlier, root_then)

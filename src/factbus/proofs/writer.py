@@ -92,6 +92,7 @@ class ExportWriter:
         schemas: Mapping[str, Schema],
         earlier_size: int | None,
         now: datetime,
+        witnessed: Sequence[layout.CosignedCheckpoint] = (),
     ) -> None:
         self._end_run()
         for name, spooled in ((layout.RUNS, self._runs), (layout.REDACTIONS, self._redactions)):
@@ -120,6 +121,7 @@ class ExportWriter:
             field_classes={name: found for name, schema in schemas.items() if (found := protected_fields(schema))},
             verifier_key=str(signer.key),
             handovers=list(handovers),
+            witnessed=list(witnessed),
             files=self._files,
         )
         content = _SPREAD_PAIR.sub(rb"[\1, \2]", msgspec.json.format(_encode(manifest))) + b"\n"

@@ -57,6 +57,10 @@ class CheckQuery(Query, frozen=True):
     from_seq: Seq = 1
 
 
+class CheckpointQuery(Query, frozen=True):
+    witnessed: Annotated[bool, Meta(description="The latest that a witness has cosigned, and not a new one.")] = False
+
+
 class RecordQuery(Query, frozen=True):
     from_seq: Seq = 1
     limit: Limit = 100
@@ -102,7 +106,7 @@ _READ, _ADMIN = "audit:read", "audit:admin"
 STATUS = Operation("GET", "/v1/ledger", None, LedgerStatus, permission=_READ)
 CHECK = Operation("POST", "/v1/ledger/check", CheckQuery, LedgerCheck, permission=_READ)
 KEY = Operation("GET", "/v1/ledger/key", None, LedgerKey, permission=_READ)
-CHECKPOINT = Operation("GET", "/v1/ledger/checkpoint", None, str, permission=_READ, media_type="text/plain")
+CHECKPOINT = Operation("GET", "/v1/ledger/checkpoint", CheckpointQuery, str, permission=_READ, media_type="text/plain")
 RECORDS = Operation("GET", "/v1/ledger/records", RecordQuery, str, permission=_READ, media_type="application/x-ndjson")
 INCLUSION = Operation("GET", "/v1/ledger/proofs/inclusion", InclusionQuery, Proof, permission=_READ)
 CONSISTENCY = Operation("GET", "/v1/ledger/proofs/consistency", ConsistencyQuery, Proof, permission=_READ)

@@ -26,6 +26,7 @@ from factbus.ledger import queries
 from factbus.ledger.damage import LedgerDamagedError, SeqRange, as_ranges, read_damage
 from factbus.ledger.proven_tree import ProvenTree, unprovable
 from factbus.ledger.signing.checkpoints import Checkpoints, Signed
+from factbus.ledger.signing.cosigned import Cosigned, prove_cosigned, read_cosigned, with_cosignatures
 from factbus.ledger.tables import identities
 from factbus.ledger.tenants import Tenant
 from factbus.operations.handlers import serves_http
@@ -89,7 +90,10 @@ class Exports:
         chosen: list[int] | None = None,
     ) -> AsyncGenerator[bytes]:
         async with self._turn(principal.id):
-            tenant, signed = principal.tenant, await self._checkpoints.sign(principal.tenant)
+            tenant = principal.tenant
+            # Read before signing, so that none is of a larger tree than the export's.
+            cosigned = await self._store.read(lambda tx: read_cosigned(tx, self._store, tenant))
+            signed = await self._checkpoints.sign(tenant)
             size = signed.checkpoint.size
             if chosen is None:
                 await self._require_sound(tenant, selection.from_seq or 1, min(selection.to_seq or size, size))
@@ -105,7 +109,7 @@ class Exports:
                 by=principal.id,
             )
             yield b""
-            zipped = self._zipped(principal, selection, _prepended(first, batches), signed, earlier_size)
+            zipped = self._zipped(principal, selection, _prepended(first, batches), signed, cosigned, earlier_size)
             async with aclosing(zipped):
                 async for chunk in zipped:
                     yield chunk
@@ -137,6 +141,7 @@ class Exports:
         selection: ExportSelection,
         batches: AsyncIterator[list[Record]],
         signed: Signed,
+        cosigned: list[Cosigned],
         earlier_size: int | None,
     ) -> AsyncGenerator[bytes]:
         tenant, size, loop = principal.tenant, signed.checkpoint.size, asyncio.get_running_loop()
@@ -165,10 +170,14 @@ class Exports:
                 async for batch in self._scan(tenant, writer.first_seq, size, _REDACTIONS):
                     yield await written(_account, writer, batch, size)
             registered = await self._store.read(lambda tx: tenant_schemas(tx, tenant))
+            witnessed = await self._store.read(
+                lambda tx: prove_cosigned(tx, tenant, cosigned, signed.checkpoint, writer.last_seq)
+            )
             yield await written(
                 writer.finish,
                 selection=selection,
-                checkpoint=signed.checkpoint,
+                checkpoint=with_cosignatures(signed.checkpoint, cosigned),
+                witnessed=witnessed,
                 signer=signed.keyring.signer,
                 handovers=signed.keyring.handovers,
                 schemas=export_schemas(writer.types, registered),

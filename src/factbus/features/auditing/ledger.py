@@ -5,14 +5,15 @@ from functools import partial
 from msgspec.structs import asdict
 
 from factbus.access.principal import Principal
-from factbus.errors import InvalidError
+from factbus.errors import InvalidError, NotFoundError
 from factbus.events.record import Record
 from factbus.features.auditing import api
 from factbus.ledger.damage import LedgerDamagedError, read_damage
 from factbus.ledger.proven_tree import ProvenTree
 from factbus.ledger.queries import records_at, scan
 from factbus.ledger.scrubbing import Scrubber
-from factbus.ledger.signing.checkpoints import Checkpoints
+from factbus.ledger.signing.checkpoints import Checkpoints, recency
+from factbus.ledger.signing.cosigned import latest_cosigned, with_cosignatures
 from factbus.ledger.signing.keys import Keyring, read_keyring
 from factbus.ledger.tree import read_head
 from factbus.operations.handlers import reads, serves
@@ -49,9 +50,15 @@ async def get_ledger_key(services: Services, principal: Principal) -> api.Ledger
 
 
 @serves(api.CHECKPOINT)
-async def get_checkpoint(services: Services, principal: Principal) -> str:
-    """A signed note that covers everything accepted before this request."""
-    return str((await services[Checkpoints].sign(principal.tenant)).checkpoint)
+async def get_checkpoint(services: Services, principal: Principal, query: api.CheckpointQuery) -> str:
+    """A signed note that covers everything accepted before this request, with any cosignatures that it has so far."""
+    checkpoint, keyring = await services[Checkpoints].sign(principal.tenant)
+    cosigned = await services.store.read(lambda tx: latest_cosigned(tx, principal.tenant, keyring.origin.epoch))
+    if query.witnessed:
+        if not cosigned:
+            raise NotFoundError("No witness has cosigned this log.", hint="See why with `factbus ledger witnesses`.")
+        checkpoint = max((each.checkpoint for each in cosigned), key=recency)
+    return str(with_cosignatures(checkpoint, cosigned))
 
 
 @serves(api.RECORDS)

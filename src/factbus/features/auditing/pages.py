@@ -19,7 +19,7 @@ pages = Pages("/console/ledger", MenuEntry(80, "Ledger", "ledger", "audit:read")
 async def show_ledger(ctx: PageContext) -> Html:
     services, principal = ctx.services, ctx.principal
     try:
-        checkpoint = await services.call(api.CHECKPOINT, principal)
+        checkpoint = await services.call(api.CHECKPOINT, principal, api.CheckpointQuery())
     except (LogHaltedError, LedgerDamagedError):
         checkpoint = None  # and the status says why
     ledger, key = await services.call(api.STATUS, principal), await services.call(api.KEY, principal)

@@ -171,7 +171,9 @@ async def _record(ctx: PageContext, seq: int) -> Record | None:
 
 
 async def _inclusion(ctx: PageContext, record: Record) -> Inclusion:
-    checkpoint = Checkpoint.parse(await ctx.services.call(auditing.CHECKPOINT, ctx.principal))
+    checkpoint = Checkpoint.parse(
+        await ctx.services.call(auditing.CHECKPOINT, ctx.principal, auditing.CheckpointQuery())
+    )
     query = auditing.InclusionQuery(record.seq, checkpoint.size)
     proof = await ctx.services.call(auditing.INCLUSION, ctx.principal, query)
     verify_inclusion(record.hash, record.seq - 1, checkpoint.size, proof.hashes, checkpoint.root)

@@ -3,6 +3,8 @@
 A log is anchored when a pinned key, or its successor, signed its last segment. That checkpoint covers the records of
 all the others, so those may be signed by the keys that came before the pinned one. Such a key is trusted for nothing
 else: a removal that rests on its word alone leaves the log unanchored.
+
+Segments carry no cosignatures. Only those on the earlier checkpoint can meet a quorum of witnesses.
 """
 
 from collections.abc import Callable, Collection
@@ -24,8 +26,10 @@ from factbus.proofs.verifier import (
     Verdict,
     VerificationReport,
     judge_signers,
+    judge_witnesses,
     require_unchanged,
 )
+from factbus.proofs.witnessed import NO_WITNESSES, WitnessPolicy, read_witnessed
 from factbus.text import counted
 
 _WORST_FIRST = [Verdict.INVALID, Verdict.DIVERGED, Verdict.UNANCHORED, Verdict.VALID]
@@ -36,6 +40,7 @@ def verify_archive(
     keys: Collection[VerifierKey] = (),
     *,
     earlier: Checkpoint | None = None,
+    witnesses: WitnessPolicy = NO_WITNESSES,
     copy: ExportCopy | None = None,
     progress: ProgressBar = lambda total: nullcontext(lambda amount: None),
 ) -> VerificationReport:
@@ -46,10 +51,10 @@ def verify_archive(
         return _invalid(error)
     with progress(sum(len(log.segments) for log in logs)) as advance:
         if len(logs) == 1:
-            return _verify_log(logs[0], keys, earlier, copy, advance)
+            return _verify_log(logs[0], keys, earlier, witnesses, copy, advance)
         own = earlier and tenant_folder(earlier.origin.tenant)
         reports = {
-            str(log.folder): _verify_log(log, keys, earlier if log.folder == own else None, None, advance)
+            str(log.folder): _verify_log(log, keys, earlier if log.folder == own else None, witnesses, None, advance)
             for log in logs
         }
     if earlier and own not in reports:
@@ -69,6 +74,7 @@ def _verify_log(
     log: LogFiles,
     keys: Collection[VerifierKey],
     earlier: Checkpoint | None,
+    witnesses: WitnessPolicy,
     copy: ExportCopy | None,
     advance: Callable[[int], None],
 ) -> VerificationReport:
@@ -80,19 +86,22 @@ def _verify_log(
         chain.require_one_history()
         contents = _contents(chain)
         if earlier:
-            require_unchanged(earlier, [*keys, *(key for signers in chain.lineages for key in signers)])
+            require_unchanged(earlier, [*keys, *(key for signers in chain.lineages for key in signers)], witnesses)
             _check_earlier(chain, earlier)
+            if str(earlier.origin) == contents.origin:
+                contents.witnessed = read_witnessed([earlier], chain.last_seq, witnesses.keys)
     except BrokenExportError as error:
         return _invalid(error)
     except DivergedError as error:
         return VerificationReport(verdict=Verdict.DIVERGED, code=error.code, message=error.message, contents=contents)
     if copy:
         copy.manifest, copy.checkpoint = _as_manifest(chain, contents), chain.newest.checkpoint
+        copy.witnessed = contents.witnessed
     report = judge_signers(chain.last.signers, keys, contents)
     if report.verdict == Verdict.VALID and (name := _first_unanchored(chain, keys)):
         message = f"It is consistent in itself, but {name} rests on a key that is not pinned."
         return VerificationReport(verdict=Verdict.UNANCHORED, code="unknown_key", message=message, contents=contents)
-    return report
+    return judge_witnesses(report, witnesses)
 
 
 def _check_earlier(chain: SegmentChain, earlier: Checkpoint) -> None:

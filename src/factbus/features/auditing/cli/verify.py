@@ -1,19 +1,22 @@
 """`factbus verify`."""
 
 from collections.abc import Iterator
+from datetime import datetime
 from pathlib import Path
 
 import msgspec
 
 from factbus.cli import UsageError
-from factbus.cli.evidence_files import read_checkpoint, read_keys, replacing
+from factbus.cli.evidence_files import read_checkpoint, read_keys, read_witness_keys, replacing
 from factbus.cli.options import Json, new_app
 from factbus.cli.output import note, print_json, progress, say
+from factbus.errors import InvalidError
 from factbus.features.auditing.reports.case import ReportTooLargeError, new_copy, read_case
 from factbus.features.auditing.reports.rendering import render_report
 from factbus.proofs.checkpoint import Checkpoint, Origin
 from factbus.proofs.segments.folder import is_archive
 from factbus.proofs.verifier import Contents, Verdict, VerificationReport, verify_export
+from factbus.proofs.witnessed import WitnessPolicy
 from factbus.text import counted
 
 app = new_app("verify")
@@ -44,6 +47,17 @@ _ARCHIVE_ADVICE = {
         " If it was rotated after these records were archived, pin the earlier one."
     ),
 }
+_WITNESS_ADVICE = {
+    "no_cosignatures": (
+        "Release 1 made none. Ask for a new export, from a server that runs with `serve --witness`,"
+        " once `factbus ledger witnesses` shows that it has been cosigned."
+    ),
+    "no_quorum": "Ask for a new export, once `factbus ledger witnesses` shows that your witnesses have caught up.",
+    "archive": (
+        "An archive holds no cosignatures. Verify an export of these records instead,"
+        " or give a cosigned checkpoint that ends within them as --after-checkpoint."
+    ),
+}
 
 
 @app.default
@@ -53,6 +67,8 @@ def verify(
     *,
     key: list[str] | None = None,
     after_checkpoint: Path | None = None,
+    witness: list[str] | None = None,
+    quorum: int | None = None,
     html: Path | None = None,
     json: Json = False,
 ) -> int:
@@ -62,9 +78,15 @@ def verify(
         path: The export's zip or its unpacked folder. Or an archive's folder, or one tenant, day or segment of it.
         key: A verifier key that you trust, or a file of them. Repeatable. A key's successors are trusted too.
         after_checkpoint: A checkpoint that you kept. The log must still begin with everything that it covers.
+        witness: The key of a witness that you trust, or a file of them. Repeatable.
+        quorum: How many of those must have cosigned. By default, all.
         html: If it is valid, write a readable report of it to this file.
     """
     keys = read_keys(key)
+    try:
+        witnesses = WitnessPolicy.of(read_witness_keys(witness), quorum)
+    except InvalidError as error:
+        raise UsageError(error.message, field=error.field, hint=error.hint) from None
     earlier = read_checkpoint(after_checkpoint) if after_checkpoint else None
     what = "archive" if is_archive(path) else "export"
     if what == "archive":
@@ -75,10 +97,19 @@ def verify(
         )
     copy = new_copy() if html else None
     check = verify_archive if what == "archive" else verify_export
-    report = check(path, keys, earlier=earlier, copy=copy, progress=lambda total: progress("Verifying", total=total))
+    report = check(
+        path,
+        keys,
+        earlier=earlier,
+        witnesses=witnesses,
+        copy=copy,
+        progress=lambda total: progress("Verifying", total=total),
+    )
     status, _, advice = _OUTCOMES[report.verdict]
     if what == "archive":
         advice = _ARCHIVE_ADVICE.get(report.verdict)
+    if report.code in _WITNESS_ADVICE:
+        advice = _WITNESS_ADVICE["archive" if what == "archive" else report.code]
     if html and copy and report.verdict == Verdict.VALID:
         if report.logs:
             raise UsageError("The archive is valid, but a report is of one tenant.", hint="Give that tenant's folder.")
@@ -105,7 +136,7 @@ def _show(report: VerificationReport, earlier: Checkpoint | None, what: str) -> 
     say((f"{report.verdict.capitalize()}.", f"bold {_OUTCOMES[report.verdict][1]}"), f" {report.message}")
     if not (contents := report.contents):
         return
-    for sentence in _described(contents):
+    for sentence in (*_described(contents), *_witnessing(contents)):
         say(sentence)
     if what == "archive" and contents.last_seq < contents.size:
         say("The later records are still in the database, or missing from this copy: see `factbus archive status`.")
@@ -131,3 +162,22 @@ def _described(contents: Contents) -> Iterator[str]:
         )
     if contents.restores:
         yield f"The log has been through {counted(contents.restores, 'restore')}, in which records may have been lost."
+
+
+def _witnessing(contents: Contents) -> Iterator[str]:
+    for each in contents.witnessed:
+        if each.pinned:
+            records = counted(each.size, "record")
+            yield f"The witness {each.name} had seen the log's first {records} by {_at(each.time)}."
+    if others := [each.name for each in contents.witnessed if not each.pinned]:
+        yield f"It has cosignatures by keys that you did not pin, which count for nothing: {', '.join(others)}."
+    if quorum := contents.quorum:
+        yield f"Its records up to {quorum.last_seq:,} had a quorum of {quorum.needed} by {_at(quorum.time)}."
+        if quorum.last_seq < contents.last_seq:
+            yield f"Those after it, to {contents.last_seq:,}, have none: the operator could have rewritten them."
+        if contents.restores:
+            yield "The witnesses vouch for this history only since the last restore."
+
+
+def _at(time: datetime) -> str:
+    return f"{time:%Y-%m-%d %H:%M:%S} UTC"

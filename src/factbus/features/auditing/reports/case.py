@@ -23,6 +23,7 @@ from factbus.proofs.checkpoint import Checkpoint
 from factbus.proofs.manifest import Manifest
 from factbus.proofs.ranges import Ranges
 from factbus.proofs.verifier import ExportCopy
+from factbus.proofs.witnessed import Witnessed
 
 MAX_RECORDS = 25_000
 MAX_BYTES = 128 * 2**20
@@ -115,6 +116,7 @@ class CaseFile(Struct, kw_only=True):
 
     manifest: Manifest
     checkpoint: Checkpoint
+    witnessed: list[Witnessed]
     records: list[Record]
     unreadable: dict[int, str]
     runs: list[CaseRun]
@@ -159,6 +161,7 @@ def read_case(export: ExportCopy) -> CaseFile:
     case = CaseFile(
         manifest=export.manifest,
         checkpoint=export.checkpoint,
+        witnessed=export.witnessed,
         records=records,
         unreadable={
             record.seq: "erased" if record.seq in erased else "expired" if record.seq in expired else "withheld"
