@@ -23,6 +23,7 @@ FEATURES: dict[str, dict[str, tuple[str, str]]] = {
         "verify": ("Prove", "Check an export, with no server."),
         "ledger": ("Prove", "Manage checkpoints and signing keys, and watch a log from outside."),
     },
+    "witnessing": {"witness": ("Prove", "Cosign a log's checkpoints, and refuse a fork or a rollback.")},
     "inputs": {},
     "privacy": {
         "erase": ("Administer", "Erase a person's data."),

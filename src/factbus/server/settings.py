@@ -13,6 +13,7 @@ from platformdirs import user_data_path
 from factbus.access.addresses import AddressGuard
 from factbus.access.egress import Egress, ProxyBypass
 from factbus.access.group_roles import GroupRoles, is_safe_provider_url
+from factbus.access.witnesses import WitnessAddress, parse_witnesses
 from factbus.clock import parse_duration
 from factbus.errors import InvalidError
 from factbus.store.files import MASTER_KEY_FILE
@@ -53,6 +54,7 @@ class Settings:
         oidc_client_secret: Its secret. Give it as FACTBUS_OIDC_CLIENT_SECRET or in the file, where `ps` cannot see it.
         oidc_role: GROUP=ROLE, or GROUP=TENANT/ROLE: the role of that group's members. Repeatable.
         oidc_groups_claim: The claim that lists a person's groups.
+        witness: URL=VKEY of a C2SP witness to cosign every log, or TENANT=URL=VKEY for one tenant's. Repeatable.
         database: A PostgreSQL URL. By default, SQLite in the data folder.
         database_direct: If that is a pooler's URL, one that reaches PostgreSQL itself, to hear other servers at once.
         key_file: The master key. By default, `master.key` in the data folder.
@@ -85,6 +87,7 @@ class Settings:
     oidc_client_secret: str | None = field(default=None, repr=False)
     oidc_role: tuple[str, ...] = ()
     oidc_groups_claim: str = "groups"
+    witness: tuple[str, ...] = ()
     database: str | None = None
     database_direct: str | None = None
     key_file: Path | None = None
@@ -132,6 +135,10 @@ class Settings:
     def retention(self) -> timedelta | None:
         return parse_duration(self.retain, field="--retain") if self.retain else None
 
+    @property
+    def witnesses(self) -> list[WitnessAddress]:
+        return parse_witnesses(self.witness)
+
     def egress(self, guard: AddressGuard) -> Egress:
         return Egress(guard, self.ca_file, self.proxy, self.bypassed_hosts)
 
@@ -142,7 +149,7 @@ class Settings:
     def check(self) -> None:
         """Refuse a wrong setting before anything is created."""
         _ = self.http_address, self.grpc_address, self.allowed_networks, self.retry_ladder, self.retention
-        _ = self.bypassed_hosts
+        _ = self.bypassed_hosts, self.witnesses
         if self.retention is not None and not self.retention:
             raise _wrong("retain", "must be above zero", "Leave it out to keep payloads for ever.")
         if self.hot_age != timedelta(days=30) and not self.archive:
