@@ -53,10 +53,10 @@ async def test_workers_obey_changes_at_once_lose_nothing_when_killed_and_stop_cl
             assert [event["ID"] for event in receiver.events] == [first["ID"], third["ID"]]
             verify_webhook(receiver.requests[1].body, receiver.requests[1].headers, secret)
 
-            # It is killed with a batch and an export in hand.
+            # It is killed with an export in hand, and a batch to deliver.
             os.kill(worker, signal.SIGSTOP)
-            batch = [an_event() for _ in range(60)]
-            sending = asyncio.gather(owner.publish(*batch), otlp.send(owner, otlp.traces(otlp.chat(10, 5))))
+            await owner.publish(*(an_event() for _ in range(60)))
+            sending = asyncio.create_task(otlp.send(owner, otlp.traces(otlp.chat(10, 5))))
             assert not (await asyncio.wait([sending], timeout=0.3))[0]
             os.kill(worker, signal.SIGKILL)
             await sending
@@ -117,7 +117,7 @@ async def test_a_worker_admits_as_the_main_process_does_is_shared_fairly_and_is_
     assert in_main_process[1] == 3000
     monkeypatch.setattr(pool, "PING_EVERY_SECONDS", 0.05)
     async with workers.running(server.services, [process]):
-        await eventually(lambda: workers.is_ready, seconds=60)
+        await eventually(lambda: workers.has_spare, seconds=60)
         with monkeypatch.context() as patch:
             patch.setattr(pool, "CallFailedError", pool.WorkerLostError)  # so that a failure is not made up for here
             assert await outcomes() == in_main_process

@@ -50,8 +50,8 @@ Completer = Callable[[Principal], Awaitable[Callable[[Draft], Draft]]]
 
 class WorkerPool(Protocol):
     @property
-    def is_ready(self) -> bool:
-        """Whether there is a worker process to give work to."""
+    def has_spare(self) -> bool:
+        """Whether there is a worker process that sends no webhooks."""
 
     async def compute(self, function: Callable[..., Item], *arguments: Any) -> Item:
         """Run a pure function off the event loop. What it takes and gives must pickle."""
@@ -166,7 +166,8 @@ class Intake:
         return admitted
 
     async def _admit_json(self, admission: Admission, items: Sequence[bytes | Raw]) -> list[Draft | FactbusError]:
-        if len(items) < MANY_EVENTS or not self.workers.is_ready:
+        # Sending an event costs a worker as much as storing it costs us, so one that sends has no time to spare.
+        if len(items) < MANY_EVENTS or not self.workers.has_spare:
             return await self.admit_each(admission, items, admit)
         drafts = await self.workers.compute(_admit_built_in, admission, items)
         rest = [item for item, draft in zip(items, drafts, strict=True) if draft is None]

@@ -6,8 +6,8 @@ from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path, PurePosixPath
 
-# Three workers prepare more than the main process can commit, so further ones would only take memory.
-MAX_DEFAULT_PROCESSES = 4
+# One worker prepares about as much as the main process can commit, and another sends it. More would only take memory.
+MAX_DEFAULT_PROCESSES = 3
 
 
 def default_processes() -> int:

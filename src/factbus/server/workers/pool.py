@@ -1,6 +1,7 @@
 """The workers as the main process sees them: giving them work, and replacing those that end or hang."""
 
 import asyncio
+import math
 from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass, field
@@ -46,6 +47,11 @@ class _Slot:
     computing: int = 0
     tasks: dict[str, LeasedTask] = field(default_factory=dict)
 
+    @property
+    def load(self) -> float:
+        """Tasks count for a little more than one call, so that a webhook seldom waits behind an export."""
+        return self.computing + 1.5 * bool(self.tasks) if self.channel else math.inf
+
 
 class Workers:
     """With no worker, which is how it starts, all work stays in this process."""
@@ -60,8 +66,9 @@ class Workers:
             signals.listen(topic, self._note_change)
 
     @property
-    def is_ready(self) -> bool:
-        return any(slot.channel for slot in self._slots)
+    def has_spare(self) -> bool:
+        """Whether a worker is ready and runs no task."""
+        return any(slot.channel and not slot.tasks for slot in self._slots)
 
     @property
     def held_until(self) -> float:
@@ -79,7 +86,7 @@ class Workers:
 
     async def compute(self, function: Callable[..., T], *arguments: Any) -> T:
         """Run a pure function in the least busy worker. If there is none, or it ends meanwhile, use a thread here."""
-        slot = min(self._slots, key=lambda it: (not it.channel, it.computing, bool(it.tasks)), default=None)
+        slot = min(self._slots, key=lambda it: it.load, default=None)
         if slot and slot.channel:
             slot.computing += 1
             try:
