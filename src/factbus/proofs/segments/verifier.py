@@ -8,14 +8,14 @@ Segments carry no cosignatures. Only those on the earlier checkpoint can meet a 
 """
 
 from collections.abc import Callable, Collection
-from contextlib import nullcontext
+from contextlib import nullcontext, suppress
 from datetime import UTC, datetime
 from pathlib import Path
 
 from factbus.proofs import manifest as layout
 from factbus.proofs.archive import BrokenExportError
-from factbus.proofs.checkpoint import Checkpoint, DivergedError
-from factbus.proofs.notes import VerifierKey
+from factbus.proofs.checkpoint import Checkpoint, DivergedError, Origin
+from factbus.proofs.notes import BadNoteError, VerifierKey
 from factbus.proofs.segments.chain import SegmentChain
 from factbus.proofs.segments.folder import LogFiles, find_logs
 from factbus.proofs.segments.layout import tenant_folder
@@ -51,7 +51,7 @@ def verify_archive(
         return _invalid(error)
     with progress(sum(len(log.segments) for log in logs)) as advance:
         if len(logs) == 1:
-            return _verify_log(logs[0], keys, earlier, witnesses, copy, advance)
+            return _naming_absent(_verify_log(logs[0], keys, earlier, witnesses, copy, advance), logs, keys)
         own = earlier and tenant_folder(earlier.origin.tenant)
         reports = {
             str(log.folder): _verify_log(log, keys, earlier if log.folder == own else None, witnesses, None, advance)
@@ -61,13 +61,29 @@ def verify_archive(
         reports[str(own)] = _invalid(_no_proof(earlier, "The archive holds no record of this tenant"))
     folder, worst = min(reports.items(), key=lambda each: _WORST_FIRST.index(each[1].verdict))
     all_valid = f"The logs of {len(reports):,} tenants are intact, and signed by pinned keys or their successors."
-    return VerificationReport(
+    report = VerificationReport(
         verdict=worst.verdict,
         code=worst.code,
         message=all_valid if worst.verdict == Verdict.VALID else f"{folder}: {worst.message}",
         first_bad_seq=worst.first_bad_seq,
         logs=reports,
     )
+    return _naming_absent(report, logs, keys)
+
+
+def _naming_absent(
+    report: VerificationReport, logs: list[LogFiles], keys: Collection[VerifierKey]
+) -> VerificationReport:
+    """The files cannot show whether a tenant's folder was lost or nothing of it is old enough, so it only says so."""
+    if report.verdict != Verdict.VALID or logs[0].folder is None:
+        return report
+    pinned = set()
+    for key in keys:
+        with suppress(BadNoteError):  # It is no key of a log.
+            pinned.add(tenant_folder(Origin.parse(key.name).tenant))
+    if absent := pinned - {log.folder for log in logs}:
+        report.message += f" But you pinned a key of {', '.join(sorted(absent))}, of which it holds no record."
+    return report
 
 
 def _verify_log(
