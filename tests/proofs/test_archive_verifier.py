@@ -11,6 +11,7 @@ import pyarrow.parquet as pq
 import pytest
 from msgspec import Raw
 
+from factbus.proofs.cosignatures import Cosigner
 from factbus.proofs.manifest import ProvenRedaction
 from factbus.proofs.merkle import gap_proof, inclusion_proof
 from factbus.proofs.notes import Signer
@@ -18,6 +19,7 @@ from factbus.proofs.segments import parquet
 from factbus.proofs.segments.layout import SegmentProof, segment_path
 from factbus.proofs.segments.verifier import verify_archive
 from tests.proofs.sample_log import NOW, ORIGIN, SampleLog
+from tests.support.cli import run_cli
 
 
 def write(log, folder, first, last, removed=None):
@@ -260,3 +262,14 @@ def test_a_copy_cut_short_is_caught_by_its_file_or_by_a_checkpoint(log, files, c
     files[2].unlink()
     assert check().contents.last_seq == 20
     assert check(earlier=kept).message.startswith("The archive stops at record 20, and the checkpoint is of 25")
+
+
+def test_only_a_cosigned_earlier_checkpoint_witnesses_an_archive(tmp_path):
+    log, witness, kept = SampleLog(6), Cosigner("w", bytes(32)), tmp_path / "kept"
+    kept.write_text(f"{log.checkpoint()}{witness.cosign(log.checkpoint().note.text, NOW)}")
+    log.grow(4)
+    write(log, tmp_path / "archive", 1, 10)
+    command = ["verify", tmp_path / "archive", "--key", log.key, "--witness", witness.key]
+    ran = run_cli(*command)
+    assert (ran.code, "An archive holds no cosignatures" in ran.out) == (3, True)
+    assert run_cli(*command, "--after-checkpoint", kept, "--json").json["contents"]["quorum"]["last_seq"] == 6
