@@ -5,6 +5,7 @@ from factbus.clock import parse_duration
 from factbus.features.auditing import api
 from factbus.features.auditing.exports import Exports
 from factbus.features.auditing.reports.service import download_report
+from factbus.features.witnessing.api import WITNESSES
 from factbus.ledger.append import LogHaltedError
 from factbus.ledger.damage import LedgerDamagedError
 from factbus.server.console.context import PageContext
@@ -23,7 +24,8 @@ async def show_ledger(ctx: PageContext) -> Html:
     except (LogHaltedError, LedgerDamagedError):
         checkpoint = None  # and the status says why
     ledger, key = await services.call(api.STATUS, principal), await services.call(api.KEY, principal)
-    return ctx.render("ledger", checkpoint=checkpoint, ledger=ledger, key=key)
+    witnesses = (await services.call(WITNESSES, principal)).witnesses
+    return ctx.render("ledger", checkpoint=checkpoint, ledger=ledger, key=key, witnesses=witnesses)
 
 
 @pages.act("/export", on=show_ledger)

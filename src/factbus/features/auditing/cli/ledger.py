@@ -8,10 +8,11 @@ import msgspec
 
 from factbus.cli.operator import call
 from factbus.cli.options import Json, LimitOption, new_app
-from factbus.cli.output import note, print_json, say, show, show_fields
+from factbus.cli.output import note, print_json, say, show, show_fields, show_table
 from factbus.cli.text import printable
 from factbus.features.auditing import api
 from factbus.features.auditing.cli.watch import LedgerConnection, damage_in, watch
+from factbus.features.witnessing.api import WITNESSES
 from factbus.proofs.checkpoint import Checkpoint
 from factbus.proofs.ranges import ranges_text
 from factbus.text import counted
@@ -52,9 +53,13 @@ def key(*, json: Json = False) -> None:
 
 
 @app.command
-def checkpoint(*, json: Json = False) -> None:
-    """Print a signed checkpoint of the log as it is now. Keep it, to hold the log to it later."""
-    signed = Checkpoint.parse(call(api.CHECKPOINT))
+def checkpoint(*, witnessed: bool = False, json: Json = False) -> None:
+    """Print a signed checkpoint of the log as it is now. Keep it, to hold the log to it later.
+
+    Args:
+        witnessed: Print the latest that a witness has cosigned, which may be a few seconds older.
+    """
+    signed = Checkpoint.parse(call(api.CHECKPOINT, witnessed=witnessed or None))
     for problem in damage_in(call(api.STATUS)):
         note(f"{problem} The checkpoint is of the log as it was sealed.")
     if json:
@@ -62,6 +67,19 @@ def checkpoint(*, json: Json = False) -> None:
         print_json({"origin": str(signed.origin), "size": signed.size, "root": root, "note": str(signed)})
     else:
         sys.stdout.buffer.write(printable(str(signed), lines=True).encode())
+
+
+@app.command
+def witnesses(*, json: Json = False) -> int:
+    """Show how much of the log each witness has cosigned. Exits 1 if one refuses or cannot be reached."""
+    answer = call(WITNESSES)
+    if json:
+        print_json(answer)
+    else:
+        say(f"The log has {counted(answer.size, 'record')}.")
+        columns = {"Witness": "name", "Cosigned": "size", "At": "cosigned_at", "Problem": "problem"}
+        show_table(answer.witnesses, columns, empty="It has no witness. Name one with `factbus serve --witness`.")
+    return 1 if any(each.problem for each in answer.witnesses) else 0
 
 
 @app.command
@@ -127,6 +145,8 @@ def accept_restore(*, unnoticed: bool = False, json: Json = False) -> None:
     if answer.abandoned_size is not None:
         say(f"It abandons a checkpoint of {answer.abandoned_size:,}. Tell whoever watches or audits this log.")
     say(f"Its key is now {answer.verifier_key}")
+    if call(WITNESSES).witnesses:
+        say("Give that key to each witness's operator. A witness does not follow a restore by itself.")
 
 
 def _show_proof(asked: dict[str, int], proof: api.Proof, heading: str, *, json: bool) -> None:
