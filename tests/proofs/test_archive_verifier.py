@@ -172,6 +172,11 @@ def test_a_missing_segment_is_named(files, check, gone):
     assert (check().code, check().first_bad_seq) == ("missing_segment", gone * 10 + 1)
 
 
+def test_a_pinned_tenant_with_no_folder_is_named(log, files, check):
+    report = check(log.key, Signer("factbus/test/globex/1", os.urandom(32)).key)
+    assert report.message.endswith("But you pinned a key of globex, of which it holds no record.")
+
+
 def test_a_repeated_segment_is_named(files, check):
     shutil.copy(files[1], files[1].with_stem(files[1].stem + "-abc"))
     assert (check().code, check().first_bad_seq) == ("repeated_segment", 11)
