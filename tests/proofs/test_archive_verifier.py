@@ -16,7 +16,7 @@ from factbus.proofs.manifest import ProvenRedaction
 from factbus.proofs.merkle import gap_proof, inclusion_proof
 from factbus.proofs.notes import Signer
 from factbus.proofs.segments import parquet
-from factbus.proofs.segments.layout import SegmentProof, segment_path
+from factbus.proofs.segments.layout import BadSegmentError, SegmentProof, segment_path
 from factbus.proofs.segments.verifier import verify_archive
 from tests.proofs.sample_log import NOW, ORIGIN, SampleLog
 from tests.support.cli import run_cli
@@ -156,6 +156,16 @@ def test_statistics_that_would_hide_rows_from_a_query_are_caught(files, check):
 def test_statistics_cannot_be_hidden_from_the_check_by_naming_another_writer(files, check):
     files[1].write_bytes(files[1].read_bytes().replace(b"parquet-cpp-arrow version", b"parquet-mr version 1.2.0 "))
     assert "Another program" in check().message
+
+
+def test_a_footer_that_gives_a_column_two_types_is_refused_without_a_crash(files, check):
+    content = files[1].read_bytes()
+    # In Thrift's compact encoding: a column chunk's metadata, whose type goes from INT64 to BOOLEAN.
+    start = len(content) - parquet.SegmentFooter.length_of(content)
+    files[1].write_bytes(changed := content[:start] + content[start:].replace(b"\x1c\x15\x04", b"\x1c\x15\x00", 1))
+    assert check().verdict == "invalid"
+    with pytest.raises(BadSegmentError, match="contradicts itself"):
+        parquet.SegmentFooter(changed).seqs_in(0)
 
 
 def test_no_damaged_byte_changes_what_is_read_unnoticed(log, files):

@@ -140,8 +140,17 @@ class SegmentFooter:
 
     def seqs_in(self, group: int) -> range:
         with _decoding():
-            bounds = self.metadata.row_group(group).column(self._positions[0]).statistics
+            bounds = self.statistics(group, self._positions[0])
             return range(bounds.min, bounds.max + 1)
+
+    def statistics(self, group: int, column: int) -> pq.Statistics:
+        """None if it has none."""
+        with _decoding():
+            chunk = self.metadata.row_group(group).column(column)
+            # The library would abort the process rather than raise.
+            if chunk.physical_type != self.metadata.schema.column(column).physical_type:
+                raise BadSegmentError("Its footer contradicts itself: it has been changed.")
+            return chunk.statistics
 
     def bytes_of(self, group: int) -> range:
         """The part of the file that `read_sealed` needs."""

@@ -48,16 +48,19 @@ class UntrustedSegment:
             if table.schema != parquet.SCHEMA or said.sorting_columns:
                 raise BadSegmentError("Its columns are not those of a segment.")
             rows += table.num_rows
-            yield RowGroup(table, said)
+            yield RowGroup(
+                table, said, [self._footer.statistics(number, column) for column in range(table.num_columns)]
+            )
         if rows != metadata.num_rows:
             raise BadSegmentError("Its footer counts other rows than it holds.")
 
 
 class RowGroup:
-    def __init__(self, table: Any, metadata: Any) -> None:
+    def __init__(self, table: Any, metadata: Any, statistics: list[Any]) -> None:
         self.rows = parquet.sealed_rows(table)
         self._table = table
         self._metadata = metadata
+        self._statistics = statistics
 
     def require_columns_of(self, records: Sequence[Record]) -> None:
         """`records` are its rows, once they have been checked."""
@@ -69,7 +72,7 @@ class RowGroup:
             if not found.equals(right):
                 first = next(row for row in range(len(records)) if not found[row].equals(right[row]))
                 raise BrokenExportError(f"was changed: its column {name} is not as sealed.", at=records[first].seq)
-            if not _describes(self._metadata.column(position), right):
+            if not _describes(self._metadata.column(position), self._statistics[position], right):
                 raise BadSegmentError(f"Its statistics of the column {name} are false, so a query could miss rows.")
 
 
@@ -79,13 +82,13 @@ def _parquet_schema() -> Any:
     return parquet.SegmentFooter(empty.getvalue()).metadata.schema
 
 
-def _describes(chunk: Any, values: Any) -> bool:
+def _describes(chunk: Any, said: Any, values: Any) -> bool:
     # A page index or a Bloom filter could hide rows too, and a path leads to another file. The writer makes none.
     if chunk.has_column_index or chunk.bloom_filter_offset is not None or chunk.file_path:
         return False
     if chunk.num_values != len(values):
         return False
-    if (said := chunk.statistics) is None:
+    if said is None:
         return True
     if said.has_null_count and said.null_count != values.null_count:
         return False
