@@ -110,7 +110,7 @@ async def publish(url: str, count: str, method: str) -> None:
 
 async def work(url: str, endpoint: str) -> None:
     link = await nats.connect(url)
-    config = ConsumerConfig(max_ack_pending=8 * BATCH, ack_wait=120)
+    config = ConsumerConfig(max_ack_pending=8 * BATCH, ack_wait=10)
     consumer = await link.jetstream().pull_subscribe("events", "worker", config=config)
     fetched: asyncio.Queue[Msg] = asyncio.Queue(BATCH)
 
