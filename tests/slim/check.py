@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 
 from factbus.cli import COMMANDS
+from tests.support.facts import eventually
 from tests.support.importing import audit_line
 
 HERE = Path(__file__).parent
@@ -47,6 +48,24 @@ async def test_the_sdk_records_a_run_that_verifies(slim, tmp_path):
         ran = await slim("factbus", *command)
         assert ran.returncode == 0, ran.stderr
     assert "post.ship" in (tmp_path / "checked.html").read_text()
+
+
+async def test_it_runs_a_witness(slim, server, tmp_path):
+    key = (await slim("factbus", "ledger", "key")).stdout.strip()
+    command = [BIN / "factbus", "witness", "--state", tmp_path / "w", "--listen", "127.0.0.1:0", "--log-key", key]
+    with subprocess.Popen([*command, "--json"], stdout=subprocess.PIPE) as witness:
+        try:
+            started = json.loads(witness.stdout.readline())
+            await server.restart(witness=(f"{started['url']}={started['verifier_key']}",))
+
+            async def is_cosigned():
+                return (await server.owner.get("/v1/ledger/checkpoint?witnessed=true")).is_success
+
+            await eventually(is_cosigned)
+        finally:
+            witness.kill()
+    await slim("factbus", "export", "log.zip")
+    assert (await slim("factbus", "verify", "log.zip", "--key", key, "--witness", "w/witness.vkey")).returncode == 0
 
 
 async def test_an_importer_and_the_gate_work(slim, server):

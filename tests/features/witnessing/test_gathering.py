@@ -13,12 +13,21 @@ from zipfile import ZipFile
 import pytest
 
 from factbus.errors import InvalidError
+from factbus.features.auditing import checkpointing
+from factbus.features.witnessing import asking
 from factbus.proofs.cosignatures import Cosigner
 from factbus.proofs.notes import Signer
 from factbus.server.settings import Settings
 from tests.support.facts import an_event, eventually, unavailable
 
 GO_LIBRARIES = Path("/usr/share/gocode")
+
+
+@pytest.fixture(autouse=True)
+def nothing_happens_unasked(monkeypatch):
+    """However slow the machine, no log grows by itself and no request times out."""
+    monkeypatch.setattr(checkpointing, "RECORD_SECONDS", 10**6)
+    monkeypatch.setattr(asking, "ANSWER_SECONDS", 10**6)
 
 
 async def log_key(caller):
@@ -28,7 +37,7 @@ async def log_key(caller):
 async def rounds_until(clock, look):
     async def after_a_round():
         clock.advance(seconds=5)
-        await asyncio.sleep(0.05)
+        await asyncio.sleep(0.2)
         return await look()
 
     return await eventually(after_a_round)
@@ -50,7 +59,9 @@ async def findings(caller):
     return [(each["Kind"], each["Severity"], each["Title"]) for each in found]
 
 
-async def test_exports_say_who_witnessed_how_much_while_one_witness_fails(server, clock, cli, start_witness, tmp_path):
+async def test_exports_say_who_witnessed_how_much_while_one_witness_fails(
+    server, clock, cli, visit, start_witness, tmp_path
+):
     key, export = await log_key(server.owner), tmp_path / "export.zip"
     one, two = start_witness("one", key), start_witness("two", key)
     await server.restart(witness=(one.option, two.option))
@@ -70,6 +81,8 @@ async def test_exports_say_who_witnessed_how_much_while_one_witness_fails(server
     title = "The witness two has fallen behind. It cannot be reached"
     assert await findings(server.owner) == [("witness_behind", "medium", title)]
     assert (await cli("ledger", "witnesses")).code == 1
+    page = await (await visit(server.owner_token)).read("/console/ledger")
+    assert f"It cannot be reached. {early} of {late}" in page
 
     async def verify(*options, **selection):
         export.write_bytes((await server.owner.get("/v1/ledger/export", params=selection)).content)
