@@ -132,7 +132,6 @@ async def test_a_worker_admits_as_the_main_process_does_is_shared_fairly_and_is_
         os.close(held_open)
 
         monkeypatch.setattr(pool, "HUNG_AFTER_SECONDS", 0.2)
-        await asyncio.sleep(0.1)
         os.kill(process.pid, signal.SIGSTOP)
         assert await workers.compute(os.getpid) == os.getpid()
         await eventually(lambda: not is_running(process.pid))
