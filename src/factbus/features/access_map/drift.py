@@ -2,71 +2,79 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from fnmatch import translate
 from functools import lru_cache
 from typing import Literal
 
-from msgspec.structs import asdict
+from factbus.features.access_map.api import Edge
 
-from factbus.features.access_map.api import Contradiction, Edge
+Verdict = Literal["observed_not_permitted", "undetermined"] | None
 
-DriftKind = Literal["observed_not_permitted", "permitted_not_used", "contradicted_declarations", "undetermined"]
+WRITING_MODES = ("write", "readwrite")
 
 _RIGHTS = {"read": {"read"}, "write": {"write"}, "readwrite": {"read", "write"}, "unknown": set()}
 
 
-def drift_from_grants(observed: Iterable[Edge], permitted: Sequence[Edge]) -> Iterator[tuple[DriftKind, Edge]]:
-    used: set[int] = set()
-    grants_for = _index(permitted)
-    for edge in observed:
-        grants, needed = grants_for(edge), _RIGHTS[edge.mode]
-        held = {right for grant in grants for right in _RIGHTS[grant.mode]}
-        used.update(id(grant) for grant in grants if not needed or needed & _RIGHTS[grant.mode])
-        if not grants or needed - held:
-            yield "observed_not_permitted", edge
-        elif not needed and len(held) == 1:
-            yield "undetermined", edge
-    yield from (("permitted_not_used", grant) for grant in permitted if id(grant) not in used)
+class Grants:
+    """What is permitted. A grant is known by its place in `edges`."""
 
+    def __init__(self, edges: Sequence[Edge]) -> None:
+        self.edges = edges
+        self._plain: defaultdict[tuple[str, ...], list[int]] = defaultdict(list)
+        # By the kind and name of the origin, or else `*`, and then by what a resource must begin with.
+        self._patterned: defaultdict[tuple[str, str, str], list[tuple[str, int]]] = defaultdict(list)
+        self._prefix_lengths: defaultdict[tuple[str, str], set[int]] = defaultdict(set)
+        for place, grant in enumerate(edges):
+            if "*" not in grant.origin + grant.resource + grant.resource_kind:
+                self._plain[grant.origin_kind, *_names(grant)].append(place)
+                continue
+            origin = grant.origin_kind, "*" if "*" in grant.origin else grant.origin
+            prefix, *parts = grant.resource.split("*")
+            # Looking for its longest other plain part is far quicker than matching it, and rules out most names.
+            part = max(parts, key=len, default="") or max(grant.origin.split("*"), key=len)
+            self._patterned[*origin, prefix].append((part, place))
+            self._prefix_lengths[origin].add(len(prefix))
 
-def contradictions(
-    read_only: Sequence[Edge], writes: Iterable[Edge], writes_by_tool: Mapping[str, list[Edge]]
-) -> Iterator[tuple[DriftKind, Edge]]:
-    writes_to: defaultdict[tuple[str, str], list[Edge]] = defaultdict(list)
-    for edge in writes:
-        writes_to[edge.resource_kind, edge.resource].append(edge)
-    for claim in read_only:
-        by_tool = [edge for tool in tool_spellings(claim) for edge in writes_by_tool.get(tool, ())]
-        direct = writes_to.get((claim.resource_kind, claim.resource), [])
-        for edge in direct + [each for each in by_tool if each.resource != claim.resource]:
-            yield "contradicted_declarations", Contradiction(**asdict(claim), observed=edge)
+    def judge(self, edge: Edge) -> tuple[Verdict, list[int]]:
+        """How an access drifts, if it does, and the grants that it uses."""
+        rights = {place: _RIGHTS[self.edges[place].mode] for place in self._about(edge)}
+        needed, held = _RIGHTS[edge.mode], set[str]().union(*rights.values())
+        used = [place for place, granted in rights.items() if not needed or needed & granted]
+        if not rights or needed - held:
+            return "observed_not_permitted", used
+        return "undetermined" if not needed and len(held) == 1 else None, used
 
-
-def tool_spellings(claim: Edge) -> tuple[str, str]:
-    return claim.resource, "mcp__" + claim.resource.replace("/", "__")
-
-
-def _index(grants: Sequence[Edge]) -> Callable[[Edge], list[Edge]]:
-    """Finds the grants that speak of an edge's origin and resource, trying patterns only where there are some."""
-    plain: defaultdict[tuple[str, ...], list[Edge]] = defaultdict(list)
-    patterned: defaultdict[tuple[str, str], list[tuple[str, Edge]]] = defaultdict(list)
-    for grant in grants:
-        if "*" in grant.origin + grant.resource + grant.resource_kind:
-            # Looking for its longest plain part is far quicker than matching it, and rules out nearly every name.
-            part = max(grant.resource.split("*"), key=len) or max(grant.origin.split("*"), key=len)
-            patterned[grant.origin_kind, "*" if "*" in grant.origin else grant.origin].append((part, grant))
-        else:
-            plain[grant.origin_kind, *_names(grant)].append(grant)
-
-    def grants_for(edge: Edge) -> list[Edge]:
+    def _about(self, edge: Edge) -> Iterator[int]:
         names, text = _names(edge), f"{edge.origin} {edge.resource}"
-        lists = (patterned.get((edge.origin_kind, origin), ()) for origin in {edge.origin, "*"})
-        likely = [grant for each in lists for part, grant in each if part in text]
-        matching = [grant for grant in likely if all(map(_matches, _names(grant), names))]
-        return plain.get((edge.origin_kind, *names), []) + matching
+        yield from self._plain.get((edge.origin_kind, *names), ())
+        for origin in edge.origin, "*":
+            for length in self._prefix_lengths.get((edge.origin_kind, origin), ()):
+                likely = self._patterned.get((edge.origin_kind, origin, edge.resource[:length]), ())
+                for place in [place for part, place in likely if part in text]:
+                    if all(map(_matches, _names(self.edges[place]), names)):
+                        yield place
 
-    return grants_for
+
+class ReadOnlyClaims:
+    """What is declared only to read. A claim is known by its place in `edges`."""
+
+    def __init__(self, edges: Sequence[Edge]) -> None:
+        self.edges = edges
+        self._by_resource: defaultdict[tuple[str, str], list[int]] = defaultdict(list)
+        self._by_tool: defaultdict[str, list[int]] = defaultdict(list)
+        for place, claim in enumerate(edges):
+            self._by_resource[claim.resource_kind, claim.resource].append(place)
+            for spelling in claim.resource, "mcp__" + claim.resource.replace("/", "__"):
+                self._by_tool[spelling].append(place)
+
+    def contradicted_by(self, edge: Edge, by_tool: Mapping[str, Edge]) -> Iterator[tuple[int, str, Edge]]:
+        """Each claim, with the tool that wrote (none if the claim's own resource was written) and what it wrote."""
+        if edge.mode in WRITING_MODES:
+            yield from ((place, "", edge) for place in self._by_resource.get((edge.resource_kind, edge.resource), ()))
+        for tool, written in by_tool.items():
+            places = self._by_tool.get(tool, ())
+            yield from ((place, tool, written) for place in places if self.edges[place].resource != edge.resource)
 
 
 def _names(edge: Edge) -> tuple[str, str, str]:

@@ -16,6 +16,7 @@ from factbus.events.payloads import EdgeObservation
 from factbus.events.record import Record
 from factbus.features.access_map import tool_edges
 from factbus.features.access_map.api import Basis
+from factbus.features.access_map.drift import WRITING_MODES
 from factbus.features.access_map.session_owners import erase_owners, expire_owners, note_owners
 from factbus.features.access_map.tables import MAX_BYTES, access_edges, access_sessions, access_sightings, storable
 from factbus.ledger.change import Change
@@ -36,7 +37,9 @@ from factbus.store.transaction import Transaction
 _Seen = dict[tuple[str, ...], list[tuple[datetime, int]]]  # the time and position of each sighting of a key
 
 BASIS_OF_SIGNAL: dict[str, Basis] = {"mcp_annotation": "declared", "policy": "permitted"}
-WRITING_MODES = ("write", "readwrite")
+
+# A signal, and a cursor that counts the times that the map has changed otherwise than by sightings added in order.
+REWRITTEN = "rewritten/access"
 
 _EDGE, _COST = "edge.observed", "cost.sampled"
 _KEPT_THROUGH = "kept/access"  # a cursor: how far the map had got when it was rebuilt with its rows kept
@@ -94,6 +97,7 @@ class AccessView:
         for seqs in removed_by(records):
             sightings = sa.delete(access_sightings).filter_by(tenant_id=tenant.id)
             tx.execute(sightings.where(access_sightings.c.seq.in_(seqs)))
+            _note_rewrite(tx, tenant)
         if expired_through:
             expire_owners(tx, tenant, expired_through)
             # Grants and declarations stay in force however old they are, and importing them again adds nothing.
@@ -128,6 +132,8 @@ class AccessView:
             )
             seen.setdefault(key, []).append((edge.observed_at, record.header.sequence))
         is_refold = edges[0][0].seq <= read_cursor(tx, tenant, _KEPT_THROUGH)
+        if is_refold or edges[0][0].seq <= read_cursor(tx, tenant, f"view/{self.name}"):
+            _note_rewrite(tx, tenant)
         keys = {given: _stored(_Key(*given)) for given in seen}
         counted = _counted_through(tx, tenant, keys.values()) if is_refold else {}
         totals = []
@@ -142,6 +148,7 @@ class AccessView:
     def reset(self, tx: Transaction, tenant: Tenant) -> None:
         """A row does not say how much of its count came from payloads that are gone, so then all rows are kept."""
         tx.execute(sa.delete(access_sightings).filter_by(tenant_id=tenant.id))
+        _note_rewrite(tx, tenant)
         if any_removed(tx, tenant, self.types):
             folded = max(read_cursor(tx, tenant, name) for name in (f"view/{self.name}", _KEPT_THROUGH))
             save_cursor(tx, tenant, _KEPT_THROUGH, folded)
@@ -163,6 +170,11 @@ def erase_from_access_map(change: Change, subject: str) -> None:
 
     _rename(change.tx, change.tenant, sa.true(), without)
     erase_owners(change.tx, change.tenant, person)
+
+
+def _note_rewrite(tx: Transaction, tenant: Tenant) -> None:
+    save_cursor(tx, tenant, REWRITTEN, read_cursor(tx, tenant, REWRITTEN) + 1)
+    tx.signal(REWRITTEN, str(tenant.id))
 
 
 def _counted_through(tx: Transaction, tenant: Tenant, keys: Iterable[_Key]) -> dict[_Key, int]:
@@ -194,6 +206,7 @@ def _rename(tx: Transaction, tenant: Tenant, which: sa.ColumnElement[bool], rena
     if old:
         by_key: dict[str, sa.BindParameter[str]] = {name: sa.bindparam(name) for name in _Key._fields}
         tx.execute(sa.delete(access_edges).filter_by(tenant_id=tenant.id, **by_key), old)
+        _note_rewrite(tx, tenant)
     _merge(tx, tenant, new, revisions)
 
 
