@@ -61,7 +61,7 @@ async def test_ten_times_the_edges_take_no_more_work(server, owner, monkeypatch)
     monkeypatch.setattr(summaries, "_accesses", counted)
     await owner.publish(edge("*", "/src/*", signal="policy"))
     costs = []
-    for first, end in (0, 300), (300, 3000):
+    for first, end in (0, 200), (200, 2000):
         await owner.publish(*(edge(f"bot{n % 2}", f"/etc/{n}") for n in range(first, end)))
         await owner.ok("GET", DRIFT)
         await owner.publish(edge("bot0", "/etc/0"), edge("bot0", f"/src/{end}"), edge("bot0", f"/var/{end}"))

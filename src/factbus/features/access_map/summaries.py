@@ -129,9 +129,10 @@ def _seen_after(tenant_id: int, seq: int) -> sa.FromClause:
     sighting, other = access_sightings.c, access_edges.alias().c
     later = sa.select(sighting.edge, sa.func.count().label("times")).filter_by(tenant_id=tenant_id)
     recent = _materialised(later.where(sighting.seq > seq).group_by(sighting.edge))
-    names = _materialised(sa.select(other.origin, other.resource).where(other.id.in_(sa.select(recent.c.edge))))
-    observed = sa.select(access_edges).filter_by(tenant_id=tenant_id, basis="observed")
-    rows = _materialised(observed.where(sa.tuple_(_edge.origin, _edge.resource).in_(sa.select(names))))
+    # The tenant is not named again, or PostgreSQL might walk its whole map.
+    named = other["tenant_id", "basis", "origin", "resource"]
+    names = _materialised(sa.select(named).where(other.id.in_(sa.select(recent.c.edge))).distinct())
+    rows = _materialised(sa.select(access_edges).join(names, sa.and_(*(_edge[it.name] == it for it in names.c))))
     before = rows.c["count"] - sa.func.coalesce(recent.c.times, 0)
     return (
         sa.select(rows, before.label("times_before"))
