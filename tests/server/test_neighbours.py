@@ -9,7 +9,8 @@ import pytest
 from factbus.features.events import following, reading
 from factbus.intake import schema_process
 from factbus.intake.body_limiter import BodyLimiter
-from factbus.server.http import authentication, unsent
+from factbus.server import open_requests
+from factbus.server.http import unsent
 from factbus.server.threads import FairExecutor
 from factbus.store.sharing import working_for
 from tests.support.facts import TIME, an_event, eventually
@@ -53,7 +54,7 @@ async def test_stalled_uploads_use_up_only_their_own_tenants_share(server, stall
 
 @pytest.mark.one_database
 async def test_open_requests_and_streams_are_limited_by_tenant_and_given_back(server, stall, monkeypatch):
-    monkeypatch.setattr(authentication, "MAX_OPEN_REQUESTS", 3)
+    monkeypatch.setattr(open_requests, "MAX_OPEN_REQUESTS", 3)
     monkeypatch.setattr(following, "MAX_STREAMS", 2)
     await server.restart()
     noisy = await server.tenant("noisy")

@@ -22,6 +22,7 @@ from factbus.ledger.views import Views
 from factbus.operations.handlers import Handler
 from factbus.operations.idempotency import run_once
 from factbus.operations.timers import Timers
+from factbus.server.open_requests import OpenRequests
 from factbus.server.settings import Settings
 from factbus.server.store_metrics import export_writer_time
 from factbus.server.workers.pool import Workers
@@ -53,6 +54,7 @@ class Services:
         self.authenticator = Authenticator(store, Throttle(settings.rate_limit) if settings.rate_limit else None)
         self.timers = Timers(self.ledger)
         self.guard = AddressGuard(settings.allowed_networks)
+        self.open_requests = OpenRequests()
         self.body_limiter = BodyLimiter()
         self.workers = Workers(store.signals, self.metrics)
         self.intake = Intake(self.ledger, self.metrics, self.workers)

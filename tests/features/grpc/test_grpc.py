@@ -16,6 +16,7 @@ from google.protobuf.empty_pb2 import Empty
 import factbus
 from factbus.errors import FactbusError
 from factbus.features.grpc import connector_pb2 as wire
+from factbus.server import open_requests
 from tests.support.facts import an_event, eventually
 from tests.support.otlp import chat, send, totals, traces
 
@@ -103,6 +104,24 @@ async def test_the_four_observations_are_pushed_once_and_reach_a_subscriber_type
     for event, (name, payload) in zip(stored, OBSERVATIONS.items(), strict=True):
         envelope = {"id": event["ID"], "type": event["Type"], "tenant": "default", "source": "meter", "time": TIME}
         assert await stream.read() == wire.Event(**envelope, **{name: payload})
+
+
+async def test_the_limit_on_open_requests_holds_for_grpc_and_the_console_too(server, connect, console, monkeypatch):
+    other = await server.tenant("other")
+    monkeypatch.setattr(open_requests, "MAX_OPEN_REQUESTS", 1)
+    server.services.open_requests = open_requests.OpenRequests()
+    stream = await connect().subscribe()
+    status, details = await refusal(connect().publish(type="cost.sampled", source="meter", cost=COST))
+    assert (status, "requests open" in details) == ("UNAVAILABLE", True)
+    page = await console.get("/console/events")
+    assert (page.status_code, page.headers["connection"]) == (503, "close")
+    await connect(other).publish(type="cost.sampled", source="meter", cost=COST)
+
+    async def has_room():
+        return (await console.get("/console/events")).status_code == 200
+
+    stream.cancel()
+    await eventually(has_room)
 
 
 async def test_a_long_push_commits_as_it_goes(connect, owner):

@@ -27,7 +27,6 @@ from factbus.features.telemetry.otlp.protocol import SIGNALS, Signal
 from factbus.features.telemetry.otlp.receiver import OtlpReceiver
 from factbus.features.telemetry.otlp.tables import ExportRefusal
 from factbus.server.services import Services
-from factbus.store.sharing import current_tenant
 from factbus.store.tasks import stop
 
 GrpcContext = grpc.aio.ServicerContext[Any, bytes]
@@ -74,8 +73,8 @@ def _authenticated(
         authorization = next((str(value) for name, value in metadata if name == "authorization"), "")
         try:
             principal = await services.authenticator.authenticate(authorization)
-            current_tenant.set(principal.tenant.name)
-            return await method(services, principal, request, context)
+            with services.open_requests.serving(principal.tenant.name):
+                return await method(services, principal, request, context)
         except FactbusError as error:
             if on_bad_token and isinstance(error, UnauthenticatedError):
                 await on_bad_token(authorization)

@@ -16,7 +16,7 @@ from factbus.server.console.rendering import Html, redirect, render
 from factbus.server.console.sessions import AlreadySentError, only_once, signed_in_as
 from factbus.server.http.errors import explain, status_of
 from factbus.server.http.request import Request
-from factbus.store.sharing import current_tenant
+from factbus.server.open_requests import TooManyOpenRequestsError
 
 T = TypeVar("T")
 PageFunction = Callable[..., Awaitable[Html]]
@@ -84,10 +84,10 @@ async def _answer(request: Request, respond: Callable[[PageContext], Awaitable[H
     try:
         ctx = PageContext(services, await signed_in_as(services, session), session, path, query)
         tenant = ctx.principal.tenant
-        current_tenant.set(tenant.name)
-        if damage := await services.store.read(lambda tx: read_damage(tx, tenant)):
-            ctx.damage = str(damage)
-        answer = await respond(ctx)
+        with services.open_requests.serving(tenant.name):
+            if damage := await services.store.read(lambda tx: read_damage(tx, tenant)):
+                ctx.damage = str(damage)
+            answer = await respond(ctx)
     except UnauthenticatedError:
         destination = path if request.method == "GET" else path.rpartition("/")[0]
         destination += f"?{urlencode(query)}" if query else ""
@@ -98,6 +98,8 @@ async def _answer(request: Request, respond: Callable[[PageContext], Awaitable[H
             return render("sign_in", status_of(error), error=error, next=path)
         ctx.error = error
         answer = ctx.render("error", status=status_of(error))
+        if isinstance(error, TooManyOpenRequestsError):
+            answer.set_header("Connection", "close")
     answer.set_header("Factbus-Session", ctx.session_mark)
     return answer
 

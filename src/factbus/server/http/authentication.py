@@ -1,7 +1,5 @@
 """Every request is authenticated, and counted as its tenant's, before any route or parser sees it."""
 
-import resource
-from collections import Counter
 from collections.abc import Awaitable, Callable
 from contextlib import nullcontext
 from functools import cache
@@ -13,13 +11,13 @@ from factbus.errors import UnauthenticatedError
 from factbus.server.feature import load_features
 from factbus.server.http.errors import explain, headers_of, status_of
 from factbus.server.http.request import Request
+from factbus.server.open_requests import TooManyOpenRequestsError
 from factbus.server.services import Services
 from factbus.store.giving_way import small_write
-from factbus.store.sharing import SERVER, OverloadedError, current_tenant
+from factbus.store.sharing import SERVER, current_tenant
 
 AsgiSend = Callable[[Any], Awaitable[None]]
 
-MAX_OPEN_REQUESTS = 4000  # of one tenant
 SMALL_WRITE_BYTES = 16 * 2**10
 
 
@@ -38,9 +36,6 @@ class TokenMiddleware:
     def __init__(self, app: Callable[[Any, Any, AsgiSend], Awaitable[None]], services: Services) -> None:
         self._app = app
         self._services = services
-        self._open: Counter[str] = Counter()
-        # Each takes a socket, so one tenant must leave the others some.
-        self._max_open = min(MAX_OPEN_REQUESTS, resource.getrlimit(resource.RLIMIT_NOFILE)[0] // 2)
 
     async def __call__(self, scope: Any, receive: Any, send: AsgiSend) -> None:
         services, path = self._services, scope["path"]
@@ -58,16 +53,11 @@ class TokenMiddleware:
             await _refuse(send, failure)
             return
         state["tenant"] = tenant = principal.tenant.name
-        current_tenant.set(tenant)
-        if self._open[tenant] >= self._max_open:
-            error = OverloadedError(f"A tenant may have {self._max_open:,} requests open on one server.")
-            await _refuse(send, error, Connection="close")
-            return
-        self._open[tenant] += 1
         try:
-            await self._serve(scope, receive, send)
-        finally:
-            self._open[tenant] -= 1
+            with services.open_requests.serving(tenant):
+                await self._serve(scope, receive, send)
+        except TooManyOpenRequestsError as error:
+            await _refuse(send, error, Connection="close")
 
     async def _serve(self, scope: Any, receive: Any, send: AsgiSend) -> None:
         direct = self._services.direct_posts.get(scope["path"])
