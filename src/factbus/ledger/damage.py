@@ -1,6 +1,6 @@
 """What is known to be damaged in each log, and how a reader reports damage that it meets."""
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from typing import Self
 
 import sqlalchemy as sa
@@ -59,6 +59,12 @@ def report_damage(tx: Transaction, tenant: Tenant, seqs: Iterable[int]) -> None:
         tx.signal(DAMAGE_NOTICED, f"{tenant.id} {section}")
 
 
+def report_left_out(tx: Transaction, tenant: Tenant, seqs: Collection[int]) -> None:
+    """As `report_damage`, for records that were asked for. The answer can then name them before any check has."""
+    report_damage(tx, tenant, seqs)
+    tx.damaged.setdefault(tenant.id, set()).update(seqs)
+
+
 def read_damage(tx: Transaction, tenant: Tenant) -> Damage:
     """As of the last time that each section was checked."""
     rows = tx.rows(sa.select(ledger_damage.c.records, ledger_damage.c.tree).filter_by(tenant_id=tenant.id))
@@ -76,9 +82,10 @@ def count_damage(tx: Transaction) -> dict[str, int]:
 
 
 def damaged_ranges(tx: Transaction, tenant: Tenant) -> list[SeqRange]:
-    """The records that an answer from a view may lack: those that are damaged, and those that a view skipped."""
+    """The records that an answer may lack: those that are damaged, and those that a view skipped. Call it last."""
     skipped = tx.rows(sa.select(*skipped_records.c["first_seq", "last_seq"]).filter_by(tenant_id=tenant.id))
-    return list(Ranges([*read_damage(tx, tenant).records, *((first, last) for first, last in skipped)]))
+    left_out = as_ranges(tx.damaged.get(tenant.id, ()))
+    return list(Ranges([*read_damage(tx, tenant).records, *left_out, *((first, last) for first, last in skipped)]))
 
 
 def as_ranges(seqs: Iterable[int]) -> list[SeqRange]:

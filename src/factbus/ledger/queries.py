@@ -11,7 +11,7 @@ from factbus.ledger.archived.rows import select_archived
 from factbus.ledger.archived.segments import archived_through
 from factbus.ledger.archived.summaries import select_kinds
 from factbus.ledger.checking import sound_records
-from factbus.ledger.damage import report_damage
+from factbus.ledger.damage import report_left_out
 from factbus.ledger.id_index import find_sealed
 from factbus.ledger.proven_tree import ProvenTree
 from factbus.ledger.rows import ROWS, stored_rows
@@ -20,6 +20,7 @@ from factbus.ledger.selection import Selection as Selection
 from factbus.ledger.tables import records
 from factbus.ledger.tenants import Tenant
 from factbus.ledger.tree import read_head
+from factbus.store.fetching import skip_if_away
 from factbus.store.transaction import Transaction
 
 MAX_BATCH_BYTES = 8 * 2**20
@@ -81,7 +82,7 @@ def scan_with_damage(
     passed = range(max(min(first, last), 1), min(max(first, last), tree.size) + 1)
     reads_all = selection == EVERYTHING and among is None
     damaged = [seq for seq in (passed if reads_all else (row[0] for row in rows)) if seq not in sound]
-    report_damage(tx, tenant, damaged)
+    report_left_out(tx, tenant, damaged)
     return Scan(list(sound.values()), last), damaged
 
 
@@ -103,8 +104,16 @@ def records_at(tx: Transaction, tenant: Tenant, seqs: Collection[int]) -> dict[i
         return {}
     tree, wanted = ProvenTree(tx, tenant), sorted(set(seqs))
     sound = sound_records(tx, tenant, tree, stored_rows(tx, tenant, wanted))
-    report_damage(tx, tenant, (seq for seq in wanted if seq not in sound and 1 <= seq <= tree.size))
+    report_left_out(tx, tenant, [seq for seq in wanted if seq not in sound and 1 <= seq <= tree.size])
     return sound
+
+
+def records_in_reach(tx: Transaction, tenant: Tenant, seqs: Collection[int]) -> tuple[dict[int, Record], int]:
+    """As `records_at`, but if the archive is away it leaves out all up to the position that it also returns."""
+    with skip_if_away(tx):
+        return records_at(tx, tenant, seqs), 0
+    archived = archived_through(tx, tenant)
+    return records_at(tx, tenant, [seq for seq in seqs if seq > archived]), archived
 
 
 def find_record(tx: Transaction, tenant: Tenant, event_id: str) -> Record | None:

@@ -3,9 +3,12 @@
 It raises `NotFetchedError`. The store rolls it back, fetches what it named, and runs it again with that in
 `tx.fetched`. So work that may read archived records changes nothing but the database until it has read them. What was
 fetched lasts for that one call of `read` or `write`, so there is no cache for an erasure to clear.
+
+If the fetch fails, the work is run once more, and the call fails unless it did that read under `skip_if_away`.
 """
 
 from collections.abc import Awaitable, Callable, Collection
+from contextlib import suppress
 from typing import Any, TypeVar
 
 from factbus.errors import UnavailableError
@@ -32,13 +35,19 @@ async def without_archive(keys: Collection[Any], fetched: dict[Any, Any]) -> Non
     raise ArchiveUnavailableError("These records are in the archive.", hint="Start this server with --archive.")
 
 
+def skip_if_away(tx: Transaction) -> suppress:
+    """For a block that only reads, and that an answer can do without if it says so."""
+    return suppress(NotFetchedError) if tx.is_archive_away else suppress()
+
+
 async def run_fetching(
     run: Callable[[Callable[[Transaction], T]], Awaitable[T]], work: Callable[[Transaction], T], fetch: Fetch
 ) -> T:
     fetched: dict[Any, Any] = {}
+    outage: ArchiveUnavailableError | None = None
 
     def attempt(tx: Transaction) -> T:
-        tx.fetched = fetched
+        tx.fetched, tx.is_archive_away = fetched, outage is not None
         return work(tx)
 
     while True:
@@ -46,4 +55,9 @@ async def run_fetching(
             return await run(attempt)
         except NotFetchedError as missing:
             keys = missing.keys
-        await fetch(keys, fetched)
+        if outage:
+            raise outage
+        try:
+            await fetch(keys, fetched)
+        except ArchiveUnavailableError as error:
+            outage = error

@@ -38,6 +38,8 @@ class Transaction:
         self.signals: dict[tuple[str, str], None] = {}
         self.callbacks: list[Callable[[], object]] = []
         self.fetched: Mapping[Any, Any] = {}  # from outside the database: see `fetching`
+        self.is_archive_away = False
+        self.damaged: dict[int, set[int]] = {}  # for each tenant, the records that it was to read and had to leave out
         self.is_interrupted = False
         self._clock = clock
         self._driver: Any = connection.connection.driver_connection

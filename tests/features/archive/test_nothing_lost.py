@@ -175,7 +175,10 @@ async def test_a_changed_or_missing_file_is_damage_until_it_is_put_back(server, 
     payloads[49] = payloads[49].replace("8100", "1")
     pq.write_table(table.set_column(11, "payload", [payloads]), file)
     assert await damage_found(server) == [[50, 50]]
-    assert len(await cost_ids(server)) == 99
+    before = await server.owner.ok("GET", "/v1/events")
+    assert (before["items"][-1]["Seq"], before["next_seq"], before["has_more"]) == (49, 50, True)
+    assert await refusal(server, "/v1/events", from_seq=50) == (409, "ledger_damaged")
+    assert (await server.owner.events(from_seq=51))[0]["Seq"] == 51
 
     for spoil in (lambda: file.write_bytes(whole[:-9]), file.unlink):
         spoil()

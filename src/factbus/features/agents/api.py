@@ -8,7 +8,7 @@ from msgspec import Struct
 from factbus.api.bodies import Body, Name
 from factbus.api.operation import Operation
 from factbus.api.queries import PageRequest
-from factbus.api.views import ViewPage
+from factbus.api.views import FoldedPage
 
 EVERY_AGENT = "*"
 SPEND_DAYS = 30
@@ -64,7 +64,7 @@ class Agent(Struct, kw_only=True):
     recent_runs: list[AgentRun]
 
 
-class AgentPage(ViewPage[Agent]):
+class AgentPage(FoldedPage[Agent]):
     """`all_suspended` is the suspension of every agent, while there is one."""
 
     all_suspended: Suspension | None = None

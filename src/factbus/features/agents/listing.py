@@ -20,7 +20,8 @@ from factbus.features.agents.suspensions import in_force
 from factbus.features.agents.tables import gate_checks
 from factbus.features.executions.tables import executions
 from factbus.features.spend.api import GET_SPEND, SpendGroup, SpendQuery
-from factbus.ledger.queries import records_at
+from factbus.ledger.damage import damaged_ranges
+from factbus.ledger.queries import records_in_reach
 from factbus.operations.handlers import serves
 from factbus.server.services import Services
 from factbus.store.transaction import Row, Transaction
@@ -85,7 +86,8 @@ async def list_agents(services: Services, principal: Principal, page: PageReques
         )
         shown, has_more = names[: page.limit], len(names) > page.limit
         cursor = shown[-1] if has_more else None
-        return AgentPage(list(map(describe, shown)), cursor, has_more, not is_current, suspended.get(EVERY_AGENT))
+        is_stale, damaged = not is_current or tx.is_archive_away, damaged_ranges(tx, principal.tenant)
+        return AgentPage(list(map(describe, shown)), cursor, has_more, is_stale, damaged, suspended.get(EVERY_AGENT))
 
     return await services.store.read(read)
 
@@ -112,7 +114,7 @@ def _sightings(tx: Transaction, principal: Principal) -> defaultdict[str, _Sight
             seen[name].tokens.append(token)
     latest = sa.select(executions).filter_by(tenant_id=tenant.id).order_by(executions.c.first_seq.desc())
     runs = tx.rows(latest.limit(RUNS_SEARCHED))
-    first_steps = records_at(tx, tenant, [run.first_seq for run in runs])
+    first_steps, _ = records_in_reach(tx, tenant, [run.first_seq for run in runs])
     for run in runs:
         if (step := first_steps.get(run.first_seq)) and principal.may_read(step.type, step.source):
             actor, sender = step.header.actor, step.header.submitted_by or ""

@@ -5,6 +5,7 @@ that cannot be reached raises, so that nothing is taken for damaged or absent be
 """
 
 import asyncio
+import time
 from collections import defaultdict
 from collections.abc import Collection
 from typing import Any, NamedTuple
@@ -17,11 +18,13 @@ from factbus.features.archive.places import FileChangedError, Place, PlaceError
 from factbus.ledger.archived.rows import RowKey
 from factbus.ledger.damage import section_of
 from factbus.ledger.tree import LOWEST_STORED_LEVEL
-from factbus.proofs.segments.layout import BadSegmentError
+from factbus.proofs.segments.layout import MARKER_FILE, BadSegmentError
 from factbus.proofs.segments.parquet import SealedRow, SegmentFooter, sealed_rows
 from factbus.store.store import Store
 
 FETCH_SECONDS = 25
+PROBE_SECONDS = 1
+PROBING_FOR_SECONDS = 30
 
 _GROUPS_AT_ONCE = 6
 _MAX_FETCHED_ROWS = 300_000  # for one transaction, which holds them all in memory
@@ -46,8 +49,26 @@ class SegmentReader:
         self._store = store
         self._place = place
         self._open: dict[str, OpenSegment] = {}  # Footers hold no payload, and each read checks the version.
+        self._probe_until = 0.0
 
     async def fetch(self, keys: Collection[RowKey], fetched: dict[Any, Any]) -> None:
+        """After a slow failure it first probes the place, or a page would wait as long again for each of its parts."""
+        if (began := time.monotonic()) < self._probe_until:
+            await self._probe()
+        try:
+            await self._fetch(keys, fetched)
+        except PlaceError:
+            if time.monotonic() - began > 3 * PROBE_SECONDS:
+                self._probe_until = time.monotonic() + PROBING_FOR_SECONDS
+            raise
+
+    async def _probe(self) -> None:
+        try:
+            await asyncio.wait_for(self._place.version_of(MARKER_FILE), PROBE_SECONDS)
+        except TimeoutError:
+            raise PlaceError(f"{self._place.name} is still not answering.") from None
+
+    async def _fetch(self, keys: Collection[RowKey], fetched: dict[Any, Any]) -> None:
         wanted: dict[tuple[str, int], set[int]] = defaultdict(set)
         for path, seq in keys:
             wanted[path, section_of(seq)].add(seq)
@@ -55,8 +76,8 @@ class SegmentReader:
 
         async def fetch_some() -> None:
             for (path, _), seqs in waiting:
-                fetched.update({RowKey(path, seq): None for seq in seqs})
                 rows = await self._read_rows(path, seqs, with_spare=len(fetched) < _MAX_SPARE_ROWS)
+                fetched.update({RowKey(path, seq): None for seq in seqs})  # not before: an outage is no damage
                 fetched.update({(path, row.seq): row for row in rows})
                 if len(fetched) > _MAX_FETCHED_ROWS:
                     raise TooLargeError(

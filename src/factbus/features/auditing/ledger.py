@@ -8,9 +8,10 @@ from factbus.access.principal import Principal
 from factbus.errors import InvalidError, NotFoundError
 from factbus.events.record import Record
 from factbus.features.auditing import api
+from factbus.ledger.archived.gaps import scan_to_gap
 from factbus.ledger.damage import LedgerDamagedError, read_damage
 from factbus.ledger.proven_tree import ProvenTree
-from factbus.ledger.queries import records_at, scan
+from factbus.ledger.queries import records_at
 from factbus.ledger.scrubbing import Scrubber
 from factbus.ledger.signing.checkpoints import Checkpoints, recency
 from factbus.ledger.signing.cosigned import latest_cosigned, with_cosignatures
@@ -68,7 +69,7 @@ async def list_records(services: Services, principal: Principal, query: api.Reco
     size = await services.ledger.size(tenant)
     records: list[Record] = []
     while not records and first <= size:  # An empty answer means the end of the log.
-        step = partial(scan, tenant=tenant, first=first, last=min(first + limit - 1, size), limit=limit)
+        step = partial(scan_to_gap, tenant=tenant, first=first, last=min(first + limit - 1, size), limit=limit)
         records, reached = await services.ledger.query(step)
         first = reached + 1
     lines = (each.line() if principal.may_read(each.type, each.source) else each.header_bytes for each in records)

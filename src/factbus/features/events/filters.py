@@ -11,6 +11,7 @@ from factbus.events.catalog import CATALOG, CUSTOM_PREFIX
 from factbus.events.field_rules import run_id_spellings
 from factbus.events.record import Record
 from factbus.events.subjects import SubjectKind, subjects_of
+from factbus.ledger.archived.gaps import cut_at_gap
 from factbus.ledger.index.lookups import scan_indexed
 from factbus.ledger.queries import Scan, Selection
 from factbus.store.transaction import Transaction
@@ -42,7 +43,8 @@ def scan_filtered(tx: Transaction, principal: Principal, query: StreamQuery, fir
     selection = Selection(types=query.type, sources=query.source, since=query.since, until=query.until)
     wanted = _wanted_subjects(tx, principal, query)
     about = wanted[0] if wanted else ()
-    records, reached = scan_indexed(tx, principal.tenant, first, last, limit=limit, selection=selection, about=about)
+    found = scan_indexed(tx, principal.tenant, first, last, limit=limit, selection=selection, about=about)
+    records, reached = cut_at_gap(tx, principal.tenant, found, first)
     readable = (record for record in records if record.payload and principal.may_read(record.type, record.source))
     return Scan([record for record in readable if not wanted or _is_about_all(record, wanted)], reached)
 

@@ -19,6 +19,7 @@ from factbus.events.event import envelope
 from factbus.events.record import Record
 from factbus.features.events.filters import check_filters, scan_filtered
 from factbus.features.events.following import STREAM_PAGE_BYTES, Followers, skip_unwanted
+from factbus.ledger.archived.gaps import ARCHIVE_FAILURES
 from factbus.ledger.log import growth_topic
 from factbus.ledger.queries import MAX_BATCH_BYTES, records_at, weight
 from factbus.operations.handlers import serves, serves_http
@@ -103,7 +104,12 @@ async def read_events(
         if loop.time() > deadline or sum(map(weight, found)) >= max_bytes:
             break
         search = partial(scan_filtered, principal=principal, query=query, first=seq, last=end, limit=at_once)
-        records, reached = await services.store.read(search)
+        try:
+            records, reached = await services.store.read(search)
+        except ARCHIVE_FAILURES:
+            if found:  # The next page meets it.
+                break
+            raise
         found += records
         seq, at_once = reached + step, max(limit, 100)
     # The first is kept however large it is.

@@ -22,9 +22,11 @@ from factbus.features.executions.reading import COST, EDGE, read_run
 from factbus.features.executions.steps import StepRecord, in_order
 from factbus.features.executions.tables import execution_links, executions
 from factbus.features.executions.view import ExecutionIndex, runs_of
+from factbus.ledger.archived.segments import archived_through
 from factbus.ledger.damage import damaged_ranges
 from factbus.operations.handlers import serves
 from factbus.server.services import Services
+from factbus.store.fetching import skip_if_away
 from factbus.store.paging import read_page
 from factbus.store.transaction import Row, Transaction
 
@@ -49,8 +51,15 @@ async def list_executions(services: Services, principal: Principal, query: api.E
 
     def read(tx: Transaction, stale: bool) -> FoldedPage[Execution]:
         rows = read_page(tx, runs, query, by=order, build=lambda row: row, newest_first=True)
-        found = _summaries(StepReader(tx, principal), rows.items)
-        return FoldedPage(found, rows.cursor, rows.has_more, stale, damaged_ranges(tx, principal.tenant))
+        reader = StepReader(tx, principal)
+        with skip_if_away(tx):
+            found = _summaries(reader, rows.items)
+            return FoldedPage(found, rows.cursor, rows.has_more, stale, damaged_ranges(tx, principal.tenant))
+        # The page ends with the recent runs. If there are none, it fails for want of the archive.
+        archived = archived_through(tx, principal.tenant)
+        shown = [row for row in rows.items if row.first_seq > archived] or rows.items
+        found = _summaries(reader, shown)
+        return FoldedPage(found, str(shown[-1].first_seq), True, stale, damaged_ranges(tx, principal.tenant))
 
     return await _read_index(services, principal, read)
 

@@ -11,8 +11,9 @@ from factbus.api.views import ViewPage, numeric_cursor
 from factbus.events.payloads import FindingReport
 from factbus.events.record import Record
 from factbus.features.findings import api
+from factbus.ledger.archived.gaps import ARCHIVE_FAILURES, scan_to_gap
 from factbus.ledger.id_index import Sealed, find_sealed
-from factbus.ledger.queries import Selection, scan
+from factbus.ledger.queries import Selection
 from factbus.operations.handlers import serves
 from factbus.server.services import Services
 
@@ -32,16 +33,22 @@ async def list_findings(services: Services, principal: Principal, query: api.Fin
     found: list[Record] = []
     sources: set[str] = set()
     at_once = query.limit + 1  # No more at first, since each old one may cost a read of the archive.
+    is_cut_short = False
     while seq > 0 and len(found) <= query.limit:
-        read_older = partial(scan, tenant=tenant, first=seq, last=0, limit=at_once, selection=selection)
-        records, reached = await services.store.read(read_older)
+        read_older = partial(scan_to_gap, tenant=tenant, first=seq, last=0, limit=at_once, selection=selection)
+        try:
+            records, reached = await services.store.read(read_older)
+        except ARCHIVE_FAILURES:
+            if is_cut_short := bool(found):  # The next page meets it.
+                break
+            raise
         seq, at_once = reached - 1, min(4 * at_once, MAX_LIMIT)
         sources.update(record.source for record in records)
         readable = (record for record in records if record.payload and principal.may_read(_TYPE, record.source))
         found += (record for record in readable if _matches(_report(record), query))
     require_some_source(principal, api.READ, _TYPE, sources)
 
-    shown, has_more = found[: query.limit], len(found) > query.limit
+    shown, has_more = found[: query.limit], is_cut_short or len(found) > query.limit
     parent_ids = {record.header.parent_event_id for record in shown if record.header.parent_event_id}
     parents = await services.store.read(lambda tx: find_sealed(tx, tenant, parent_ids))
     findings = [_finding(record, parents.get(record.header.parent_event_id or "")) for record in shown]

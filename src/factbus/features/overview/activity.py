@@ -5,10 +5,11 @@ from datetime import datetime
 from itertools import pairwise
 
 from factbus.access.principal import Principal
+from factbus.events.record import Record
+from factbus.ledger.archived.gaps import ARCHIVE_FAILURES, require_no_gaps
 from factbus.ledger.archived.segments import archived_through
 from factbus.ledger.log import Ledger
 from factbus.ledger.queries import archived_before, arrival_time, records_at, scan
-from factbus.store.fetching import ArchiveUnavailableError
 from factbus.store.transaction import Transaction
 
 PERMISSION = "audit:read"  # which shows every record's header, and so all that is counted here
@@ -21,11 +22,15 @@ async def first_arrival(ledger: Ledger, principal: Principal) -> datetime | None
     """When the first event arrived, not counting those that only set the tenant up."""
     principal.require(PERMISSION)
     tenant = principal.tenant
+
+    def read_first(tx: Transaction) -> list[Record]:
+        records, _ = scan(tx, tenant, 1, _MOST_HOUSEKEEPING, limit=_MOST_HOUSEKEEPING)
+        require_no_gaps(tx, tenant)
+        return records
+
     try:
-        records, _ = await ledger.store.read(
-            lambda tx: scan(tx, tenant, 1, _MOST_HOUSEKEEPING, limit=_MOST_HOUSEKEEPING)
-        )
-    except ArchiveUnavailableError:  # It was no later than this, and the page is about what is recent.
+        records = await ledger.store.read(read_first)
+    except ARCHIVE_FAILURES:  # It was no later than this, and the page is about what is recent.
         return await ledger.store.read(lambda tx: arrival_time(tx, tenant, archived_through(tx, tenant)))
     counted = (each for each in records if each.type not in _HOUSEKEEPING or each.seq == _MOST_HOUSEKEEPING)
     return next((record.header.observed_at for record in counted), None)
@@ -42,6 +47,7 @@ async def count_arrivals(ledger: Ledger, principal: Principal, times: Sequence[d
         for bit in reversed(range(size.bit_length())):
             tried = [min(each + 2**bit, size) for each in sizes]
             found = records_at(tx, principal.tenant, set(tried))
+            require_no_gaps(tx, principal.tenant)
             arrived = {
                 seq: found[seq].header.observed_at if seq in found else arrival_time(tx, principal.tenant, seq)
                 for seq in set(tried)

@@ -1,8 +1,9 @@
 """The first page: what is happening, and what needs a person."""
 
+from collections.abc import Awaitable
 from datetime import UTC, datetime, timedelta
 from itertools import pairwise
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 from factbus.api.queries import MAX_LIMIT, PageRequest
 from factbus.errors import NotFoundError
@@ -12,6 +13,7 @@ from factbus.features.findings import api as findings
 from factbus.features.overview.activity import PERMISSION, count_arrivals, first_arrival
 from factbus.features.spend import api as spend
 from factbus.features.webhooks import api as webhooks
+from factbus.ledger.archived.gaps import ARCHIVE_FAILURES
 from factbus.server.console.charts import Bar, Chart, bar_chart
 from factbus.server.console.context import PageContext
 from factbus.server.console.daily_spend import daily_spend
@@ -19,6 +21,8 @@ from factbus.server.console.rendering import Html, redirect
 from factbus.server.console.routing import MenuEntry, Pages, if_allowed
 from factbus.server.console.wording import compact
 from factbus.text import counted
+
+T = TypeVar("T")
 
 SPEND_DAYS = 14
 ROWS = 4
@@ -55,12 +59,22 @@ async def show_overview(ctx: PageContext) -> Html:
     subscriptions = await if_allowed(services.call(webhooks.LIST, principal, PageRequest(MAX_LIMIT)))
     recent_spend = spend.SpendQuery.of_last_days(SPEND_DAYS, ctx.now.date(), "day", "model")
     report = await if_allowed(services.call(spend.GET_SPEND, principal, recent_spend))
+    left_out: list[str] = []
+
+    async def if_in_reach(name: str, part: Awaitable[T]) -> T | None:
+        try:
+            return await if_allowed(part)
+        except ARCHIVE_FAILURES:
+            left_out.append(name)
+            return None
+
     return ctx.render(
         "overview",
+        left_out=left_out,
         rows=ROWS,
         spans=SPANS,
         span=span,
-        arrivals=await if_allowed(_arrivals(ctx, SPANS[span])),
+        arrivals=await if_in_reach(f"events of the last {SPANS[span].name}", _arrivals(ctx, SPANS[span])),
         spend_days=SPEND_DAYS,
         spend=report and daily_spend(report, SPEND_DAYS, ctx.now.date()),
         approvals=await if_allowed(services.call(approvals.LIST, principal, approvals.ApprovalQuery(status="pending"))),
@@ -70,7 +84,9 @@ async def show_overview(ctx: PageContext) -> Html:
             for each in (subscriptions.items if subscriptions else ())
             if each.status.state in {"failing", "paused"} or each.status.dead
         ],
-        findings=await if_allowed(services.call(findings.LIST, principal, findings.FindingQuery(limit=ROWS))),
+        findings=await if_in_reach(
+            "latest findings", services.call(findings.LIST, principal, findings.FindingQuery(limit=ROWS))
+        ),
         ledger=await if_allowed(services.call(auditing.STATUS, principal)),
     )
 

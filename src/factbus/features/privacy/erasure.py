@@ -41,6 +41,7 @@ from factbus.features.privacy.removal import remove_payloads, settle_views, try_
 from factbus.features.privacy.search import PersonSearch, start_search
 from factbus.features.privacy.tables import held_pseudonyms, holds
 from factbus.features.tokens.api import REVOKE, RevokeQuery
+from factbus.ledger.archived.gaps import ArchiveDamagedError
 from factbus.ledger.change import Change
 from factbus.ledger.damage import LedgerDamagedError, as_ranges
 from factbus.ledger.tables import identities
@@ -92,6 +93,8 @@ async def erase_person(services: Services, principal: Principal, wanted: api.Era
             await settle_views(services.views, tenant)
             await services[ArchiveCleanup].compare_files(tenant)
         await _search_log(services, found)
+        if wanted.dry_run and found.unreadable:
+            raise ArchiveDamagedError(sorted(found.unreadable))
         in_quarantine = partial(services.intake.quarantine.naming, tenant=tenant, person=found.person)
         quarantined = await store.read(in_quarantine, seconds=LONG_DEADLINE_SECONDS)
         # What is hashed or encrypted here is so in a copy too, where no search for the name would find it.
@@ -150,6 +153,9 @@ async def repeat_erasure(
     await services.ledger.change(tenant, revoke_tokens)
     await settle_views(services.views, tenant)
     await _search_log(services, found)
+    if found.unreadable:
+        hint = "Put the archive's missing or changed files back, then erase this person again."
+        log.error("erasure_incomplete", tenant=tenant.name, pseudonym=pseudonym, hint=hint)
     # An old database that was put back by hand has just been copied for its migration, with the person in it.
     stale_copies = await asyncio.to_thread(copies.naming, tenant, found.person)
     await asyncio.to_thread(copies.delete, [copy for copy in stale_copies if copy.suffix == ".backup"])

@@ -19,6 +19,7 @@ from factbus.features.privacy.hold_matching import find_held, forget_identities,
 from factbus.features.privacy.removal import BATCH_SIZE, clean_files, remove_payloads, settle_views
 from factbus.features.privacy.tables import overdue_records
 from factbus.ledger.append import LogHaltedError
+from factbus.ledger.archived.gaps import ARCHIVE_FAILURES, require_no_gaps
 from factbus.ledger.change import Change
 from factbus.ledger.cursors import read_cursor, save_cursor
 from factbus.ledger.tables import heads, identities
@@ -70,7 +71,7 @@ class Retention:
             for name in await self._store.read(tenant_names):
                 try:
                     await self._sweep(await self._ledger.tenant(name), task)
-                except (LogHaltedError, ArchiveUnavailableError) as error:  # It must not hold up the other tenants.
+                except (LogHaltedError, *ARCHIVE_FAILURES) as error:  # It must not hold up the other tenants.
                     log.warning("retention_waiting", tenant=name, code=error.code)
             if not self._files_are_clean:
                 size = await self._store.read(lambda tx: tx.scalar(_ALL_RECORDS))
@@ -146,6 +147,7 @@ class Retention:
     def _expire(self, change: Change, seqs: Sequence[int]) -> int:
         tx, tenant = change.tx, change.tenant
         held = find_held(tx, tenant, seqs)
+        require_no_gaps(tx, tenant)  # or it would forget whom the pseudonyms in held records stand for
         tx.execute(sa.delete(overdue_records).filter_by(tenant_id=tenant.id).where(overdue_records.c.seq.in_(seqs)))
         tx.insert_rows(overdue_records, [(tenant.id, seq, False) for seq in held])
         keep_pseudonyms(tx, tenant, list(held))

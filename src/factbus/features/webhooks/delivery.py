@@ -97,10 +97,12 @@ class QueuedDelivery(Struct, gc=False):
         """Equal for deliveries that are all untried, or that failed together."""
         return self.failures, self.due_micros if self.history else 0
 
+    put_off_until: int = 0  # in microseconds, for want of the archive
+
     def due_at(self, now_micros: int) -> int:
         """No later than now if it is untried, or if the clock has been set back to before its last attempt."""
         is_waiting = self.history and self.history[-1].at_micros <= now_micros
-        return self.due_micros if is_waiting else min(self.due_micros, now_micros)
+        return max(self.due_micros if is_waiting else min(self.due_micros, now_micros), self.put_off_until)
 
     def move(self, status: DeliveryStatus) -> None:
         assert status in NEXT_STATES[self.status]

@@ -120,6 +120,7 @@ class Dispatcher:
         self._latest_micros = now
 
     async def _sleep(self, until: float, now: int) -> None:
+        until = min(until, self._queue.capture_at_micros)
         if not self._progress.is_saving():  # otherwise its end wakes the loop
             until = min(until, self._queue.load_at_micros, self._progress.save_at_micros)
         if until <= now or self._wake.is_set():

@@ -17,15 +17,18 @@ from factbus.features.webhooks.delivery_store import TOTAL_OF, as_row, read_due,
 from factbus.features.webhooks.filters import AUDIT_TYPE, SubscriptionFilter, filter_ranges
 from factbus.features.webhooks.log_watcher import LogWatch, LogWatcher
 from factbus.features.webhooks.subscription_store import StoredReplay, StoredSubscription
-from factbus.ledger.queries import records_at, scan
+from factbus.ledger.archived.gaps import ARCHIVE_FAILURES, scan_to_gap
+from factbus.ledger.queries import records_in_reach
 from factbus.ledger.tenants import Tenant
 from factbus.server.workers.main_process import MainProcess
 from factbus.store.columns import to_micros
+from factbus.store.fetching import ArchiveUnavailableError
 
 WINDOW = 1000
 PAGE = 500
 MAX_UNSAVED = 20_000  # while the database refuses writes, this is the most that a crash would send again
 SAVE_AFTER_SECONDS = 0.5
+ARCHIVE_RETRY_MICROS = 5_000_000
 
 _RECORDS_PER_READ = 200
 
@@ -75,22 +78,30 @@ class DeliveryQueue:
 
     async def capture(self, log_end: int) -> bool:
         """If there is room, read a page of the log and one of the oldest replay. Returns whether it read any."""
+        now_micros = to_micros(self._main.clock.now())
+        for feed in self._feeds.values():
+            feed.end_wait_if_due(now_micros)
         if self.is_ordered and self._next_row_micros is not None:
             return False  # earlier deliveries may be waiting in rows
         if len(self.ready) >= max(WINDOW // 2, self.batch_size) or self._count_unsaved() >= MAX_UNSAVED:
             return False
         live, watch = self._feeds[LIVE], self._watch
-        if is_behind := watch.scanned < log_end:
+        if is_behind := watch.scanned < log_end and not live.waits_until:
             filter, first, last = next(filter_ranges(self._subscription.filters, watch.scanned + 1, log_end))
             self.ready += await live.capture(filter, first, last)
             watch.scanned = live.reached
         for replay in self._replays:
-            if (feed := self._feeds[replay.number]).reached < replay.to_seq:
+            if (feed := self._feeds[replay.number]).reached < replay.to_seq and not feed.waits_until:
                 await self._ledger.size(self._tenant)  # its end may have been written by another server
                 self.ready += await feed.capture(replay.filter, feed.reached + 1, replay.to_seq)
                 self._has_replayed = True
                 return True
         return is_behind
+
+    @property
+    def capture_at_micros(self) -> float:
+        """When a feed that waits for the archive will try again."""
+        return min((feed.waits_until for feed in self._feeds.values() if feed.waits_until), default=math.inf)
 
     @property
     def load_at_micros(self) -> float:
@@ -131,13 +142,18 @@ class DeliveryQueue:
             start, redactions = self.ready.index(first), self._ledger.redactions_of(self._tenant)
             wanting = list(islice(self.ready, start, start + _RECORDS_PER_READ))
             seqs = {delivery.key.seq for delivery in wanting}
-            records = await self._main.read(records_at, self._tenant, seqs)
+            records, away_through = await self._main.read(records_in_reach, self._tenant, seqs)
+            if away_through and self.is_ordered:
+                raise ArchiveUnavailableError("The next deliveries are of archived events.")
             for delivery in wanting:
                 delivery.record, delivery.redactions = records.get(delivery.key.seq), redactions
                 if delivery.record is None and delivery in self.ready:
                     self.ready.remove(delivery)
-                    reason = "Its record is damaged. Run `factbus ledger check`."
-                    delivery.withhold(DeliveryStatus.DEAD, "damaged", reason)
+                    if delivery.key.seq <= away_through:  # It waits in its row, and the recent ones go on.
+                        delivery.put_off_until = to_micros(self._main.clock.now()) + ARCHIVE_RETRY_MICROS
+                    else:
+                        reason = "Its record is damaged. Run `factbus ledger check`."
+                        delivery.withhold(DeliveryStatus.DEAD, "damaged", reason)
                     self.note_change([delivery])
 
     def note_change(self, batch: list[QueuedDelivery]) -> None:
@@ -215,6 +231,7 @@ class LogFeed:
     def __init__(self, main: MainProcess, tenant: Tenant, replay: int, reached: int) -> None:
         self.reached = reached
         self.unsaved: list[QueuedDelivery] = []
+        self.waits_until = 0  # in microseconds, while the archive does not give its next records
         self._main = main
         self._ledger = main.ledger
         self._tenant = tenant
@@ -224,11 +241,19 @@ class LogFeed:
     async def capture(self, filter: SubscriptionFilter, first: int, last: int) -> list[QueuedDelivery]:
         """The deliveries in a page from `first` towards `last`."""
         redactions = self._ledger.redactions_of(self._tenant)
-        records, self.reached = await self._read(filter, first, last)
+        try:
+            records, self.reached = await self._read(filter, first, last)
+        except ARCHIVE_FAILURES:
+            self.reached, self.waits_until = first - 1, to_micros(self._main.clock.now()) + ARCHIVE_RETRY_MICROS
+            return []
         found = deliveries_in(records, filter, self._replay, redactions)
         self.unsaved += found
         self._is_sparse = len(found) * 10 < self.reached - first
         return found
+
+    def end_wait_if_due(self, now_micros: int) -> None:
+        if not 0 < self.waits_until - now_micros <= ARCHIVE_RETRY_MICROS:  # also if the clock was set back
+            self.waits_until = 0
 
     def take_unsaved(self, *, all: bool) -> tuple[list[QueuedDelivery], int]:
         """Those to write now, and the cursor to save with them.
@@ -248,8 +273,11 @@ class LogFeed:
             if not (selections := filter.selections()):
                 return [], last
             widest = selections[-1]
-            return await self._main.read(scan, self._tenant, first, last, limit=PAGE, selection=widest)
-        return await self._ledger.read(self._tenant, first, min(PAGE, last - first + 1))
+            return await self._main.read(scan_to_gap, self._tenant, first, last, limit=PAGE, selection=widest)
+        records, reached = await self._ledger.read(self._tenant, first, min(PAGE, last - first + 1))
+        if len(records) <= reached - first:  # Some are damaged.
+            return await self._main.read(scan_to_gap, self._tenant, first, reached, limit=PAGE)
+        return records, reached
 
 
 def deliveries_in(

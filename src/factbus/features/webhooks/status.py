@@ -21,7 +21,8 @@ from factbus.features.webhooks.subscription_store import (
     read_replays,
 )
 from factbus.features.webhooks.tables import deliveries, subscriptions
-from factbus.ledger.queries import count, records_at
+from factbus.ledger.archived.segments import archived_through
+from factbus.ledger.queries import arrival_time, count, records_in_reach
 from factbus.ledger.tenants import Tenant, find_tenant
 from factbus.ledger.tree import read_head
 from factbus.server.services import Services
@@ -79,7 +80,7 @@ def read_status(
     if saved.waiting:
         lowest = sa.func.min(deliveries.c.event_seq)
         firsts += [tx.scalar(with_status(id, status).with_only_columns(lowest)) for status in WAITING]
-    oldest = _waiting_event(tx, tenant, min(filter(None, firsts), default=None))
+    oldest, waiting_since = _waiting_event(tx, tenant, min(filter(None, firsts), default=None))
 
     paused = options.hold_on_outage and health.is_down
     is_throttled = health.throttled_until_micros > to_micros(tx.now)
@@ -88,7 +89,7 @@ def read_status(
         state=state if options.enabled else "disabled",
         lag=saved.waiting + sum(found for found, _ in counts),
         lag_is_partial=any(part.last - part.first >= COUNTED_AHEAD for part in ahead),
-        lag_seconds=max(round((tx.now - oldest.accepted_at).total_seconds(), 3), 0) if oldest else 0,
+        lag_seconds=max(round((tx.now - waiting_since).total_seconds(), 3), 0) if waiting_since else 0,
         oldest_waiting=oldest,
         last_error=health.last_error.report() if health.last_error else None,
         last_success_at=_time(health.last_success_micros),
@@ -103,12 +104,14 @@ def read_status(
     )
 
 
-def _waiting_event(tx: Transaction, tenant: Tenant, seq: int | None) -> WaitingEvent | None:
-    record = records_at(tx, tenant, [seq]).get(seq) if seq else None
-    if record is None:
-        return None
-    header = record.header
-    return WaitingEvent(header.event_id, record.seq, header.event_type, header.observed_at)
+def _waiting_event(tx: Transaction, tenant: Tenant, seq: int | None) -> tuple[WaitingEvent | None, datetime | None]:
+    """With when it arrived or, if the archive does not give it, the latest that this can have been."""
+    if not seq:
+        return None, None
+    if record := records_in_reach(tx, tenant, [seq])[0].get(seq):
+        header = record.header
+        return WaitingEvent(header.event_id, seq, header.event_type, header.observed_at), header.observed_at
+    return None, arrival_time(tx, tenant, max(seq, archived_through(tx, tenant)))
 
 
 def _time(micros: int | None) -> datetime | None:

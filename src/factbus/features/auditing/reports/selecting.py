@@ -68,7 +68,7 @@ def select_case(tx: Transaction, principal: Principal, query: ReportQuery) -> tu
         runs=tuple(case.run_ids),
         effects=tuple(record.seq for record in effects),
         left_out=left_out,
-        damaged=(*damaged_ranges(tx, principal.tenant), *((seq, seq) for seq in sorted(case.damaged))),
+        damaged=tuple(damaged_ranges(tx, principal.tenant)),
     )
     # Under a name that the log itself uses, or the manifest would hold a person's name.
     used = (id for record in case.records.values() for id in case.public_actors_of(record))
@@ -83,7 +83,6 @@ class _CaseSelector:
         self.records: dict[int, Record] = {}
         self.steps: list[Record] = []
         self.run_ids: list[str] = []
-        self.damaged: set[int] = set()
         self._tx = tx
         self._tenant = principal.tenant
         self._reader = StepReader(tx, principal)
@@ -193,7 +192,6 @@ class _CaseSelector:
 
     def _add_steps(self, found: RunRecords) -> None:
         self.steps += [record for record in found.own if record.type in EVIDENCE_TYPES]
-        self.damaged |= found.damaged
         self._add([*found.own, *found.related, *found.parents])
 
     def _add(self, records: list[Record]) -> None:

@@ -17,8 +17,9 @@ from factbus.features.prices.service import PriceCache
 from factbus.features.telemetry.calls.reports import key_of
 from factbus.features.telemetry.calls.samples import COST, CostCorrections, CostEntry, read_entries, undoes_spend
 from factbus.features.telemetry.calls.tables import find_reversed
+from factbus.ledger.archived.gaps import scan_to_gap
 from factbus.ledger.change import Change
-from factbus.ledger.queries import Selection, scan
+from factbus.ledger.queries import Selection
 from factbus.operations.handlers import serves
 from factbus.server.services import Services
 from factbus.store.transaction import Transaction
@@ -67,7 +68,7 @@ def _find_changes(
         return period.since <= time and (period.until is None or time < period.until)
 
     # Spend goes by the payload's time, which the envelope's may differ from, so the query cannot select by time.
-    records, reached = scan(
+    records, reached = scan_to_gap(
         tx, principal.tenant, first, last, limit=SAMPLES_PER_COMMIT, selection=Selection(types=(COST,))
     )
     changes, unreadable = [], 0
