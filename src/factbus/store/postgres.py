@@ -45,7 +45,7 @@ class NoPrimaryError(psycopg.OperationalError):
         super().__init__("; ".join(["no host takes writes", *(str(each).partition("\n")[0] for each in failures)]))
 
 
-class Connection(psycopg.Connection[Any]):
+class PostgresConnection(psycopg.Connection[Any]):
     is_new = True
     began_at = 0.0
 
@@ -100,13 +100,13 @@ class KeepAlive:
     """A thread that keeps an engine's long transactions from seeming idle. It runs while there are connections."""
 
     def __init__(self, engine: sa.Engine) -> None:
-        self._connections: set[Connection] = set()
+        self._connections: set[PostgresConnection] = set()
         self._disposed: Event | None = None
         sa.event.listen(engine, "connect", self._add)
         sa.event.listen(engine, "close", lambda connection, _: self._connections.discard(connection))
         sa.event.listen(engine, "engine_disposed", self._stop)
 
-    def _add(self, connection: Connection, _entry: ConnectionPoolEntry) -> None:
+    def _add(self, connection: PostgresConnection, _entry: ConnectionPoolEntry) -> None:
         self._connections.add(connection)
         if not self._disposed:
             self._disposed = Event()
@@ -130,7 +130,7 @@ def create_engine(url: sa.URL, size: int, isolation: str, *, refuse_standby: boo
     # Locks are given up on sooner, or each waiting write of a paused server would have its turn at the lock.
     begin = _BEGIN.format(isolation=isolation, idle_ms=IDLE_SECONDS * 1000, lock_ms=IDLE_SECONDS * 800, role=_ROLE)
 
-    def check_out(connection: Connection, *_: object) -> None:
+    def check_out(connection: PostgresConnection, *_: object) -> None:
         is_new, connection.is_new = connection.is_new, False
         try:
             is_standby, is_read_only = connection.begin(begin.encode())
@@ -145,7 +145,7 @@ def create_engine(url: sa.URL, size: int, isolation: str, *, refuse_standby: boo
 
     engine = sa.create_engine(
         "postgresql+psycopg://",
-        creator=lambda: Connection.to(url),
+        creator=lambda: PostgresConnection.to(url),
         pool_size=size,
         max_overflow=0,
         hide_parameters=True,

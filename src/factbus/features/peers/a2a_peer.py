@@ -11,7 +11,7 @@ from a2a.types import a2a_pb2 as a2a
 from a2a.utils import errors
 from google.protobuf.json_format import MessageToDict
 
-from factbus.features.peers.calls import CallFailedError, Peer, PeerRequest
+from factbus.features.peers.calls import Peer, PeerCallError, PeerRequest
 from factbus.features.peers.lifecycle import PeerStatus
 from factbus.features.peers.tables import StoredBinding, StoredSpec
 
@@ -70,7 +70,7 @@ class _Agent:
         try:
             [answer] = [answer async for answer in self._client.send_message(request)]
         except _REFUSALS:
-            raise CallFailedError("refused", certain=True) from None
+            raise PeerCallError("refused", certain=True) from None
         if answer.HasField("task"):
             return _observation(answer.task)
         if binding.external_id:  # a bare message says nothing of the task, so it is asked for later
@@ -100,7 +100,7 @@ class _Agent:
 
 def _observation(task: a2a.Task) -> PeerStatus:
     if not (0 < len(task.id) <= MAX_ID_LENGTH and task.id.isprintable()):
-        raise CallFailedError("bad_answer")
+        raise PeerCallError("bad_answer")
     state, code = _STATES.get(task.status.state, ("ambiguous", "bad_answer"))
     parts = [*(part for artifact in task.artifacts for part in artifact.parts), *task.status.message.parts]
     return PeerStatus(state, code, task.id, _text(parts))

@@ -13,7 +13,7 @@ import structlog
 
 from factbus.errors import UnavailableError
 from factbus.features.peers import moves
-from factbus.features.peers.calls import CallFailedError, CallProgress, Peer, PeerConnector, PeerRequest
+from factbus.features.peers.calls import CallProgress, Peer, PeerCallError, PeerConnector, PeerRequest
 from factbus.features.peers.lifecycle import CODES, PeerStatus
 from factbus.features.peers.specs import require_extra
 from factbus.features.peers.tables import BINDINGS, SPECS, StoredBinding, StoredSpec
@@ -87,13 +87,13 @@ class PeerCaller:
 
         async def deliver(peer: Peer) -> PeerStatus:
             if not await self._record(tenant, partial(_mark_sent, binding)):
-                raise CallFailedError("item_moved", certain=True)
+                raise PeerCallError("item_moved", certain=True)
             progress.is_work_next = True
             return await peer.send(work)
 
         try:
             seen, heard = await self._connector.call(spec, binding, deliver, progress), True
-        except CallFailedError as failure:
+        except PeerCallError as failure:
             # An answer that did not get through leaves the peer's task open, and its question standing.
             untouched = "waiting" if binding.external_id else "failed"
             seen, heard = PeerStatus(untouched if failure.certain else "ambiguous", failure.code), False
@@ -125,7 +125,7 @@ class PeerCaller:
     async def _ask(self, tenant: Tenant, binding: StoredBinding, spec: StoredSpec) -> None:
         try:
             seen = await self._connector.call(spec, binding, lambda peer: peer.ask(), CallProgress())
-        except CallFailedError as failure:
+        except PeerCallError as failure:
             await self._ledger.change(tenant, partial(_note_silence, binding, spec, failure.code))
             raise PeerUnavailableError(f"The peer could not be asked. {CODES[failure.code]}") from None
         await self._ledger.change(tenant, partial(_take_answer, binding, seen))

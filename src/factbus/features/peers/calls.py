@@ -29,7 +29,7 @@ class PeerRequest:
     arguments: dict[str, Any]
 
 
-class CallFailedError(Exception):
+class PeerCallError(Exception):
     """A call that told us nothing about the work. It is `certain` if the peer cannot have acted on it."""
 
     def __init__(self, code: str, *, certain: bool = False) -> None:
@@ -72,11 +72,11 @@ class PeerConnector:
     async def call(
         self, spec: StoredSpec, binding: StoredBinding, action: PeerAction, progress: CallProgress
     ) -> PeerStatus:
-        """Connect to the peer and run `action` on it. Raises CallFailedError."""
+        """Connect to the peer and run `action` on it. Raises PeerCallError."""
         try:
             http_client, connect = await self._load(spec.protocol)
         except ImportError:  # another server, which has the extra, may have reserved the binding
-            raise CallFailedError("missing_extra", certain=True) from None
+            raise PeerCallError("missing_extra", certain=True) from None
         address, seen = address_of(self._vault, spec), None
         try:
             async with asyncio.timeout(spec.timeout_seconds) as deadline:
@@ -123,12 +123,12 @@ def _shorten(deadline: asyncio.Timeout, seconds: float) -> None:
         deadline.reschedule(asyncio.get_running_loop().time() + seconds)
 
 
-def _failure_of(error: Exception, progress: CallProgress) -> CallFailedError:
+def _failure_of(error: Exception, progress: CallProgress) -> PeerCallError:
     while isinstance(error, ExceptionGroup):
         error = error.exceptions[0]
     if progress.refusal:
-        return CallFailedError(progress.refusal, certain=True)
-    if isinstance(error, CallFailedError):
+        return PeerCallError(progress.refusal, certain=True)
+    if isinstance(error, PeerCallError):
         return error
     code = "timeout" if isinstance(error, TimeoutError) else next(iter(progress.faults), "bad_answer")
-    return CallFailedError(code, certain=not progress.may_have_sent)
+    return PeerCallError(code, certain=not progress.may_have_sent)

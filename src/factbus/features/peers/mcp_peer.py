@@ -9,7 +9,7 @@ import httpx2
 from mcp import Client, MCPError, types
 from mcp.client.streamable_http import streamable_http_client
 
-from factbus.features.peers.calls import CallFailedError, Peer, PeerRequest
+from factbus.features.peers.calls import Peer, PeerCallError, PeerRequest
 from factbus.features.peers.lifecycle import PeerStatus
 from factbus.features.peers.tables import StoredBinding, StoredSpec
 
@@ -23,7 +23,7 @@ async def connect(http: httpx2.AsyncClient, url: str, spec: StoredSpec, binding:
         page = await client.list_tools()
         while not any(tool.name == spec.tool for tool in page.tools):
             if not page.next_cursor:
-                raise CallFailedError("tool_not_found", certain=True)
+                raise PeerCallError("tool_not_found", certain=True)
             page = await client.list_tools(cursor=page.next_cursor)
         yield _Tool(client, spec.tool, binding.id)
 
@@ -43,7 +43,7 @@ class _Tool:
             )
         except MCPError as error:
             if error.code in {types.INVALID_PARAMS, types.METHOD_NOT_FOUND}:
-                raise CallFailedError("refused", certain=True) from None
+                raise PeerCallError("refused", certain=True) from None
             raise
         if not isinstance(result, types.CallToolResult):
             return PeerStatus("failed", "input_required")
