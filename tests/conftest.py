@@ -1,7 +1,12 @@
 """Fixtures for every test. One that uses `server` runs on both databases, unless it is marked `one_database`."""
 
+import gc
+import os
 import shutil
+import subprocess
+import sys
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 from hypothesis import HealthCheck
@@ -14,8 +19,9 @@ from factbus.store.engines import postgres_engines, sqlite_engines
 from factbus.store.opening import migrating
 from tests.support.clock import MovableClock
 from tests.support.facts import unavailable
-from tests.support.postgres import HOW_TO_GET, PostgresServer, find_postgres
+from tests.support.postgres import HOW_TO_GET, PostgresServer, find_postgres, folder_in_memory
 from tests.support.servers import Server
+from tests.support.statements import share_compiled_statements
 
 pytest_plugins = ["tests.support.cli", "tests.support.console", "tests.support.nats", "tests.support.receiver"]
 
@@ -29,6 +35,22 @@ def pytest_configure(config):
     config.addinivalue_line("markers", "one_database(name='sqlite'): run on this database alone")
     config.addinivalue_line("markers", "settings(**changes): start `server` with these settings")
     configure_logs("debug")
+    share_compiled_statements()
+    gc.set_threshold(20_000, 20, 20)  # as in `factbus serve`
+
+
+def pytest_xdist_auto_num_workers():
+    """One more than the cores, since tests spend part of their time waiting."""
+    return (os.cpu_count() or 1) + 1
+
+
+def pytest_collection_modifyitems(items):
+    """Long tests go first, so that none is left to run alone at the end, and so that one worker plays the demo."""
+    items.sort(key=lambda item: not (item.get_closest_marker("timeout") or "demo" in item.fixturenames))
+
+
+def pytest_collection_finish():
+    gc.freeze()  # or every full collection would walk all the modules and tests again
 
 
 def pytest_generate_tests(metafunc):
@@ -50,7 +72,7 @@ def shared():
 def postgres():
     if not find_postgres():
         unavailable(HOW_TO_GET)
-    with PostgresServer() as server:
+    with PostgresServer(inside=folder_in_memory()) as server:
         yield server
 
 
@@ -66,6 +88,16 @@ def sqlite_template(tmp_path_factory):
     path = tmp_path_factory.mktemp("template") / "factbus.db"
     with migrating(sqlite_engines(path), Clock()):
         return path
+
+
+@pytest.fixture(scope="session")
+def demo(tmp_path_factory):
+    """What the demo printed, and its folder, with some of everything that the product can hold. Work on a copy."""
+    folder = tmp_path_factory.mktemp("demo") / "day"
+    command = [sys.executable, "-m", "factbus", "demo", "--data", folder, "--exit"]
+    ran = subprocess.run(command, capture_output=True, text=True)
+    assert (ran.returncode, ran.stderr) == (0, "")
+    return SimpleNamespace(printed=ran.stdout, folder=folder)
 
 
 @pytest.fixture

@@ -1,5 +1,4 @@
-import subprocess
-import sys
+import shutil
 
 import httpx
 
@@ -8,16 +7,13 @@ from tests.support.cli import run_cli
 from tests.support.servers import ServerProcess
 
 
-def test_the_demo_tells_its_story_and_leaves_a_log_with_every_kind_of_event(tmp_path):
-    command = [sys.executable, "-m", "factbus", "demo", "--data", tmp_path / "day", "--exit"]
-    ran = subprocess.run(command, capture_output=True, text=True)
-    assert (ran.returncode, ran.stderr) == (0, "")
+def test_the_demo_tells_its_story_and_leaves_a_log_with_every_kind_of_event(demo, tmp_path):
     for said in ("answered 503", "retried under the same delivery id", "verify day.zip", "verify forged.zip"):
-        assert said in ran.stdout
+        assert said in demo.printed
     for said in ("Sent 40 EUR", "Sent 25000 EUR", "The policy accounts-stay-open denies"):
-        assert said in ran.stdout
+        assert said in demo.printed
 
-    with ServerProcess(tmp_path / "day") as server:
+    with ServerProcess(shutil.copytree(demo.folder, tmp_path / "day")) as server:
         headers = {"Authorization": f"Bearer {server.owner_token}"}
         page = httpx.get(f"{server.url}/v1/events?limit=1000", headers=headers, trust_env=False).json()
     expected = {name for name, entry in CATALOG.items() if not entry.has_context} - {"audit.recorded"}

@@ -23,6 +23,12 @@ def find_postgres():
     return Path(found).resolve().parent if found else None
 
 
+def folder_in_memory():
+    """Where copying a database costs half as much. None if there is little room, as in most containers."""
+    folder = Path("/dev/shm")
+    return folder if folder.is_dir() and shutil.disk_usage(folder).free > 2 * 2**30 else None
+
+
 def spare_port():
     with socket.create_server(("127.0.0.1", 0)) as spare:
         return spare.getsockname()[1]
@@ -76,7 +82,7 @@ class PostgresServer:
 
     def create_database(self, template="template0"):
         name = f"test_{next(self._numbers)}"
-        self.execute(f"CREATE DATABASE {name} TEMPLATE {template}")
+        self.execute(f"CREATE DATABASE {name} TEMPLATE {template} STRATEGY file_copy")
         return self.url(name)
 
     def drop_database(self, url):

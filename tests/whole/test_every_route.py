@@ -88,9 +88,8 @@ async def with_a_real_id(owner, path):
     return re.sub(r"\{\w+\}", "1", f"{collection}/{id}{rest}")
 
 
-@pytest.mark.one_database
-async def test_every_route_refuses_no_token_a_low_role_and_another_tenant(lived_in):
-    server, wrong = lived_in, []
+async def test_every_route_refuses_no_token_a_low_role_and_another_tenant(start_after_demo):
+    server, wrong = await start_after_demo(), []
     document, routes = await routes_of(server)
     nobody, stranger = server.using(None), await server.tenant("stranger")
     producer, viewer = await server.caller("producer"), await server.caller("viewer")
@@ -129,41 +128,48 @@ def confined(value, url):
     return [confined(member, url) for member in value] if isinstance(value, list) else value
 
 
-@pytest.mark.timeout(100 * EXAMPLES_PER_ROUTE)
-async def test_no_generated_request_breaks_the_server(lived_in, receiver):
-    server, broken = lived_in, {}
-    document, routes = await routes_of(server)
-    for _, _, operation in routes:
-        del operation["security"]  # or half of the requests would only try bad tokens
-    schema = schemathesis.openapi.from_dict(document)
+async def fuzzing_session(server, routes):
+    """A session that may do anything on the server, and the id of a real thing in each collection."""
     await add_what_the_demo_lacks(server.owner)
     fuzzer = await server.caller("owner", user="fuzzer", system_permissions=["system:read", "system:admin"])
-
     session = requests.Session()
+    session.trust_env = False
     session.headers["Authorization"] = f"Bearer {fuzzer.token}"
+    collections = {path.partition("/{id}")[0] for _, path, _ in routes if "/{id}" in path}
+    return session, {it: (await with_a_real_id(fuzzer, it + "/{id}")).rpartition("/")[2] for it in collections}
 
-    def fuzz(operation, real_id):
+
+@pytest.mark.timeout(100 * EXAMPLES_PER_ROUTE)
+async def test_no_generated_request_breaks_the_server(start_after_demo, postgres, receiver):
+    """Making up a request costs far more than answering it, so each goes to a server on either database."""
+    servers = {"SQLite": await start_after_demo(), "PostgreSQL": await start_after_demo(postgres.create_database())}
+    document, routes = await routes_of(servers["SQLite"])
+    for _, _, operation in routes:
+        del operation["security"]  # or half of the requests would only try bad tokens
+    schema, broken = schemathesis.openapi.from_dict(document), {}
+    sessions = {database: await fuzzing_session(server, routes) for database, server in servers.items()}
+
+    def fuzz(operation):
         modes = [operation.as_strategy(generation_mode=mode) for mode in schemathesis.GenerationMode]
+        collection, has_id, _ = operation.path.partition("/{id}")
 
         @hypothesis.settings(max_examples=EXAMPLES_PER_ROUTE, phases=[hypothesis.Phase.generate])
         @hypothesis.given(hypothesis.strategies.one_of(modes), hypothesis.strategies.booleans())
         def call(case, is_real):
             case.body = confined(case.body, receiver.url)
             case.query = {name: value for name, value in (case.query or {}).items() if name != "wait"}
-            if real_id and is_real:
-                case.path_parameters["id"] = real_id
-            answer = case.call(base_url=server.url, session=session, timeout=30)
-            if answer.status_code >= 500 or answer.status_code == 401:
-                broken[operation.label] = f"{answer.status_code} {case.as_curl_command()}"
+            for database, (session, real_ids) in sessions.items():
+                if has_id and is_real:
+                    case.path_parameters["id"] = real_ids[collection]
+                answer = case.call(base_url=servers[database].url, session=session, timeout=30)
+                if answer.status_code >= 500 or answer.status_code == 401:
+                    broken[database, operation.label] = f"{answer.status_code} on {database}: {case.as_curl_command()}"
 
         with suppress(hypothesis.errors.Unsatisfiable):
             call()
 
-    collections = {path.partition("/{id}")[0] for _, path, _ in routes if "/{id}" in path}
-    real_ids = {it: (await with_a_real_id(fuzzer, it + "/{id}")).rpartition("/")[2] for it in collections}
     # Deletions come last, so that the others have something to work on.
     for method, path, _ in sorted(routes, key=lambda route: route[0] == "DELETE"):
         if path != "/v1/events/stream":  # which never ends
-            real_id = "/{id}" in path and real_ids[path.partition("/{id}")[0]]
-            await asyncio.to_thread(fuzz, schema[path][method], real_id)
+            await asyncio.to_thread(fuzz, schema[path][method])
     assert not broken, "\n".join(broken.values())

@@ -4,6 +4,7 @@ Only the chosen command's module is imported, and this one stays light: `factbus
 of an agent. `factbus.features` lists the commands. Each module's `app` takes the remaining arguments.
 """
 
+import gc
 import io
 import json
 import os
@@ -37,6 +38,7 @@ class UsageError(FactbusError):
 def main(argv: Sequence[str] | None = None) -> int:
     """Run a command. 0 is success, 1 a refusal or failure, 2 wrong usage."""
     arguments = list(sys.argv[1:] if argv is None else argv)
+    gc.set_threshold(20_000, 20, 20)  # by default, a tenth of the time to start goes to looking for garbage
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     try:

@@ -2,6 +2,7 @@
 
 import sqlite3
 from contextlib import closing
+from functools import cache
 from pathlib import Path
 
 import sqlalchemy as sa
@@ -27,9 +28,7 @@ def migrate(tx: Transaction, *, to: str = "head") -> None:
     if tx.is_postgres:
         tx.execute(sa.text("SET LOCAL lock_timeout = 0; SET LOCAL idle_in_transaction_session_timeout = '1min'"))
     tx.lock("migrations")
-    config = Config(attributes={"connection": tx.connection})
-    config.set_main_option("script_location", "factbus.store:migrations")
-    known = [script.revision for script in ScriptDirectory.from_config(config).walk_revisions()]
+    config, known = _config(connection=tx.connection), _revisions()
     current = MigrationContext.configure(tx.connection).get_current_revision()
     if current == known[0]:
         return
@@ -43,6 +42,18 @@ def migrate(tx: Transaction, *, to: str = "head") -> None:
         _back_up_sqlite(tx, current)
     command.upgrade(config, to)
     log.info("migration_finished")
+
+
+def _config(**attributes: object) -> Config:
+    config = Config(attributes=attributes)
+    config.set_main_option("script_location", "factbus.store:migrations")
+    return config
+
+
+@cache
+def _revisions() -> list[str]:
+    """Newest first."""
+    return [script.revision for script in ScriptDirectory.from_config(_config()).walk_revisions()]
 
 
 def _back_up_sqlite(tx: Transaction, revision: str) -> None:
