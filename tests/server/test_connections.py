@@ -3,6 +3,7 @@ from contextlib import asynccontextmanager
 
 import httpx
 import pytest
+from structlog.testing import capture_logs
 
 from factbus.server.http import listener
 
@@ -30,6 +31,16 @@ async def test_a_caller_who_falls_silent_loses_the_connection(start_server, monk
     async with connected(server) as (reader, writer):
         writer.write(sent.replace("TOKEN", server.owner.token).encode())
         assert await reader.read() == b""
+
+
+async def test_a_caller_who_hangs_up_partway_through_a_body_is_no_error_of_ours(server):
+    head = f"POST /v1/tokens HTTP/1.1\r\nAuthorization: Bearer {server.owner_token}\r\nContent-Length: 9\r\n"
+    with capture_logs() as logs:
+        async with connected(server) as (reader, writer):
+            writer.write(f"{head}Expect: 100-continue\r\n\r\n".encode())
+            assert b"100 Continue" in await reader.readline()
+        await server.stop()
+    assert "request_failed" not in [entry["event"] for entry in logs]
 
 
 async def test_a_header_that_never_ends_is_cut_off(server):

@@ -58,6 +58,8 @@ def explain(error: Exception) -> FactbusError:
             return TooLargeError(f"The body is over this route's limit of {MAX_BODY_BYTES:,} bytes.")
         case HTTPException(status_code=400) | RecursionError() | UnicodeDecodeError():
             return InvalidError("The body is not valid JSON.", hint="Send one JSON object, in UTF-8.")
+        case HTTPException(detail="client disconnected prematurely"):  # Nobody will read the answer.
+            return InvalidError("The connection closed before the body ended.", hint="Send the request again.")
         case OSError() if is_disk_full(error):
             return unavailable(error)
     log.error("request_failed", exc_info=error)
