@@ -112,6 +112,8 @@ class Ledger:
                 return Scan(records, records[-1].seq)
             if key not in self._fetches:  # followers tend to want the same records at the same moment
                 self._fetches[key] = asyncio.create_task(self._fetch(tenant, from_seq, limit))
+                # If every follower has gone by the time it fails, asyncio would log an outage as an error.
+                self._fetches[key].add_done_callback(lambda fetch: fetch.cancelled() or fetch.exception())
             found, redactions = await asyncio.shield(self._fetches[key])
             if redactions == self.redactions_of(tenant):  # or it may hold a payload that has since been erased
                 return found
