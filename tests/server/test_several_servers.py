@@ -1,5 +1,6 @@
 import asyncio
 from contextlib import AsyncExitStack
+from datetime import timedelta
 
 import pytest
 
@@ -97,7 +98,8 @@ class Worker:
             del self.held[task.key]
 
 
-async def test_tasks_are_spread_move_when_a_server_stalls_and_fence_it_out(database, tmp_path, clock):
+@pytest.mark.parametrize("seconds", [LEASE_SECONDS + 1, -3600], ids=["time passes", "the clock is set back"])
+async def test_tasks_are_spread_move_when_a_server_stalls_and_fence_it_out(database, tmp_path, clock, seconds):
     async with (
         open_store(tmp_path, database=database, clock=clock) as one,
         open_store(tmp_path, database=database, clock=clock) as two,
@@ -109,7 +111,7 @@ async def test_tasks_are_spread_move_when_a_server_stalls_and_fence_it_out(datab
             stale = next(iter(stalling.held.values()))
             await two.write(stale.check)
 
-            clock.advance(seconds=LEASE_SECONDS + 1)
+            clock.shift += timedelta(seconds=seconds)
             await eventually(lambda: len(lasting.held) == 40)
             assert lasting.held[stale.key].fence > stale.fence
             with pytest.raises(TaskLostError):
