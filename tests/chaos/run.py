@@ -1,118 +1,85 @@
-"""A seeded fault run, and what must be true after it."""
+"""One seeded part of the fault run: a fresh installation, faults under load, and then every check."""
 
 import asyncio
 import random
 from collections import Counter
+from contextlib import ExitStack, aclosing
 
-from tests.chaos.cluster import cluster
+from tests.chaos import promises
+from tests.chaos.clocks import SteppedClock
+from tests.chaos.cluster import running_cluster
+from tests.chaos.faults import Faults
 from tests.chaos.load import Anywhere, Load
-from tests.support.chain import whole_chain
-from tests.support.cli import run_cli
-from tests.support.facts import eventually
+from tests.chaos.upgrade import kill_during_upgrade
+from tests.support.postgres import PostgresServer
 from tests.support.receiver import Receiver
 
-
-async def run_chaos(folder, *, seed, rounds, longest_seconds, announce=bool):
-    """Returns the run's counts, or raises if a promise was broken."""
-    schedule, chance, faults = random.Random(seed), random.Random(f"load {seed}"), Counter()
-    with cluster(folder) as servers:
-        async with Receiver() as plain, Receiver() as ordered:
-            api = Anywhere(servers, servers.owner_token, chance)
-            for receiver in (plain, ordered):
-                refuse_some(receiver, chance)
-                wanted = {"endpoint": receiver.url, "event_types": ["cost.sampled"], "ordered": receiver is ordered}
-                await api.ok("POST", "/v1/m/eventing/subscriptions", {"name": f"to {receiver.port}", **wanted})
-
-            load = Load(api, chance)
-            items = [await load.create_item() for _ in range(2)]
-            async with asyncio.TaskGroup() as clients:
-                for name in "abc":
-                    clients.create_task(load.publish())
-                    clients.create_task(load.contend(name, items))
-                async for fault in servers.suffer(schedule, rounds=rounds, longest_seconds=longest_seconds):
-                    faults[fault] += 1
-                    announce(fault)
-                load.stopping = True
-
-            records = await read_log(api)
-            check_log(records, load)
-            check_leases(records, load)
-            repeats = await check_deliveries(plain, load) + await check_deliveries(ordered, load)
-            first_arrivals = list(dict.fromkeys(event["Seq"] for event in ordered.events))
-            assert first_arrivals == sorted(first_arrivals), "the ordered subscription saw events out of order"
-            spend = await check_spend(api, load)
-            await check_export(api, servers, folder / "export.zip")
-    return {
-        "faults": faults.total(),
-        "requests resent": api.resent,
-        "events acknowledged": len(load.acknowledged),
-        "records verified": len(records),
-        "deliveries repeated": repeats,
-        "leases granted": len(load.holders),
-        "spend in micro-USD": spend,
-    }
+TRIES = 5  # at a kill that has to land during some work
 
 
-def refuse_some(receiver, chance):
-    def decide(request):
-        if chance.random() >= 0.01:
-            return 200
-        receiver.requests.remove(request)  # or an event that was refused and never retried would count as delivered
-        return 503
+class Part:
+    """`faults` counts those that have struck, by name. `counts` is filled in once every promise has held."""
 
-    receiver.decides(decide)
+    def __init__(self, folder, layout, *, seed, announce=bool):
+        self._folder, self._layout, self._announce = folder, layout, announce
+        self._schedule, self._chance = random.Random(seed), random.Random(f"load {seed}")
+        self.faults, self.counts = Counter(), {}
 
+    async def upgrade(self, *, kills):
+        with ExitStack() as stack:
+            clock, postgres = stack.enter_context(SteppedClock()), None
+            if self._layout.database != "sqlite":
+                postgres = stack.enter_context(PostgresServer(durable=True, prefix=clock.prefix))
+            async for name in kill_during_upgrade(self._folder, clock, postgres, self._chance, kills=kills):
+                self._count(name)
 
-async def read_log(api):
-    lines = []
-    while True:
-        answer = await api.request("GET", "/v1/ledger/records", params={"from_seq": len(lines) + 1, "limit": 1000})
-        if not answer.raise_for_status().content:
-            return whole_chain(lines)
-        lines += answer.content.splitlines()
+    async def run(self, *, rounds, longest_seconds, only=None):
+        """Go through every fault, or `only` those, in a random order, so many times."""
+        with running_cluster(self._folder, self._layout) as cluster:
+            api = Anywhere(cluster.servers, cluster.owner_token, self._chance)
+            async with aclosing(api), Receiver() as plain, Receiver() as ordered, Receiver() as tested:
+                key = (await api.ok("GET", "/v1/ledger/key"))["verifier_key"]
+                load = Load(api, self._chance, plain, ordered, tested)
+                await load.prepare()
+                faults = Faults(cluster, load, self._schedule, longest_seconds=longest_seconds).by_name()
+                names = list(only or faults)
+                order = [name for _ in range(rounds) for name in self._schedule.sample(names, len(names))]
+                async with asyncio.TaskGroup() as clients:
+                    clients.create_task(load.keep_publishing())
+                    for name in "ab":
+                        clients.create_task(load.contend(name))
+                    for name in order:
+                        await self._suffer(name, faults[name])
+                        for server in cluster.servers:  # Each must recover by itself.
+                            await load.publish(to=server)
+                    load.stopping = True
+                await self._check(cluster, load, key)
 
+    async def _suffer(self, name, fault):
+        for _ in range(TRIES):
+            if await fault():
+                self._count(name)
+                return
 
-def check_log(records, load):
-    sealed = [(it["event_id"], it["sequence"]) for it in records if it["event_type"] == "cost.sampled"]
-    assert sorted(sealed) == sorted((id, seq) for id, (seq, _) in load.acknowledged.items())
+    def _count(self, name):
+        self.faults[name] += 1
+        self._announce(name)
 
-
-def check_leases(records, load):
-    assert load.holders, "nobody ever held a lease"
-    assert all(len(holders) == 1 for holders in load.holders.values()), "one fence was given to two holders"
-    last = {}
-    for record in (it for it in records if it["event_type"].startswith("work.lease.")):
-        item, fence = record["payload"]["work_item_id"], record["payload"]["fence"]
-        previous_type, previous_fence = last.get(item, ("work.lease.ended", 0))
-        assert record["event_type"] != previous_type, "a lease began before the last had ended"
-        assert fence >= previous_fence + (record["event_type"] == "work.lease.acquired")
-        last[item] = record["event_type"], fence
-
-
-async def check_deliveries(receiver, load):
-    """Returns how many requests were repeats."""
-
-    def arrived():
-        return {request.headers["X-Olivares-Event"] for request in receiver.requests}
-
-    await eventually(lambda: len(receiver.requests) >= len(load.acknowledged), seconds=120)
-    await eventually(lambda: arrived() == load.acknowledged.keys(), seconds=120)
-    return len(receiver.requests) - len(load.acknowledged)
-
-
-async def check_spend(api, load):
-    async def current_totals():
-        spend = await api.ok("GET", "/v1/m/finops/spend")
-        return not spend.get("stale") and spend["totals"]
-
-    totals, spent = await eventually(current_totals, seconds=60), sum(cost for _, cost in load.acknowledged.values())
-    assert (totals["calls"], totals["cost_micro_usd"]) == (len(load.acknowledged), spent)
-    return spent
-
-
-async def check_export(api, servers, path):
-    env = {"FACTBUS_URL": servers.servers[0].url, "FACTBUS_TOKEN": servers.owner_token}
-    key = (await api.ok("GET", "/v1/ledger/key"))["verifier_key"]
-    for command in (["export", path], ["verify", path, "--key", key]):
-        ran = await asyncio.to_thread(run_cli, *command, env=env)
-        assert ran.code == 0, ran.out + ran.err
+    async def _check(self, cluster, load, key):
+        records = await promises.read_log(load.api)
+        promises.check_log(records, load)
+        promises.check_leases(records, load)
+        removed = promises.check_payloads(records, load, self._layout.retention_seconds)
+        repeats = sum([await promises.check_deliveries(it, load, removed) for it in (load.plain, load.ordered)])
+        promises.check_order(load.ordered)
+        await promises.check_spend(load.api, load)
+        await promises.check_export(cluster.servers[0].url, cluster.owner_token, key, self._folder / "export.zip")
+        self.counts = {
+            "events acknowledged": len(load.acknowledged),
+            "requests resent": load.api.resent,
+            "deliveries repeated": repeats,
+            "leases granted": len(load.holders),
+            "people erased": len(load.erased),
+            "payloads removed": len(removed),
+            "records verified": len(records),
+        }
