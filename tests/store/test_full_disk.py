@@ -6,6 +6,7 @@ import secrets
 import pytest
 
 from factbus.clock import Clock
+from factbus.features.archive.shrinking import shrink
 from factbus.features.privacy import removal
 from factbus.store.engines import sqlite_engines
 from factbus.store.failures import StoreUnavailableError
@@ -122,6 +123,15 @@ async def test_an_erasure_does_not_fill_the_disk_of_postgres(postgres, disk, sta
         assert (await server.owner.ok(*ERASE_ANA))["vacuumed"]
         assert "PANIC" not in (small.folder / "log").read_text()
         await server.stop()
+
+
+async def test_archiving_on_a_full_disk_is_refused_for_now(disk, start_server, tmp_path):
+    server = await start_server(data=disk.path / "data", archive=str(tmp_path / "archive"))
+    await publish_megabytes(server, 1)
+    await server.owner.ok("GET", "/v1/m/finops/spend")
+    disk.fill()
+    with pytest.raises(StoreUnavailableError, match="disk is full"):
+        await shrink(server.services.store)
 
 
 async def test_an_upgrade_without_room_for_its_copy_says_so_and_leaves_nothing_behind(disk):

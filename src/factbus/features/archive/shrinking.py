@@ -6,6 +6,7 @@ from typing import Any
 
 import structlog
 
+from factbus.store.failures import unavailable
 from factbus.store.store import Store
 from factbus.store.transaction import Transaction
 
@@ -41,11 +42,18 @@ async def shrink(store: Store) -> bool:
     while await store.write(_release_pages):
         pass
     for _ in range(_CHECKPOINT_TRIES):
-        [(_, frames, copied)] = await store.maintain("PRAGMA wal_checkpoint(PASSIVE)")
+        [(_, frames, copied)] = await _checkpoint(store, "PASSIVE")
         if frames == copied:  # Otherwise the reader may be a backup, and writers would have to wait for it too.
-            return not (await store.maintain("PRAGMA wal_checkpoint(TRUNCATE)"))[0][0]
+            return not (await _checkpoint(store, "TRUNCATE"))[0][0]
         await asyncio.sleep(_PAUSE_SECONDS)
     return False
+
+
+async def _checkpoint(store: Store, mode: str) -> list[Any]:
+    try:
+        return await store.maintain(f"PRAGMA wal_checkpoint({mode})")
+    except sqlite3.OperationalError as error:  # as when the disk has no room for the pages that it copies
+        raise unavailable(error) from None
 
 
 def _release_pages(tx: Transaction) -> bool:
