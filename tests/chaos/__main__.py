@@ -26,7 +26,7 @@ def run_part(seed, rounds):
     commit = subprocess.check_output(["git", "describe", "--always", "--dirty", "--exclude=*"], text=True).strip()
     result = {"seed": seed, "rounds": rounds, "commit": commit, "layout": str(layout), "passed": True}
     try:
-        asyncio.run(part.upgrade(kills=rounds))
+        asyncio.run(part.upgrade(kills=2 * rounds))
         asyncio.run(part.run(rounds=rounds, longest_seconds=10))
     except Exception:
         traceback.print_exc()
@@ -51,7 +51,7 @@ def print_totals(results):
 
 parser = argparse.ArgumentParser(prog="make chaos ARGS=...")
 parser.add_argument("--seeds", type=int, nargs="*", default=[1, 2, 3], help="a seed fixes the layout and the faults")
-parser.add_argument("--rounds", type=int, default=3, help="how many times each fault strikes in a part")
+parser.add_argument("--rounds", type=int, default=3, help="how many times a part goes through its faults")
 parser.add_argument("--results", type=Path, help="a file to add each part's result to, and to take the totals from")
 options = parser.parse_args()
 

@@ -19,6 +19,11 @@ from tests.chaos.servers import Worker
 STEPS_SECONDS = (90, 3600, 30 * 86_400, 3650 * 86_400)
 
 
+def is_cheap(name):
+    """Whether it is over without a start of a server or of PostgreSQL."""
+    return "NATS" in name or "paused" in name or "stepped" in name
+
+
 class Faults:
     def __init__(self, cluster, load, chance, *, longest_seconds):
         self._cluster, self._load, self._api, self._chance = cluster, load, load.api, chance

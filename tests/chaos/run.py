@@ -8,7 +8,7 @@ from contextlib import ExitStack, aclosing
 from tests.chaos import promises
 from tests.chaos.clocks import SteppedClock
 from tests.chaos.cluster import running_cluster
-from tests.chaos.faults import Faults
+from tests.chaos.faults import Faults, is_cheap
 from tests.chaos.load import Anywhere, Load
 from tests.chaos.upgrade import kill_during_upgrade
 from tests.support.postgres import PostgresServer
@@ -34,7 +34,7 @@ class Part:
                 self._count(name)
 
     async def run(self, *, rounds, longest_seconds, only=None):
-        """Go through every fault, or `only` those, in a random order, so many times."""
+        """Go through every fault, or `only` those, in a random order, so many times. Cheap ones strike twice."""
         with running_cluster(self._folder, self._layout) as cluster:
             api = Anywhere(cluster.servers, cluster.owner_token, self._chance)
             async with aclosing(api), Receiver() as plain, Receiver() as ordered, Receiver() as tested:
@@ -42,7 +42,7 @@ class Part:
                 load = Load(api, self._chance, plain, ordered, tested)
                 await load.prepare()
                 faults = Faults(cluster, load, self._schedule, longest_seconds=longest_seconds).by_name()
-                names = list(only or faults)
+                names = only or [*faults, *filter(is_cheap, faults)]
                 order = [name for _ in range(rounds) for name in self._schedule.sample(names, len(names))]
                 async with asyncio.TaskGroup() as clients:
                     clients.create_task(load.keep_publishing())
