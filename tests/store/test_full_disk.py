@@ -2,10 +2,12 @@
 
 import asyncio
 import secrets
+from unittest.mock import AsyncMock
 
 import pytest
 
 from factbus.clock import Clock
+from factbus.features.archive import writing
 from factbus.features.archive.shrinking import shrink
 from factbus.features.privacy import removal
 from factbus.store.engines import sqlite_engines
@@ -13,6 +15,7 @@ from factbus.store.failures import StoreUnavailableError
 from factbus.store.migrations import migrate
 from factbus.store.opening import open_store
 from factbus.store.transaction import Transaction
+from tests.support.archive import archive_all, archive_status
 from tests.support.console import Visitor
 from tests.support.disks import CannotMountError, SmallDisk
 from tests.support.edges import ACCEPTED, RETRY, until_it_accepts, write_through_every_edge
@@ -132,6 +135,26 @@ async def test_archiving_on_a_full_disk_is_refused_for_now(disk, start_server, t
     disk.fill()
     with pytest.raises(StoreUnavailableError, match="disk is full"):
         await shrink(server.services.store)
+
+
+async def test_a_server_starts_on_a_full_disk_after_the_rewrite_of_a_segment_was_cut_short(
+    disk, start_server, tmp_path, monkeypatch
+):
+    server = await start_server(data=disk.path / "data", archive=str(tmp_path / "archive"))
+    await server.owner.publish(an_event(Actor="ana"), an_event(id="kept"))
+    await archive_all(server)
+    with monkeypatch.context() as patch:  # The file is replaced, and the database never learns its new size.
+        patch.setattr(writing, "confirm_place", AsyncMock(side_effect=StoreUnavailableError("Cut short.")))
+        await server.owner.post(ERASE_ANA[1], json=ERASE_ANA[2])
+    await server.stop()
+    disk.fill()
+    await server.restart()
+    assert "kept" in [event["ID"] for event in await server.owner.events("cost.sampled")]
+
+    disk.free()
+    await until_it_accepts(server)
+    assert (await server.owner.ok(*ERASE_ANA))["vacuumed"]
+    assert (await archive_status(server))["pending"] == 0
 
 
 async def test_an_upgrade_without_room_for_its_copy_says_so_and_leaves_nothing_behind(disk):

@@ -6,6 +6,7 @@ from functools import partial
 import structlog
 from prometheus_client import Gauge
 
+from factbus.errors import UnavailableError
 from factbus.features.archive.archiver import Archiver
 from factbus.features.archive.marker import ForeignPlaceError, WrongArchiveError, confirm_place
 from factbus.features.archive.places import PlaceError, open_place
@@ -35,7 +36,7 @@ async def start_archive(services: Services, name: str, known_place: str | None) 
         is_away = True
 
     async def record_removals() -> None:
-        with suppress(PlaceError):  # Then it is done once the archive is back.
+        with suppress(PlaceError, UnavailableError):  # Then it is done once the archive is back, or the disk has room.
             for tenant in () if is_away else await archiver.tenants():
                 await archiver.reconciler.reconcile(tenant, may_move_files=False)
 
