@@ -23,13 +23,15 @@ def headers(encoding, content_type="application/json"):
     return {"Content-Type": content_type, "Content-Encoding": encoding}
 
 
-def model_call(padding_bytes=0):
-    texts = {"gen_ai.operation.name": "chat", "gen_ai.request.model": "m", "padding": "x" * padding_bytes}
+def four_model_calls(size):
+    texts = {"gen_ai.operation.name": "chat", "gen_ai.request.model": "m", "padding": "x" * (size // 4)}
     attributes = [{"key": key, "value": {"string_value": text}} for key, text in texts.items()]
     attributes.append({"key": "gen_ai.usage.input_tokens", "value": {"int_value": 7}})
     times = {"start_time_unix_nano": START_NS, "end_time_unix_nano": START_NS + 1}
-    span = {"trace_id": b"t" * 16, "span_id": b"s" * 8, "attributes": attributes, **times}
-    return ExportTraceServiceRequest(resource_spans=[{"scope_spans": [{"spans": [span]}]}]).SerializeToString()
+    spans = [
+        {"trace_id": bytes([n]) * 16, "span_id": bytes([n]) * 8, "attributes": attributes, **times} for n in b"1234"
+    ]
+    return ExportTraceServiceRequest(resource_spans=[{"scope_spans": [{"spans": spans}]}]).SerializeToString()
 
 
 async def export_over_grpc(server, token, body, compression=None):
@@ -59,16 +61,16 @@ async def test_a_compressed_body_is_read_if_it_is_whole(owner, encoding):
 @every_compression
 async def test_an_export_may_hold_64_mib_after_decompression(owner, encoding):
     compress, protobuf = COMPRESSORS[encoding], headers(encoding, "application/x-protobuf")
-    await send(owner, ("/v1/traces", compress(model_call(63 * MIB), 1), protobuf))
-    assert (await totals(owner))["input_tokens"] == 7
+    await send(owner, ("/v1/traces", compress(four_model_calls(63 * MIB), 1), protobuf))
+    assert (await totals(owner))["input_tokens"] == 28
     assert (await owner.post("/v1/traces", content=compress(bytes(65 * MIB), 1), headers=protobuf)).status_code == 413
     assert await refusals(owner) == {"refused_too_large": 1}
 
 
 async def test_grpc_takes_the_same_size_and_counts_what_it_refuses(server, owner):
-    assert await export_over_grpc(server, owner.token, model_call(63 * MIB), grpc.Compression.Deflate) == "OK"
+    assert await export_over_grpc(server, owner.token, four_model_calls(63 * MIB), grpc.Compression.Deflate) == "OK"
     assert await export_over_grpc(server, owner.token, b"") == "OK"
-    assert (await totals(owner))["input_tokens"] == 7
+    assert (await totals(owner))["input_tokens"] == 28
     for compression in (None, grpc.Compression.Gzip):
         assert await export_over_grpc(server, owner.token, bytes(65 * MIB), compression) == "RESOURCE_EXHAUSTED"
     assert await export_over_grpc(server, owner.token, b"\xff\xff") == "INVALID_ARGUMENT"

@@ -189,7 +189,7 @@ async def test_a_transaction_may_compute_for_long_but_one_that_falls_silent_is_e
 
     async with open_store(tmp_path, database=database) as store:
         assert await asyncio.gather(store.read(compute), store.write(compute)) == [0, 0]
-        monkeypatch.setattr(connections.Connection, "keep_alive", lambda _: None)  # as in a process that is paused
+        monkeypatch.setattr(connections.PostgresConnection, "keep_alive", lambda _: None)  # as if it were paused
         with pytest.raises(StoreUnavailableError):
             await store.write(compute)
 

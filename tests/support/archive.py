@@ -22,6 +22,8 @@ async def run_archive(server):
 
 
 async def archive_all(server):
+    """Views have had a month to fold the records in, as they would have."""
+    await server.services.views.catch_up(await server.services.ledger.tenant("default"), seconds=None)
     grow_old(server)
     return await run_archive(server)
 

@@ -8,7 +8,7 @@ If the fetch fails, the work is run once more, and the call fails unless it did 
 """
 
 from collections.abc import Awaitable, Callable, Collection
-from contextlib import suppress
+from contextlib import AbstractContextManager, nullcontext, suppress
 from typing import Any, TypeVar
 
 from factbus.errors import UnavailableError
@@ -35,9 +35,9 @@ async def without_archive(keys: Collection[Any], fetched: dict[Any, Any]) -> Non
     raise ArchiveUnavailableError("These records are in the archive.", hint="Start this server with --archive.")
 
 
-def skip_if_away(tx: Transaction) -> suppress:
+def skip_if_away(tx: Transaction) -> AbstractContextManager[None]:
     """For a block that only reads, and that an answer can do without if it says so."""
-    return suppress(NotFetchedError) if tx.is_archive_away else suppress()
+    return suppress(NotFetchedError) if tx.is_archive_away else nullcontext()
 
 
 async def run_fetching(

@@ -10,7 +10,7 @@ from factbus.store.sharing import current_tenant
 from factbus.store.transaction import InterruptedWorkError, Transaction
 
 
-class Job:
+class StoreJob:
     def __init__(self, work: Callable[[Transaction], Any]) -> None:
         self.tenant = current_tenant.get()
         self.answer: asyncio.Future[Any] = asyncio.get_running_loop().create_future()

@@ -8,7 +8,7 @@ import sqlalchemy as sa
 from factbus.clock import Clock
 from factbus.store.failures import explain
 from factbus.store.giving_way import start_pausable_work
-from factbus.store.jobs import Job
+from factbus.store.jobs import StoreJob
 from factbus.store.sharing import FairQueue
 from factbus.store.signals import Signals
 from factbus.store.transaction import Transaction
@@ -20,12 +20,12 @@ class Readers:
         self._clock = clock
         self._signals = signals
         self._loop = asyncio.get_running_loop()
-        self._jobs = FairQueue[Job](threads)
+        self._jobs = FairQueue[StoreJob](threads)
         self._threads = [Thread(target=self._serve, name="factbus-reader", daemon=True) for _ in range(threads)]
         for thread in self._threads:
             thread.start()
 
-    def submit(self, job: Job) -> None:
+    def submit(self, job: StoreJob) -> None:
         self._jobs.put(job.tenant, job)
 
     def stop(self, *, seconds: float) -> None:
@@ -41,7 +41,7 @@ class Readers:
             self._loop.call_soon_threadsafe(self._answer, job)
             del job  # or an idle thread would keep its last result in memory
 
-    def _read(self, job: Job) -> None:
+    def _read(self, job: StoreJob) -> None:
         start_pausable_work(job.tenant)
         try:
             # Committed rather than rolled back, since a rollback makes psycopg forget its prepared statements.
@@ -50,7 +50,7 @@ class Readers:
         except Exception as error:
             job.error = explain(error)
 
-    def _answer(self, job: Job) -> None:
+    def _answer(self, job: StoreJob) -> None:
         for topic, detail in job.tx.signals if job.tx else ():
             self._signals.ring(topic, detail)
         job.deliver()

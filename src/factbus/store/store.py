@@ -17,7 +17,7 @@ from factbus.store.edits import ALL_TENANTS, Revisions, count_edit, read_revisio
 from factbus.store.engines import POSTGRES_WRITERS, READERS, Engines
 from factbus.store.failures import StoreUnavailableError
 from factbus.store.fetching import Fetch, run_fetching, without_archive
-from factbus.store.jobs import Job
+from factbus.store.jobs import StoreJob
 from factbus.store.readers import Readers
 from factbus.store.signals import Signals
 from factbus.store.tables import installation
@@ -107,7 +107,7 @@ class Store:
         await asyncio.to_thread(self._close)
 
     async def _write(self, seconds: float, work: Callable[[Transaction], T]) -> T:
-        self.writer.submit(job := Job(work))
+        self.writer.submit(job := StoreJob(work))
         try:
             result: T = await _in_time(job.answer, seconds)
         except StoreUnavailableError:
@@ -116,7 +116,7 @@ class Store:
         return result
 
     async def _read(self, seconds: float, work: Callable[[Transaction], T]) -> T:
-        self._readers.submit(job := Job(work))
+        self._readers.submit(job := StoreJob(work))
         try:
             result: T = await _in_time(job.answer, seconds)
         finally:

@@ -13,7 +13,7 @@ import sqlalchemy as sa
 
 from factbus.clock import Clock
 from factbus.store.failures import explain, is_outage
-from factbus.store.jobs import Job
+from factbus.store.jobs import StoreJob
 from factbus.store.sharing import FairQueue
 from factbus.store.signals import Signals
 from factbus.store.transaction import Transaction
@@ -25,19 +25,19 @@ _FADING = 0.9  # of a tenant's slowest job, with each later one
 class Writer:
     def __init__(self, engine: sa.Engine, clock: Clock, signals: Signals, *, threads: int, group_size: int) -> None:
         self.is_failing = False
-        self.observers: list[Callable[[Job], object]] = []  # called on the loop with each job, once it has ended
+        self.observers: list[Callable[[StoreJob], object]] = []  # called on the loop with each job, once it has ended
         self._engine = engine
         self._clock = clock
         self._signals = signals
         self._group_size = group_size
         self._loop = asyncio.get_running_loop()
-        self._jobs = FairQueue[Job](threads)
+        self._jobs = FairQueue[StoreJob](threads)
         self._slowest: dict[str, float] = defaultdict(float)
         self._threads = [Thread(target=self._serve, name="factbus-writer", daemon=True) for _ in range(threads)]
         for thread in self._threads:
             thread.start()
 
-    def submit(self, job: Job) -> None:
+    def submit(self, job: StoreJob) -> None:
         self._jobs.put(job.tenant, job)
 
     def stop(self, *, seconds: float) -> None:
@@ -51,7 +51,7 @@ class Writer:
             self._loop.call_soon_threadsafe(self._answer, self._commit(first))
             del first  # or an idle thread would keep its last records in memory
 
-    def _commit(self, first: Job) -> list[Job]:
+    def _commit(self, first: StoreJob) -> list[StoreJob]:
         """Run the job, and those of the waiting ones that may share its commit."""
         group, room = [first], min(self._group_size - 1, len(self._jobs))
 
@@ -75,7 +75,7 @@ class Writer:
                 self._finish(job)
         return group
 
-    def _run_apart(self, job: Job, connection: sa.Connection) -> None:
+    def _run_apart(self, job: StoreJob, connection: sa.Connection) -> None:
         """Run under a savepoint, so that one bad job fails alone."""
         connection.exec_driver_sql("SAVEPOINT job")
         try:
@@ -87,7 +87,7 @@ class Writer:
             job.error = explain(error)
         connection.exec_driver_sql("RELEASE job")
 
-    def _run(self, job: Job, connection: sa.Connection) -> None:
+    def _run(self, job: StoreJob, connection: sa.Connection) -> None:
         tx = Transaction(connection, self._clock)
         try:
             job.run(tx)
@@ -95,11 +95,11 @@ class Writer:
         finally:
             self._finish(job)
 
-    def _finish(self, job: Job) -> None:
+    def _finish(self, job: StoreJob) -> None:
         self._slowest[job.tenant] = max(job.seconds_run, self._slowest[job.tenant] * _FADING)
         self._jobs.finish(job.tenant, job.seconds_run)
 
-    def _answer(self, group: list[Job]) -> None:
+    def _answer(self, group: list[StoreJob]) -> None:
         for job in group:
             if job.tx and not job.error:
                 for callback in job.tx.callbacks:

@@ -8,6 +8,7 @@ import pytest
 from factbus.features.archive import reading
 from factbus.features.archive.archiver import Archiver
 from tests.features.archive.test_nothing_lost import ids_of, publish, refusal
+from tests.features.privacy.test_reach import erase
 from tests.features.privacy.test_retention import run_for
 from tests.server.test_workers import subscribe
 from tests.support.archive import archive_all, run_archive, segment_files
@@ -38,7 +39,8 @@ async def test_lists_end_with_what_is_recent(server, folder, visit):
         assert "This page lacks the latest findings" in await console.read("/")
         await publish_some_of_each(server, "new")
         assert "The new finding" in await console.read("/")
-        for page in ("events", "executions", "executions/new-run", "findings", "agents", "spend", "webhooks", "ledger"):
+        assert "refund" in await console.read("/console/executions/run?id=new-run")
+        for page in ("events", "executions", "findings", "agents", "spend", "webhooks", "ledger"):
             await console.page(f"/console/{page}")
 
         for path, id in [("/v1/executions", "new-run"), ("/v1/m/security/findings", "new-finding")]:
@@ -47,7 +49,7 @@ async def test_lists_end_with_what_is_recent(server, folder, visit):
             assert await refusal(server, path, cursor=page["cursor"]) == (503, "archive_unavailable")
         events = await server.owner.ok("GET", "/v1/events", order="desc")
         assert (events["items"][-1]["Seq"], events["next_seq"], events["has_more"]) == (size + 1, size, True)
-        agents = await server.owner.ok("GET", "/v1/agents")
+        agents = await server.owner.ok("GET", "/v1/m/governance/agents")
         assert ("new" in [agent["name"] for agent in agents["items"]], agents["stale"]) == (True, True)
         assert (agents["damaged"], (await server.owner.ok("GET", "/v1/ledger"))["damaged"]) == ([], [])
 
@@ -71,7 +73,6 @@ async def test_a_page_waits_once_for_an_archive_that_hangs(server, monkeypatch):
 async def test_the_first_answer_after_a_file_is_lost_says_so(server, folder, cli, tmp_path, monkeypatch):
     await publish_some_of_each(server, "old")
     await archive_all(server)
-    await server.services.views.catch_up(await server.services.ledger.tenant(1))
     monkeypatch.setattr("factbus.ledger.damage.DAMAGE_NOTICED", "unheard")  # so that no check has run yet
     [file] = segment_files(folder)
     with taken_away(file):
@@ -79,7 +80,7 @@ async def test_the_first_answer_after_a_file_is_lost_says_so(server, folder, cli
             ("/v1/executions", {}),
             ("/v1/executions/old-run", {}),
             ("/v1/search", {"q": "old-step"}),
-            ("/v1/agents", {}),
+            ("/v1/m/governance/agents", {}),
         ]:
             assert (await server.owner.ok("GET", path, **query))["damaged"], path
         for request, query in [
@@ -112,8 +113,8 @@ async def test_a_replay_waits_and_live_deliveries_go_on(server, folder, receiver
 
 
 async def test_a_redelivery_waits_and_live_deliveries_go_on(server, folder, receiver):
-    hook = await subscribe(server.owner, receiver, max_attempts=1)
-    receiver.answers(500)
+    hook = await subscribe(server.owner, receiver, retry_delays=[])
+    receiver.answers(500, 200)
     await server.owner.publish(old := an_event(), *(an_event("metric.sampled") for _ in range(40)))
     await hook.reaches(dead=1)
     await archive_all(server)
@@ -129,11 +130,11 @@ async def test_a_redelivery_waits_and_live_deliveries_go_on(server, folder, rece
 async def test_retention_forgets_nobody_in_a_held_record_that_it_cannot_read(server, folder):
     await server.owner.publish(a_step("hers", actor="user:kim"))
     await publish(server, 40)
-    pseudonym = (await server.owner.events("tool.proposed"))[0]["actor"]["id"]
+    pseudonym = (await erase(server, "user:kim", dry_run=True))["pseudonym"]
     await server.owner.ok("POST", "/v1/privacy/holds", {"name": "case", "execution": "run-1"})
     await run_for(server, days=31)
     await run_archive(server)
     with taken_away(segment_files(folder)[0]):
         await run_for(server, days=60)
         await run_for(server, days=2)
-    assert "kim" in (await server.owner.ok("GET", f"/v1/privacy/pseudonyms/{pseudonym}"))["value"]
+    assert "kim" in (await server.owner.ok("GET", f"/v1/privacy/pseudonyms/{pseudonym}"))["identity"]

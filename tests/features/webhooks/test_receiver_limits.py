@@ -10,7 +10,7 @@ import pytest
 from factbus.features.webhooks import endpoint
 from factbus.features.webhooks.refusals import MAX_EXCERPT_CHARACTERS, refusal_excerpt
 from factbus.features.webhooks.retry import EndpointHealth
-from tests.support.facts import an_event
+from tests.support.facts import an_event, eventually
 from tests.support.receiver import answer
 
 
@@ -35,7 +35,11 @@ async def test_a_429_holds_the_whole_subscription_even_across_a_restart(server, 
     assert len(receiver.requests) == 4
 
     clock.advance(seconds=600)  # still over its limit, which one request is enough to learn
-    await hook.delivery(event_id="4", last_status="http_429")
+
+    async def is_held_again():
+        return ((await hook.status())["throttled_until"] or "") > clock.now().isoformat()
+
+    await eventually(is_held_again)
     assert len(receiver.requests) == 5
 
     receiver.answers(200)

@@ -16,7 +16,7 @@ WRITING_MODES = ("write", "readwrite")
 _RIGHTS = {"read": {"read"}, "write": {"write"}, "readwrite": {"read", "write"}, "unknown": set()}
 
 
-class Grants:
+class GrantIndex:
     """What is permitted. A grant is known by its place in `edges`."""
 
     def __init__(self, edges: Sequence[Edge]) -> None:

@@ -17,7 +17,7 @@ import sqlalchemy as sa
 from factbus.access.principal import Principal
 from factbus.api.views import require_ordered
 from factbus.features.access_map.api import Basis, DriftQuery, Edge
-from factbus.features.access_map.drift import WRITING_MODES, Grants, ReadOnlyClaims
+from factbus.features.access_map.drift import WRITING_MODES, GrantIndex, ReadOnlyClaims
 from factbus.features.access_map.rows import (
     Hidden,
     edge_from,
@@ -29,7 +29,7 @@ from factbus.features.access_map.rows import (
     visible_rows,
     wanted_names,
 )
-from factbus.features.access_map.summary import IDENTITY, Access, Criteria, Summary, identity
+from factbus.features.access_map.summary import IDENTITY, Access, Criteria, MapSummary, identity
 from factbus.features.access_map.tables import access_edges, access_sightings
 from factbus.features.access_map.view import REWRITTEN
 from factbus.ledger.cursors import read_cursor
@@ -45,14 +45,14 @@ _edge = access_edges.c
 
 
 class Summarised(NamedTuple):
-    summary: Summary
+    summary: MapSummary
     criteria: Criteria
     stale: bool
     damaged: list[SeqRange]
 
 
 class _Kept(NamedTuple):
-    summary: Summary
+    summary: MapSummary
     seq: int
     version: int  # a hash of what must stay the same
 
@@ -91,7 +91,7 @@ class Summaries:
             else:
                 rows = visible(rows_in_period(tx, principal, query))
                 needed = _needed(rows, query, criteria)
-                summary = Summary().updated(criteria, _accesses(tx, rows, sa.literal(0), needed))
+                summary = MapSummary().updated(criteria, _accesses(tx, rows, sa.literal(0), needed))
             found = Summarised(summary, criteria, not is_current, damaged_ranges(tx, tenant))
             return hidden, _Kept(summary, seq, version), found
 
@@ -112,7 +112,7 @@ def _criteria(tx: Transaction, rows: sa.Subquery, query: DriftQuery) -> Criteria
         edges = select_edges(rows, rows.c.basis == basis, rows.c.resource != EXPIRED, *conditions)
         return [edge_from(row) for row in tx.rows(edges)]
 
-    grants, claims = Grants(in_force("permitted")), ReadOnlyClaims(in_force("declared", rows.c.mode == "read"))
+    grants, claims = GrantIndex(in_force("permitted")), ReadOnlyClaims(in_force("declared", rows.c.mode == "read"))
     return Criteria(grants, claims, partial(has_names, wanted=wanted_names(query)))
 
 
@@ -131,7 +131,7 @@ def _seen_after(tenant_id: int, seq: int) -> sa.FromClause:
     recent = _materialised(later.where(sighting.seq > seq).group_by(sighting.edge))
     # The tenant is not named again, or PostgreSQL might walk its whole map.
     named = other["tenant_id", "basis", "origin", "resource"]
-    names = _materialised(sa.select(named).where(other.id.in_(sa.select(recent.c.edge))).distinct())
+    names = _materialised(sa.select(*named).where(other.id.in_(sa.select(recent.c.edge))).distinct())
     rows = _materialised(sa.select(access_edges).join(names, sa.and_(*(_edge[it.name] == it for it in names.c))))
     before = rows.c["count"] - sa.func.coalesce(recent.c.times, 0)
     return (

@@ -15,7 +15,7 @@ from typing import Any, NamedTuple
 from msgspec.structs import asdict
 
 from factbus.features.access_map.api import Contradiction, Drift, Edge
-from factbus.features.access_map.drift import Grants, ReadOnlyClaims
+from factbus.features.access_map.drift import GrantIndex, ReadOnlyClaims
 from factbus.features.access_map.graph import MarkedEdge
 from factbus.ledger.view_retention import EXPIRED
 
@@ -44,23 +44,23 @@ class Access(NamedTuple):
 
 
 class Criteria(NamedTuple):
-    grants: Grants
+    grants: GrantIndex
     claims: ReadOnlyClaims
     is_wanted: Callable[[Edge], bool]
 
 
 @dataclass
-class Summary:
+class MapSummary:
     """It lists by the kinds of `Drift`, in order of name, and by the tabs of the console, most important first."""
 
     counts: Counter[str] = field(default_factory=Counter)
     used_grants: set[int] = field(default_factory=set)
     _listed: defaultdict[str, dict[_Key, MarkedEdge]] = field(default_factory=lambda: defaultdict(dict))
 
-    def updated(self, criteria: Criteria, accesses: Iterable[tuple[Access | None, Access]]) -> "Summary":
+    def updated(self, criteria: Criteria, accesses: Iterable[tuple[Access | None, Access]]) -> "MapSummary":
         """A copy with these accesses, each given as it was when last summarised and as it is now."""
         listed = defaultdict(dict, {kind: edges.copy() for kind, edges in self._listed.items()})
-        new, changed = Summary(self.counts.copy(), self.used_grants.copy(), listed), set()
+        new, changed = MapSummary(self.counts.copy(), self.used_grants.copy(), listed), set()
         for before, now in accesses:
             if before:
                 new.counts.subtract(kind for kind, *_ in new._classify(before, criteria))

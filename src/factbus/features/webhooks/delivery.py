@@ -91,13 +91,12 @@ class QueuedDelivery(Struct, gc=False):
     captured_at: float = 0
     record: Record | None = None
     redactions: int = 0  # the ledger's count of them when `record` was read
+    put_off_until: int = 0  # in microseconds, for want of the archive
 
     @property
     def retry_group(self) -> tuple[int, int]:
         """Equal for deliveries that are all untried, or that failed together."""
         return self.failures, self.due_micros if self.history else 0
-
-    put_off_until: int = 0  # in microseconds, for want of the archive
 
     def due_at(self, now_micros: int) -> int:
         """No later than now if it is untried, or if the clock has been set back to before its last attempt."""
