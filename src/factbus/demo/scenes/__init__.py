@@ -20,19 +20,23 @@ from factbus.demo.scenes import (
 )
 from factbus.demo.stage import Stage
 
+
+def _coordination(stage: Stage) -> None:
+    """Asides, of one line each. They also fill the console's other pages."""
+    for scene in (work, messages, peers, workflows):
+        scene.play(stage)
+
+
 SCENES: dict[str, Callable[[Stage], None]] = {
     "Setting up": setup.play,
-    "An agent issues a credit note": agent.play,
+    "An agent reviews an invoice, and issues a credit note": agent.play,
+    "Its refund waits for two people": approvals.play,
+    "The database's audit log shows what else it touched": sources.play,
+    "A gate stands between an agent and the bank": gate.play,
     "A coding agent reports over OpenTelemetry": telemetry.play,
-    "A gateway reports two weeks of sample usage": fleet.play,
-    "Audit logs show what was touched": sources.play,
-    "People sign off": approvals.play,
-    "A gate stands in front of an MCP server": gate.play,
-    "Agents share work": work.play,
-    "Agents write to each other": messages.play,
-    "Work goes to remote peers": peers.play,
-    "A workflow runs": workflows.play,
+    "What all the agents cost, with two weeks of sample usage": fleet.play,
+    "Meanwhile, other agents share work": _coordination,
     "All of it arrives as signed webhooks": deliveries.play,
-    "An investigator makes a case file": case.play,
-    "An auditor checks it offline": proof.play,
+    "An investigator asks about the refund": case.play,
+    "An auditor checks the day offline": proof.play,
 }

@@ -25,7 +25,8 @@ def play(stage: Stage) -> None:
     with ThreadPoolExecutor() as pool:
         refund = pool.submit(_refund, stage.agent("invoice-reviewer"))
         asked = stage.wait_for("the request", lambda: next(first.approvals.list(status="pending"), None))
-        stage.tell(f"{asked.action} is {asked.risk_tier} by policy, so it waits. Deciders see {asked.preview}")
+        preview = ", ".join((asked.preview or "").splitlines())
+        stage.tell(f"{asked.action} is {asked.risk_tier} by policy, so it waits. Deciders see {preview}")
         first.approvals.approve(asked.id)
         try:
             first.approvals.approve(asked.id)

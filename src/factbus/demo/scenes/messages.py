@@ -1,7 +1,5 @@
 """Messages, requests for a decision and handoffs: some answered, some left to their deadlines."""
 
-from collections import Counter
-
 from factbus.demo.stage import PATIENCE_SECONDS, Stage
 
 AWAY = "agent:night-shift"
@@ -22,8 +20,7 @@ def play(stage: Stage) -> None:
     planner.messages.retract(planner.messages.send("agent:matcher-2", "Skip the small ones").id)
     question = requests.ask(item.id, "user:reviewer", "Which tone?", key="tone", options=["friendly", "firm"])
     reviewer.work.requests.respond(question.id, "accept")
-    answer = reviewer.work.requests.respond(question.id, "resolve", choice="friendly")
-    stage.tell(f"An agent asked a person '{question.question}', and '{answer.choice}' is now the item's decision.")
+    reviewer.work.requests.respond(question.id, "resolve", choice="friendly")
 
     handoffs.withdraw(handoffs.offer(item.id, AWAY).id)
     reviewer.work.handoffs.reject(handoffs.offer(item.id, "user:reviewer").id, reason="This is for an agent")
@@ -33,8 +30,4 @@ def play(stage: Stage) -> None:
     reviewer.messages.ack(escalated.id)
     stage.warn(f"Nobody acknowledged '{escalated.content}' in time, so it went on to {escalated.recipient}.")
     handoffs.get(unanswered.id, wait=PATIENCE_SECONDS)
-    rerouted = stage.owner.messages.reroute(unread.id, "agent:matcher-2")
-    stage.tell(f"A task expired unread, and an admin rerouted it to {rerouted.recipient}.")
-    outcomes = Counter(handoff.state for handoff in handoffs.list())
-    tally = ", ".join(f"{count} {state}" for state, count in sorted(outcomes.items()))
-    stage.tell(f"Handoffs: {tally}. The owner is now {planner.work.get(item.id).owner}.")
+    stage.owner.messages.reroute(unread.id, "agent:matcher-2")

@@ -20,25 +20,19 @@ def play(stage: Stage) -> None:
         stage.owner.bindings.register("post-room", "mcp", f"{url}/mcp", tool="post_letter", text_argument="text")
         clerk = stage.agent("invoice-reviewer")
         letter = _give(clerk, "post-room", "Post the reminder for INV-7731")
-        _translate(stage, clerk)
+        _translate(clerk)
         _receive(stage)
         lost = _await(clerk, letter, "ambiguous")
-    stage.warn(f"A gateway lost an MCP tool's reply. The verdict is {lost.verdict}, and the item {lost.work_status}.")
     reason = "The post room's log shows the letter."
-    found = stage.person("reviewer", "editor").bindings.resolve(lost.id, "succeeded", reason=reason)
-    stage.tell(
-        f"It was not sent again: a person found {len(letters)} letter posted, so the item is in {found.work_status}."
-    )
+    stage.person("reviewer", "editor").bindings.resolve(lost.id, "succeeded", reason=reason)
+    stage.warn(f"A remote tool's reply was lost. It was not called again, and had posted {len(letters)} letter.")
 
 
-def _translate(stage: Stage, clerk: Client) -> None:
-    done = _await(clerk, _give(clerk, "translator", "Translate: Your credit note is ready."), "succeeded")
-    reply = clerk.messages.get(done.message_id or "")
-    stage.tell(f'An A2A agent replied "{reply.content}" The item is in {done.work_status}: no peer completes one.')
+def _translate(clerk: Client) -> None:
+    _await(clerk, _give(clerk, "translator", "Translate: Your credit note is ready."), "succeeded")
     asking = _await(clerk, _give(clerk, "translator", "Translate the terms of sale."), "waiting")
     clerk.bindings.cancel(asking.id, reason="The terms are being rewritten.")
     _await(clerk, asking, "canceled")
-    stage.tell("It asked for input on a second item, which was canceled once the agent had confirmed that it stopped.")
 
 
 def _receive(stage: Stage) -> None:
@@ -46,8 +40,7 @@ def _receive(stage: Stage) -> None:
     token = next(token for token in stage.owner.http.items("/v1/tokens") if token["name"] == "supplier-bot")
     stage.owner.bindings.register("supplier", "a2a", token_id=token["id"], inbox="agent:invoice-reviewer")
     binding = supplier.bindings.open("supplier", title="Correct the address on INV-7731")
-    binding = supplier.bindings.write(binding.id, "The corrected invoice is INV-7731-B.", state="succeeded")
-    stage.tell(f"A supplier's agent opened a binding under its own token, and wrote to {binding.reply_to}.")
+    supplier.bindings.write(binding.id, "The corrected invoice is INV-7731-B.", state="succeeded")
 
 
 def _give(clerk: Client, peer: str, title: str) -> Binding:

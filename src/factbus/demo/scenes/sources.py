@@ -26,9 +26,9 @@ grants:
 def play(stage: Stage) -> None:
     prefix = f"{datetime.now(UTC):%Y-%m-%d %H:%M:%S}.000 UTC [4711] {ROLE}@erp"
     (stage.folder / "postgresql.log").write_text("".join(f"{prefix} {message}\n" for message in MESSAGES))
-    stage.run("import", "pgaudit", "postgresql.log")
+    stage.run("import", "pgaudit", "postgresql.log", show=False)
     (grants := stage.folder / "grants.yaml").write_text(GRANTS)
-    stage.tell(f"Imported {_import_grants(stage, grants)} grants from a YAML file, to compare with what was observed.")
+    stage.tell(f"Imported a pgAudit log, and {_import_grants(stage, grants)} grants to compare it with.")
 
     http = stage.owner.http
     for edge in http.get("/v1/m/accessgraph/drift", origin=ROLE)["observed_not_permitted"]:

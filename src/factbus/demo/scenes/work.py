@@ -18,21 +18,15 @@ def play(stage: Stage) -> None:
     reviewer.transition(match.id, "decision.set", key="tolerance", statement="Ignore differences under one cent")
 
     with second.claim(workspace_id=WORKSPACE, wait=PATIENCE_SECONDS) as job:
-        stage.tell(
-            f"An agent stalled holding fence {stalled.fence}. Its lease lapsed, and another got fence {job.fence}."
-        )
         try:
             first.transition(match.id, "item.submit", fence=stalled.fence)
         except ConflictError as refusal:
-            stage.warn(f"The first woke and tried to submit. It was refused: {refusal.code}.")
+            stage.warn(f"One stalled, lost its item to another, then woke and tried to submit: {refusal.code}.")
         else:
             raise FactbusError("A stale holder was not refused.")
         job.evaluate("c1", evidence="412 of 412 matched", evidence_ref="august-matches.txt")
         job.submit()
 
-    done = reviewer.transition(match.id, "item.complete")
+    reviewer.transition(match.id, "item.complete")
     planner.transition(report.id, "item.assign", owner="agent:matcher-2")
-    waiting = planner.transition(report.id, "item.ready")
-    stage.tell(
-        f"A person checked the evidence. The item is {done.status}, and the one that waited is {waiting.status}."
-    )
+    planner.transition(report.id, "item.ready")

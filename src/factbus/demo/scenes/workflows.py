@@ -20,14 +20,10 @@ INPUTS = {"month": "August"}
 def play(stage: Stage) -> None:
     workflows, approver, agent = stage.owner.workflows, stage.person("approver-1"), stage.agent("bookkeeper")
     workflow = workflows.create(WORKFLOW)
-    forecast = ", ".join(f"{step.ref} {step.outcome}" for step in workflows.dry_run(workflow.id, INPUTS).steps[:2])
-    stage.tell(f"Saved {len(workflow.steps)} steps. A dry run changed nothing, and foresaw: {forecast}.")
-
     run = workflows.run(workflow.id, INPUTS)
     gate = stage.wait_for("the gate", lambda: workflows.get_run(run.id).steps[1].output.get("approval_id"))
     approver.approvals.approve(gate)
     [message] = agent.messages.inbox(wait=PATIENCE_SECONDS)
     agent.messages.ack(message.id)
     run = workflows.get_run(run.id, wait=PATIENCE_SECONDS)
-    signals = list(stage.owner.events(types=["workflow.signal"]))
-    stage.tell(f"The run waited for a person and an agent, then {run.status} with {len(signals)} workflow.signal.")
+    stage.tell(f"A workflow of {len(workflow.steps)} steps waited for a person and an agent, then {run.status}.")
