@@ -6,6 +6,7 @@ import pytest
 import sqlalchemy as sa
 
 from factbus.clock import AmbiguousUnitError, parse_duration
+from factbus.features.privacy.ages import read_clocks
 from factbus.features.privacy.tables import clock_readings
 from factbus.ledger.tables import records
 from tests.support.cli import run_cli
@@ -104,6 +105,22 @@ async def test_a_start_with_the_clock_ahead_destroys_nothing_and_holds_nothing_u
     assert await kept(server) == ["before", "meanwhile"]
     await run_for(server, days=61)
     assert await kept(server) == []
+
+
+async def test_a_server_that_starts_beside_another_makes_no_record_seem_older(start_server):
+    server, hour, zero = await start_server(), timedelta(hours=1), timedelta()
+    tenant = await server.services.ledger.tenant("default")
+
+    async def read(own=zero, since=zero):
+        return await server.services.store.write(lambda tx: read_clocks(tx, tenant, own=own, since=since, age=2 * hour))
+
+    first = await read()
+    await server.owner.publish(an_event())  # nearly an hour later, just before the second server starts
+    second = await read()
+    first = await read(first.uptime, hour)
+    first = await read(first.uptime, 1.5 * hour)
+    assert first.by_uptime == second.size - 1
+    assert (await read(first.uptime, 0.5 * hour)).by_uptime == second.size
 
 
 async def test_a_server_that_was_off_catches_up_after_a_day(server):

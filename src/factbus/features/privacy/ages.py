@@ -43,16 +43,23 @@ class ExpiryLimits:
     cutoff_outside_log: datetime | None  # for what has a time but no position: it must pass both tests
 
 
-def read_clocks(tx: Transaction, tenant: Tenant, *, uptime_at_least: timedelta, age: timedelta) -> ExpiryLimits:
-    """Store a reading, and drop those that are too old to matter. Another server's may show a longer uptime."""
+def read_clocks(tx: Transaction, tenant: Tenant, *, own: timedelta, since: timedelta, age: timedelta) -> ExpiryLimits:
+    """Store a reading, and drop those that are too old to matter.
+
+    `own` is the uptime at this server's last reading, which was `since` ago. Both are zero when it has just started.
+    """
     size, reading = read_head(tx, tenant, lock=True).size, clock_readings.c
     ours = reading.tenant_id == tenant.id
     last = tx.row(sa.select(clock_readings).where(ours).order_by(reading.uptime.desc()).limit(1))
     if last is None:  # The newest record is all that is known of when a server last ran.
         first = {"uptime": 0, "wall_time": _arrival(tx, tenant, size) or tx.now, "size": size}
         [last] = tx.rows(sa.insert(clock_readings).values(tenant_id=tenant.id, **first).returning(clock_readings))
-    uptime = max(last.uptime + 1, uptime_at_least // _MICROSECOND)
+    uptime = max(last.uptime + 1, (own + since) // _MICROSECOND)
     unexplained = tx.now - last.wall_time - (uptime - last.uptime) * _MICROSECOND
+    if gained := uptime - last.uptime - 1:
+        # A server that started since could not know the uptime, and put too little. Its records would expire young.
+        by_others = reading.uptime > own // _MICROSECOND
+        tx.execute(sa.update(clock_readings).where(ours, by_others).values(uptime=reading.uptime + gained))
     tx.execute(sa.insert(clock_readings).values(tenant_id=tenant.id, uptime=uptime, wall_time=tx.now, size=size))
 
     def newest_older_than(span: timedelta) -> int | None:

@@ -83,9 +83,10 @@ class Retention:
         def read(tx: Transaction) -> tuple[ExpiryLimits, float]:
             if task:
                 task.check(tx)
+            read_head(tx, tenant, lock=True)  # or records that arrive during the wait for it would seem older
             at, was_running = self._store.clock.monotonic(), tenant.id in self._last_read
             then, uptime = self._last_read.get(tenant.id, (at, timedelta()))
-            limits = read_clocks(tx, tenant, uptime_at_least=uptime + timedelta(seconds=at - then), age=self._age)
+            limits = read_clocks(tx, tenant, own=uptime, since=timedelta(seconds=at - then), age=self._age)
             if was_running and limits.unexplained.total_seconds() > self._interval_seconds:
                 save_cursor(tx, tenant, _SCANNED, limits.size)
                 self._scans.pop(tenant.id, None)
