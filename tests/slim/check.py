@@ -13,7 +13,7 @@ from tests.support.importing import audit_line
 
 HERE = Path(__file__).parent
 BIN = HERE.parents[1] / ".venv" / "slim" / "bin"
-SERVER_COMMANDS = {"serve", "backup", "restore", "copy-database"}
+SERVER_COMMANDS = {"serve", "backup", "keys", "restore", "copy-database"}
 
 pytestmark = pytest.mark.one_database
 
