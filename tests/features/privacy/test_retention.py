@@ -78,6 +78,17 @@ async def test_events_own_times_show_that_the_clock_was_behind_from_the_first_st
     assert await kept(server) == ["young", "also"]
 
 
+async def test_a_clock_that_is_behind_now_does_not_vouch_for_one_that_was_further_behind(server):
+    await server.owner.publish(long_ago("first"))
+    await restart_with_clock(server, -2 * YEAR)
+    await server.owner.publish(long_ago("second"))
+    await restart_with_clock(server, YEAR)
+    await run_for(server, days=2)
+    assert await kept(server) == ["first", "second"]
+    await run_for(server, days=89)
+    assert await kept(server) == []
+
+
 async def test_a_jump_under_a_running_server_never_counts(server, clock):
     await server.owner.publish(long_ago("young"))
     await run_for(server, hours=1)

@@ -6,7 +6,8 @@ A record is old enough if it passes either of two tests, and then so is every re
 2. It arrived that long ago by the wall clock, which also counts the time that servers were off. Here:
    - time that passed while no server ran counts only after `PROBATION` of uptime, as the clock may be ahead;
    - a record does not count if an earlier time stamp or event time in the log shows that the clock was behind;
-   - a record does not count if the clock has since jumped forwards under a running server.
+   - a record does not count if the clock has since jumped forwards under a running server;
+   - a record dated in the future is passed over, unless none before it has a past date: the clock may be behind now.
 """
 
 from dataclasses import dataclass
@@ -28,6 +29,7 @@ _MICROSECOND = timedelta(microseconds=1)
 _OUT_OF_ORDER = timedelta(seconds=10)  # a transaction may read the time before it gets the head's lock
 _PRODUCERS_ERROR = timedelta(days=1)  # such as a local time sent as UTC
 _BATCH_SIZE = 1000
+_NO_TIME = datetime.fromtimestamp(0, UTC)
 
 
 @dataclass(frozen=True)
@@ -88,7 +90,7 @@ class ArrivalScan:
         self._tenant = tenant
         self._after = after
         self._position = max(after - 1, 0)  # The record at `after` is read again, for its times alone.
-        self._latest = datetime.fromtimestamp(0, UTC)  # the latest time that the log shows to have been reached
+        self._latest = _NO_TIME  # the latest time that the log shows to have been reached
 
     def advance(self, tx: Transaction, limits: ExpiryLimits) -> bool:
         """Look at the next records, and say whether to go on."""
@@ -103,6 +105,8 @@ class ArrivalScan:
                     self._latest = max(self._latest, event_time - _PRODUCERS_ERROR)
                 if seq > self._after and arrival >= self._latest - _OUT_OF_ORDER:
                     self.old_enough = seq
+            elif arrival and self._latest == _NO_TIME and seq > limits.by_uptime:
+                return False  # Past it, nothing would show that the next date is too early.
             self._position = seq
         self._position = max(self._position, last)
         return last < size
