@@ -31,7 +31,7 @@ from factbus.store.transaction import Transaction
 T = TypeVar("T")
 
 BATCH_SIZE = 4000
-LINGER_SECONDS = 0.25  # folding many records at once is far cheaper, and a query catches up by itself
+LINGER_SECONDS = 0.5  # folding many records at once is far cheaper, and a query catches up by itself
 CATCH_UP_SECONDS = 5
 
 _SKIPPED = (

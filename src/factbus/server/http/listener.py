@@ -6,7 +6,7 @@ import ssl
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from functools import partial
-from typing import Any
+from typing import Any, cast
 
 import uvicorn
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
@@ -14,6 +14,7 @@ from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 from factbus.errors import FactbusError, InvalidError
 from factbus.server.http.app import build_app
 from factbus.server.http.authentication import TokenMiddleware
+from factbus.server.http.joined_writes import JoinedWrites
 from factbus.server.http.unsent import UnsentAnswers
 from factbus.server.services import Services
 from factbus.server.settings import Settings
@@ -24,6 +25,7 @@ DRAIN_SECONDS = 10
 SILENCE_SECONDS = 75  # longer than a load balancer keeps an idle connection, or it would reuse one as we close it
 
 MAX_HEAD_BYTES = 2**16
+MAX_UNSENT_IN_KERNEL_BYTES = 2**17
 
 
 class LimitedHttpProtocol(HttpToolsProtocol):
@@ -37,7 +39,7 @@ class LimitedHttpProtocol(HttpToolsProtocol):
         self._unsent = unsent
 
     def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
-        super().connection_made(transport)
+        super().connection_made(cast(asyncio.Transport, JoinedWrites(transport, self.loop)))
         self._close_if_silent()
 
     def connection_lost(self, exc: Exception | None) -> None:
@@ -84,6 +86,8 @@ def bind(settings: Settings) -> socket.socket:
         message = f"Cannot listen on {settings.listen}: {(error.strerror or '').partition(' (')[0]}."
         raise FactbusError(message, field="listen", hint="Choose another address with --listen.") from None
     bound.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)  # or an answer's body waits 40 ms behind its head
+    # Or the kernel would take megabytes for each client that has stopped reading, and we would prepare them all.
+    bound.setsockopt(socket.IPPROTO_TCP, socket.TCP_NOTSENT_LOWAT, MAX_UNSENT_IN_KERNEL_BYTES)
     return bound
 
 
