@@ -31,7 +31,7 @@ from benchmarks.responsiveness import latencies, request_rate, single_events
 from tests.support.servers import ServerProcess
 
 RELEASE_1 = "f1d0a8f"
-EXPORTS = max(int(24 * SCALE), 1)
+EXPORTS = max(int(40 * SCALE), 1)
 EVIDENCE = scaled(20_000)
 COSTS = scaled(40_000)
 DELIVERED = scaled(24_000)

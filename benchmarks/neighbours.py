@@ -13,7 +13,6 @@ import sys
 import time
 from collections import Counter
 from itertools import count
-from pathlib import Path
 from statistics import median, quantiles
 
 import aiohttp
@@ -22,6 +21,7 @@ import msgspec
 import uvloop
 
 from benchmarks.harness import SCALE, child, cost_event, factbus, peak_megabytes, report, scaled
+from benchmarks.processes import family, pss_megabytes, resident_megabytes
 
 SECONDS = max(15 * min(SCALE, 1), 1)
 SERIES = scaled(6000)
@@ -174,9 +174,9 @@ def single_writes(server):
 
 
 def peak_of_family(pid):
-    """The sum of the peaks of a process and of those of its children that are still running."""
-    children = [int(each) for file in Path(f"/proc/{pid}/task").glob("*/children") for each in file.read_text().split()]
-    return sum(map(peak_megabytes, [pid, *children]))
+    """As if a process and its children had all peaked at once. The pages that they share count once."""
+    falls = (peak_megabytes(each) - resident_megabytes(each) for each in family(pid))
+    return pss_megabytes(pid) + sum(falls)
 
 
 def main():

@@ -6,7 +6,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from threading import Event, Thread
 
-_SECONDS_BETWEEN_SAMPLES = 0.25
+_SECONDS_BETWEEN_SAMPLES = 0.5  # each costs the cores that the server is using
 
 
 def family(pid: int) -> list[int]:
@@ -28,6 +28,11 @@ def pss_megabytes(pid: int) -> float:
         with suppress(OSError, IndexError):
             kibibytes += int(Path(f"/proc/{each}/smaps_rollup").read_text().partition("\nPss:")[2].split()[0])
     return kibibytes * 1024 / 1e6
+
+
+def resident_megabytes(pid: int) -> float:
+    """Of that one process, with all of each page that it shares."""
+    return int(_status(pid)[21]) * os.sysconf("SC_PAGE_SIZE") / 1e6
 
 
 def cpu_seconds(pid: int) -> float:
