@@ -113,6 +113,23 @@ async def test_an_edit_moves_only_its_own_tenants_revision(store):
 async def test_a_long_read_gives_way_to_another_tenants_write_and_still_ends(store, monkeypatch, side, writer, pauses):
     slept, sleep = [], time.sleep
     monkeypatch.setattr(time, "sleep", lambda seconds: slept.append(sleep(seconds)))
+
+    def work(tx):
+        sleep(0.01)
+        return sum(giving_way(range(1000)))
+
     with small_write(writer), working_for("noisy"):
-        assert await getattr(store, side)(lambda tx: sum(giving_way(range(1000)))) == 499_500
+        assert await getattr(store, side)(work) == 499_500
     assert bool(slept) == pauses
+
+
+@pytest.mark.one_database
+async def test_many_short_reads_give_way_as_one_long_one_does(store, monkeypatch):
+    slept, sleep = [], time.sleep
+    monkeypatch.setattr(time, "sleep", lambda seconds: slept.append(sleep(seconds)))
+    with working_for("busy"):
+        for _ in range(50):
+            await store.read(lambda tx: sleep(0.005))
+        with small_write("quiet"):
+            await store.read(lambda tx: None)
+    assert slept

@@ -1,8 +1,10 @@
 """`factbus serve`."""
 
 import asyncio
+import ctypes
 import gc
 import os
+import platform
 import signal
 import sys
 import threading
@@ -32,6 +34,7 @@ from factbus.server.workers.processes import WorkerProcess, forked_workers
 from factbus.store.files import OWNER_TOKEN_FILE
 
 SHUTDOWN_SECONDS = 40
+_MALLOC_THRESHOLDS = {-1: 4 * 2**20, -3: 2**20}  # M_TRIM_THRESHOLD and M_MMAP_THRESHOLD
 
 app = new_app("serve")
 
@@ -88,7 +91,9 @@ def _tune_interpreter() -> None:
     # The writer lets go of the GIL at each call into the database, and would wait 5 ms each time to get it back.
     sys.setswitchinterval(0.0002)
     gc.freeze()
-    gc.set_threshold(20_000, 20, 20)
+    if platform.libc_ver()[0] == "glibc":  # which, once it has freed one large body, would keep the next ones' memory
+        for parameter, size in _MALLOC_THRESHOLDS.items():
+            ctypes.CDLL(None).mallopt(parameter, size)
 
 
 async def _greet(services: Services, *, json: bool) -> None:

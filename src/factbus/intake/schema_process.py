@@ -56,9 +56,10 @@ def _idle_or_new_child() -> subprocess.Popen[bytes]:
     try:
         return _idle.get_nowait()
     except Empty:
-        # In a session of its own, so that Ctrl-C lets the server finish the request.
+        # In a group of its own, so that Ctrl-C lets the server finish the request. In a session of its own, Linux
+        # would ignore its niceness.
         command = [sys.executable, "-P", "-m", __name__]
-        return subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, start_new_session=True)
+        return subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, process_group=0)
 
 
 def _ask(child: subprocess.Popen[bytes], request: bytes) -> bytes:

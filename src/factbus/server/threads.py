@@ -6,7 +6,7 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from functools import partial
 from typing import Any, TypeVar
 
-from factbus.store.giving_way import start_pausable_work
+from factbus.store.giving_way import pausable_work
 from factbus.store.sharing import FairQueue, current_tenant
 
 T = TypeVar("T")
@@ -29,10 +29,10 @@ class FairExecutor(ThreadPoolExecutor):
         """A call that must wait for its tenant's turn is left to the thread that is running that tenant's last."""
         while next_call := self._calls.take_if(lambda _: True):
             (tenant, call, answer), started_at = next_call, time.monotonic()
-            start_pausable_work(tenant)
             try:
                 if answer.set_running_or_notify_cancel():
-                    answer.set_result(call())
+                    with pausable_work(tenant):
+                        answer.set_result(call())
             except BaseException as error:
                 answer.set_exception(error)
             finally:

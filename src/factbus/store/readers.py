@@ -7,7 +7,7 @@ import sqlalchemy as sa
 
 from factbus.clock import Clock
 from factbus.store.failures import explain
-from factbus.store.giving_way import start_pausable_work
+from factbus.store.giving_way import pausable_work
 from factbus.store.jobs import StoreJob
 from factbus.store.sharing import FairQueue
 from factbus.store.signals import Signals
@@ -42,10 +42,9 @@ class Readers:
             del job  # or an idle thread would keep its last result in memory
 
     def _read(self, job: StoreJob) -> None:
-        start_pausable_work(job.tenant)
         try:
             # Committed rather than rolled back, since a rollback makes psycopg forget its prepared statements.
-            with self._engine.begin() as connection:
+            with pausable_work(job.tenant), self._engine.begin() as connection:
                 job.run(Transaction(connection, self._clock))
         except Exception as error:
             job.error = explain(error)

@@ -14,6 +14,7 @@ from sqlalchemy.dialects import postgresql, sqlite
 
 from factbus.clock import Clock
 from factbus.errors import FactbusError, UnavailableError
+from factbus.store.giving_way import give_way
 
 Row = sa.Row[*tuple[Any, ...]]
 Parameters = Mapping[str, Any] | Sequence[Mapping[str, Any]] | None
@@ -55,6 +56,7 @@ class Transaction:
     def execute(self, statement: sa.Executable, parameters: Parameters = None) -> sa.CursorResult[*tuple[Any, ...]]:
         if self.is_interrupted:
             raise InterruptedWorkError
+        give_way()
         return self.connection.execute(statement, parameters)
 
     def rows(self, statement: sa.Executable, parameters: Parameters = None) -> Sequence[Row]:

@@ -141,7 +141,6 @@ async def poll_events(
         signals.watch(revision_topic(tenant.id)) as revised,
     ):
         while True:
-            # Looked up again each time, so that a revoked token or a new policy reaches a reader who is waiting.
             principal = await services.authenticator.token(principal.id)
             page = await read_events(services, principal, query, from_seq=from_seq, limit=limit, max_bytes=max_bytes)
             if page.records or signals.closing or loop.time() >= deadline:
@@ -149,10 +148,12 @@ async def poll_events(
             from_seq = page.next_seq
             with suppress(TimeoutError):
                 async with asyncio.timeout_at(deadline):
-                    while from_seq > ledger.known_size(tenant) and not revised.is_set():
+                    while from_seq > ledger.known_size(tenant) and not signals.closing:
                         await services[Followers].wait_for_turn(tenant, query, news)
+                        if revised.is_set():  # A revoked token or a new policy reaches a reader who is waiting.
+                            revised.clear()
+                            check_filters(await services.authenticator.token(principal.id), query)
                         from_seq = await skip_unwanted(ledger, tenant, query, from_seq)
-            revised.clear()
 
 
 async def follow_events(

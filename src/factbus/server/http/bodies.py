@@ -2,6 +2,7 @@
 
 import asyncio
 import io
+import time
 import zlib
 from collections.abc import AsyncIterator, Callable, Iterator
 from contextlib import asynccontextmanager, suppress
@@ -13,12 +14,14 @@ from litestar.types import Receive
 from factbus.errors import InvalidError, TooLargeError
 from factbus.intake.body_limiter import BodyLimiter
 from factbus.server.http.request import Request
+from factbus.store.giving_way import giving_way
 
 MAX_MEMBERS = 32
 DEADLINE_SECONDS = 60
 
 _STEP_BYTES = 512  # the most that zstd can make of so many is 16 MiB, so a limit is never passed by more
-_BYTES_BETWEEN_YIELDS = 2**18
+_BYTES_ON_THE_LOOP = 2**17
+_BYTES_AT_A_TIME = 2**20
 _MAX_ZSTD_WINDOW_BYTES = 64 * 2**20
 _DECOMPRESSORS: dict[bytes, Callable[[], Any]] = {
     b"gzip": lambda: zlib.decompressobj(wbits=31),
@@ -51,29 +54,38 @@ async def large_body(request: Request, max_bytes: int, budget: BodyLimiter) -> A
 
 async def _receive(receive: Receive, max_bytes: int, borrow: Callable[[int], None]) -> bytes:
     body = io.BytesIO()  # whose value is taken without a copy
-    try:
-        async with asyncio.timeout(DEADLINE_SECONDS):
-            while (message := await receive())["type"] == "http.request":
-                borrow(body.write(message["body"]))
-                if body.tell() > max_bytes:
-                    raise BodyTooLargeError(max_bytes)
-                if not message.get("more_body"):
-                    return body.getvalue()
-    except TimeoutError:
-        pass
+    message, deadline = await receive(), time.monotonic() + DEADLINE_SECONDS  # The listener ends a silent connection.
+    with suppress(TimeoutError):
+        while message["type"] == "http.request":
+            borrow(body.write(message["body"]))
+            if body.tell() > max_bytes:
+                raise BodyTooLargeError(max_bytes)
+            if not message.get("more_body"):
+                return body.getvalue()
+            async with asyncio.timeout(deadline - time.monotonic()):
+                message = await receive()
     raise InvalidError(f"The body did not arrive whole within {DEADLINE_SECONDS} seconds.", hint="Send it again.")
 
 
 async def _decompress(packed: bytes, encoding: bytes, max_bytes: int, borrow: Callable[[int], None]) -> bytes:
-    body, work = io.BytesIO(), 0
-    for part in _decompressed_parts(packed, encoding):
-        if body.tell() + len(part) > max_bytes:
-            raise BodyTooLargeError(max_bytes)
-        borrow(len(part))
-        body.write(part)
-        if (work := work + _STEP_BYTES + len(part)) > _BYTES_BETWEEN_YIELDS:
-            work = 0
-            await asyncio.sleep(0)
+    """A small body is done at once. The rest of a large one goes through a thread, so that the loop stays free."""
+    body, parts = io.BytesIO(), _decompressed_parts(packed, encoding)
+
+    def unpack_some(budget: int) -> tuple[int, bool]:
+        """How many bytes it has added, and whether there may be more."""
+        start = body.tell()
+        for part in giving_way(parts):
+            if body.tell() + len(part) > max_bytes:
+                raise BodyTooLargeError(max_bytes)
+            if (budget := budget - _STEP_BYTES - body.write(part)) < 0:
+                break
+        return body.tell() - start, budget < 0
+
+    added, has_more = unpack_some(_BYTES_ON_THE_LOOP)
+    borrow(added)
+    while has_more:
+        added, has_more = await asyncio.to_thread(unpack_some, _BYTES_AT_A_TIME)
+        borrow(added)
     return body.getvalue()
 
 

@@ -36,13 +36,13 @@ def split(body: bytes, signal: str) -> Iterator[ItemGroup]:
             limits.check_value_count(next(fields_seen), limits.MAX_VALUES)
             yield field
 
-    def head_and_members(start: int, end: int) -> tuple[bytes, list[tuple[int, int]]]:
-        head, members = bytearray(), []
+    def head_and_members(start: int, end: int) -> tuple[bytes, list[range]]:
+        head, members = bytearray(), []  # Ranges, unlike tuples, give the garbage collector nothing to stop for.
         for number, first, last in fields(start, end):
             if number == 1:
                 head += body[first:last]  # A message that comes twice is merged.
             elif number == 2:
-                members.append((first, last))
+                members.append(range(first, last))
                 limits.check_item_count(len(members))
         return bytes(head), members
 
@@ -54,9 +54,9 @@ def split(body: bytes, signal: str) -> Iterator[ItemGroup]:
     for start, end in ((first, last) for number, first, last in fields(0, len(body)) if number == 1):
         resource, scopes = head_and_members(start, end)
         checked(resource, Resource)
-        for scope, places in (head_and_members(*place) for place in scopes):
+        for scope, places in (head_and_members(place.start, place.stop) for place in scopes):
             limits.check_item_count(items_seen := items_seen + len(places))
-            items: list[bytes | Raw] = [checked(body[first:last], _ITEM_MESSAGES[signal]) for first, last in places]
+            items: list[bytes | Raw] = [checked(body[it.start : it.stop], _ITEM_MESSAGES[signal]) for it in places]
             yield ItemGroup(resource, checked(scope, InstrumentationScope), items)
 
 

@@ -11,6 +11,7 @@ from google.protobuf.descriptor import Descriptor, FieldDescriptor
 from google.protobuf.message import DecodeError, Message
 
 from factbus.errors import TooLargeError
+from factbus.store.giving_way import giving_way
 
 MAX_EXPORT_BYTES = 64 * 2**20  # after decompression, as the specification recommends
 MAX_ITEMS = 250_000
@@ -22,7 +23,7 @@ MAX_RESOURCE_BYTES = 2**20
 _VARINT, _LENGTH_DELIMITED = 0, 2  # protobuf's wire types
 _WIDTHS = {1: 8, 5: 4}  # of the fixed wire types
 _MAX_DEPTH = 100  # as in protobuf's own parser
-_JSON_STEP_BYTES = 2**18
+_JSON_STEP_BYTES = 2**14
 
 _Fields = dict[int, tuple[Descriptor | None, bool]]
 _HINT = "Lower the exporter's batch size, or its limits on attributes and events."
@@ -48,19 +49,23 @@ def check_json(body: bytes, limit: int = MAX_VALUES) -> None:
     """Outside strings, each opening bracket starts an object or an array, and each comma one more value."""
 
     def count(mark: bytes) -> int:  # in steps, since each holds up every other thread
-        return sum(body.count(mark, at, at + _JSON_STEP_BYTES) for at in range(0, len(body), _JSON_STEP_BYTES))
+        return sum(body.count(mark, at, at + _JSON_STEP_BYTES) for at in _steps(body))
 
     if len(body) <= limit or max(count(b"{") + count(b"["), count(b",")) <= limit:
         return
     unescaped = body.replace(b"\\\\", b"").replace(b'\\"', b"") if b"\\" in body else body
     messages = scalars = quotes = 0
-    for start in range(0, len(unescaped), _JSON_STEP_BYTES):
+    for start in _steps(unescaped):
         parts = unescaped[start : start + _JSON_STEP_BYTES].split(b'"')
         outside = b"".join(parts[quotes % 2 :: 2])
         quotes += len(parts) - 1
         messages += outside.count(b"{") + outside.count(b"[")
         scalars += outside.count(b",")
         check_value_count(max(messages, scalars), limit)
+
+
+def _steps(body: bytes) -> Iterator[int]:
+    return giving_way(range(0, len(body), _JSON_STEP_BYTES))
 
 
 def check_protobuf(body: bytes, kind: type[Message], limit: int = MAX_VALUES) -> None:
