@@ -1,7 +1,7 @@
 """The archive at a million costs, 20 to a session: its size, its speed, and what it costs intake and readers.
 
 The log is loaded once, while nothing is due. Then the server restarts with everything due, and archives by itself:
-at first undisturbed, and then while the last tenth of the costs pours in.
+at first undisturbed, and then while the last three tenths of the costs pour in.
 """
 
 import sqlite3
@@ -17,7 +17,7 @@ from benchmarks.processes import sampling_memory
 
 TENTH = scaled(100_000)
 RUNS_PER_TENTH = 3
-UNDISTURBED = 0.6  # the share of the log that is archived before intake starts again
+UNDISTURBED = 0.5  # the share of the log that is archived before intake starts again
 TABLES_SHOWN = 8
 VIEWS = ("/v1/search?q=x", "/v1/executions", "/v1/m/finops/spend")
 
@@ -113,26 +113,26 @@ def measure_opening(server, old_runs):
 def main():
     with scratch() as folder, factbus("--archive", folder, "--hot", "30d") as server:
         runs = []
-        seconds = sum(send(server, tenth(number, runs)) for number in range(8))
-        baseline, last = tenth(8, runs), tenth(9, runs)
+        seconds = sum(send(server, tenth(number, runs)) for number in range(5))
+        baseline, last = ([body for number in some for body in tenth(number, runs)] for some in ((5, 6), (7, 8, 9)))
         wait_for_views(server)
         alone = send(server, baseline)
-        intake = 9 * TENTH / (seconds + alone)
-        report(f"intake of {9 * TENTH:,} costs", intake, unit="events/s")
+        intake = 7 * TENTH / (seconds + alone)
+        report(f"intake of {7 * TENTH:,} costs", intake, unit="events/s")
         wait_for_views(server)
 
         restart(server, hot="1s")
         send(server, [msgspec.json.encode(run_steps(-1))])  # so that intake is as warm as it was before
-        moving = measure_moving(server, UNDISTURBED * 9 * TENTH)
+        moving = measure_moving(server, UNDISTURBED * 7 * TENTH)
         report("archiving", moving, unit="events/s")
         report("archiving / intake", moving / intake, unit="times", at_least=1)
 
         before = archived(server)
         beside = send(server, last)
-        report("intake of a tenth, alone", TENTH / alone, unit="events/s")
-        report("intake of the next, while archiving", TENTH / beside, unit="events/s")
+        report("intake of two tenths, alone", 2 * TENTH / alone, unit="events/s")
+        report("intake of the next three, while archiving", 3 * TENTH / beside, unit="events/s")
         report("archiving meanwhile, in whole segments", (archived(server) - before) / beside, unit="events/s")
-        report("intake while archiving / alone", alone / beside, unit="times", at_least=0.7)
+        report("intake while archiving / alone", (3 / beside) / (2 / alone), unit="times", at_least=0.7)
 
         wait_for_views(server)
         time.sleep(1)  # until the last of them is due
