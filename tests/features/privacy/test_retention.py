@@ -78,7 +78,13 @@ async def test_events_own_times_show_that_the_clock_was_behind_from_the_first_st
     assert await kept(server) == ["young", "also"]
 
 
-async def test_a_clock_that_is_behind_now_does_not_vouch_for_one_that_was_further_behind(server):
+@pytest.mark.parametrize("began_behind", [False, True])
+async def test_a_clock_that_is_behind_now_does_not_vouch_for_one_that_was_further_behind(
+    start_server, clock, began_behind
+):
+    clock.shift -= 3 * YEAR * began_behind
+    server = await start_server(retain="90d")
+    await restart_with_clock(server, 3 * YEAR * began_behind)
     await server.owner.publish(long_ago("first"))
     await restart_with_clock(server, -2 * YEAR)
     await server.owner.publish(long_ago("second"))

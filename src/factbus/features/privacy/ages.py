@@ -7,7 +7,8 @@ A record is old enough if it passes either of two tests, and then so is every re
    - time that passed while no server ran counts only after `PROBATION` of uptime, as the clock may be ahead;
    - a record does not count if an earlier time stamp or event time in the log shows that the clock was behind;
    - a record does not count if the clock has since jumped forwards under a running server;
-   - a record dated in the future is passed over, unless none before it has a past date: the clock may be behind now.
+   - a record dated in the future is passed over, unless the clock may be behind now: it has been set back, or no
+     earlier record has a past date.
 """
 
 from dataclasses import dataclass
@@ -40,6 +41,7 @@ class ExpiryLimits:
     size: int
     uptime: timedelta
     unexplained: timedelta  # how much further the wall clock has moved than uptime, since the last reading
+    was_set_back: bool  # since a reading that is still kept
     by_uptime: int  # the last record that passes the first test
     cutoff: datetime  # for the second test
     cutoff_outside_log: datetime | None  # for what has a time but no position: it must pass both tests
@@ -70,16 +72,17 @@ def read_clocks(tx: Transaction, tenant: Tenant, *, own: timedelta, since: timed
         return found
 
     # Each reading on probation, moved on by the uptime since, is a guess at the time. The earliest is the safe one.
-    offset = sa.func.min(sa.type_coerce(reading.wall_time, sa.BigInteger) - reading.uptime)
+    offset = sa.type_coerce(reading.wall_time, sa.BigInteger) - reading.uptime
     on_probation = reading.uptime >= (newest_older_than(min(PROBATION, age)) or 0)
-    cutoff = from_micros(tx.scalar(sa.select(offset).where(ours, on_probation)) + uptime) - age
+    cutoff = from_micros(tx.scalar(sa.select(sa.func.min(offset)).where(ours, on_probation)) + uptime) - age
+    was_set_back = from_micros(tx.scalar(sa.select(sa.func.max(offset)).where(ours)) + uptime) > tx.now + _OUT_OF_ORDER
     by_uptime, outside_log = 0, None
     if (oldest := newest_older_than(age)) is not None:
         tx.execute(sa.delete(clock_readings).where(ours, reading.uptime < oldest))
         by_uptime = tx.scalar(sa.select(reading.size).where(ours, reading.uptime == oldest))
         earliest = tx.scalar(sa.select(sa.func.min(reading.wall_time)).where(ours, reading.uptime > oldest))
         outside_log = min(cutoff, earliest)
-    return ExpiryLimits(tx.now, size, uptime * _MICROSECOND, unexplained, by_uptime, cutoff, outside_log)
+    return ExpiryLimits(tx.now, size, uptime * _MICROSECOND, unexplained, was_set_back, by_uptime, cutoff, outside_log)
 
 
 class ArrivalScan:
@@ -105,8 +108,8 @@ class ArrivalScan:
                     self._latest = max(self._latest, event_time - _PRODUCERS_ERROR)
                 if seq > self._after and arrival >= self._latest - _OUT_OF_ORDER:
                     self.old_enough = seq
-            elif arrival and self._latest == _NO_TIME and seq > limits.by_uptime:
-                return False  # Past it, nothing would show that the next date is too early.
+            elif arrival and (limits.was_set_back or (self._latest == _NO_TIME and seq > limits.by_uptime)):
+                return False  # Its date may be the right one, and the next date too early.
             self._position = seq
         self._position = max(self._position, last)
         return last < size
